@@ -1,0 +1,1 @@
+//! Internal to hlolift: planned graphs to machine code.

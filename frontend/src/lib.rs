@@ -1,0 +1,1 @@
+//! Internal to hlolift: the graph, its parsers and its printer.

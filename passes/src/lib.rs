@@ -1,0 +1,1 @@
+//! Internal to hlolift: graph passes, the memory plan and the evaluator.
