@@ -1,1 +1,5 @@
 //! Internal to hlolift: the graph, its parsers and its printer.
+
+mod graph;
+
+pub use graph::*;

@@ -1,0 +1,170 @@
+//! The only way to make a function. It checks the shape rule of every instruction that it is given.
+
+use std::cell::{Ref, RefCell};
+
+use smallvec::SmallVec;
+
+use super::{
+    ArrayType, Body, ElementType, Function, Instruction, Literal, Location, Op, Origin, ShapeError, Term, Value,
+};
+
+pub type Terms<'b> = SmallVec<[Term<'b>; 3]>;
+
+/// A function under construction. Its methods take `&self`, so that formulas on [`Term`]s nest.
+pub struct Builder {
+    function: RefCell<Function>,
+    location: RefCell<Location>,
+}
+
+impl Builder {
+    pub fn new(name: &str) -> Self {
+        let mut function = Function::default();
+        function.name = name.to_owned();
+        Self { function: function.into(), location: RefCell::default() }
+    }
+
+    /// Builds a whole function from its parameters' types and its results as a formula.
+    pub fn function(
+        name: &str,
+        parameters: &[ArrayType],
+        results: impl for<'b> FnOnce(&'b Builder, &[Term<'b>]) -> Vec<Term<'b>>,
+    ) -> Body {
+        let builder = Self::new(name);
+        let parameters: Vec<_> = parameters.iter().map(|ty| builder.parameter(ty.clone())).collect();
+        builder.finish(&results(&builder, &parameters))
+    }
+
+    /// Sets the location of the instructions that follow.
+    pub fn locate(&self, location: &Location) {
+        self.location.replace(location.clone());
+    }
+
+    pub fn location(&self) -> Location {
+        self.location.borrow().clone()
+    }
+
+    /// What is built so far. Drop it before building on.
+    pub fn view(&self) -> Ref<'_, Function> {
+        self.function.borrow()
+    }
+
+    pub fn term(&self, value: Value) -> Term<'_> {
+        Term { builder: self, value }
+    }
+
+    /// Adds the next parameter. Instructions may come before it.
+    pub fn parameter(&self, ty: ArrayType) -> Term<'_> {
+        let function = &mut *self.function.borrow_mut();
+        let value = Value::new(function.values.len());
+        function.values.push((ty, Origin::Parameter(function.parameters.len())));
+        function.parameters.push(value);
+        self.term(value)
+    }
+
+    /// Adds an instruction whose operands come from a user.
+    pub fn try_push(&self, op: Op, operands: &[Term<'_>]) -> Result<Terms<'_>, ShapeError> {
+        debug_assert!(operands.iter().all(|term| std::ptr::eq(term.builder, self)), "a term of another function");
+        let function = &mut *self.function.borrow_mut();
+        let types = op.result_types(&operands.iter().map(|t| function.ty(t.value)).collect::<SmallVec<[_; 4]>>())?;
+        let (first, origin) = (function.values.len(), Origin::Instruction(function.instructions.len()));
+        function.values.extend(types.into_iter().map(|ty| (ty, origin)));
+        let results = (first..function.values.len()).map(Value::new);
+        let operands = operands.iter().map(|term| term.value).collect();
+        function.instructions.push(Instruction {
+            op,
+            operands,
+            results: results.clone().collect(),
+            location: self.location(),
+        });
+        Ok(results.map(|value| self.term(value)).collect())
+    }
+
+    /// Adds an instruction.
+    ///
+    /// # Panics
+    /// If it breaks its shape rule, which is the compiler's own bug.
+    #[track_caller]
+    pub fn push(&self, op: Op, operands: &[Term<'_>]) -> Terms<'_> {
+        let name = op.name();
+        match self.try_push(op, operands) {
+            Ok(results) => results,
+            Err(error) => panic!("built an invalid {name}: {error}"),
+        }
+    }
+
+    /// As [`Self::push`], for an instruction with one result.
+    #[track_caller]
+    pub fn apply(&self, op: Op, operands: &[Term<'_>]) -> Term<'_> {
+        self.push(op, operands)[0]
+    }
+
+    /// Copies a function's instructions here, with their locations if they have any, and returns its results.
+    pub fn inline<'b>(&'b self, callee: &Function, arguments: &[Term<'b>]) -> Terms<'b> {
+        let outer = self.location();
+        let results = self.rebuild(callee, arguments, |instruction, operands| {
+            if instruction.location == Location::default() {
+                self.locate(&outer);
+            }
+            self.push(instruction.op.clone(), operands)
+        });
+        self.locate(&outer);
+        results
+    }
+
+    /// Walks a function, has `build` make each instruction's results from its new operands, and returns the
+    /// function's new results. The location is the instruction's while `build` runs.
+    pub fn rebuild<'b>(
+        &'b self,
+        source: &Function,
+        arguments: &[Term<'b>],
+        mut build: impl FnMut(&Instruction, &[Term<'b>]) -> Terms<'b>,
+    ) -> Terms<'b> {
+        assert_eq!(arguments.len(), source.parameters().len(), "arguments for {}", source.name());
+        let mut new = vec![Value::new(0); source.value_count()];
+        for (old, argument) in source.parameters().iter().zip(arguments) {
+            new[old.index()] = argument.value;
+        }
+        for instruction in source.instructions() {
+            self.locate(&instruction.location);
+            let operands: Terms = instruction.operands.iter().map(|old| self.term(new[old.index()])).collect();
+            for (old, result) in instruction.results.iter().zip(build(instruction, &operands)) {
+                new[old.index()] = result.value;
+            }
+        }
+        source.results().iter().map(|old| self.term(new[old.index()])).collect()
+    }
+
+    pub fn constant(&self, literal: Literal) -> Term<'_> {
+        self.apply(Op::Constant(literal), &[])
+    }
+
+    /// A scalar constant of a type that [`Literal::from_f64`] takes.
+    pub fn scalar(&self, element: ElementType, value: f64) -> Term<'_> {
+        self.constant(Literal::from_f64(ArrayType::scalar(element), [value]))
+    }
+
+    /// A scalar constant with these bits.
+    pub fn scalar_bits(&self, element: ElementType, bits: u64) -> Term<'_> {
+        self.constant(Literal::from_bits(ArrayType::scalar(element), [bits]))
+    }
+
+    /// An array of any type with no bit set.
+    pub fn zeros(&self, ty: &ArrayType) -> Term<'_> {
+        self.constant(Literal::new(ArrayType::scalar(ty.element), vec![0; ty.element.bytes()])).splat(&ty.shape)
+    }
+
+    pub fn iota(&self, element: ElementType, shape: &[usize], dimension: usize) -> Term<'_> {
+        self.apply(Op::Iota { ty: ArrayType::new(element, shape), dimension }, &[])
+    }
+
+    pub fn concatenate<'b>(&'b self, parts: &[Term<'b>], dimension: usize) -> Term<'b> {
+        if let [only] = parts { *only } else { self.apply(Op::Concatenate(dimension), parts) }
+    }
+
+    /// Takes the function out. The builder is empty afterwards.
+    pub fn finish(&self, results: &[Term<'_>]) -> Body {
+        let mut function = self.function.take();
+        function.results = results.iter().map(|term| term.value).collect();
+        Body::new(function)
+    }
+}

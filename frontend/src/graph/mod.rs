@@ -1,0 +1,23 @@
+//! The graph: functions of instructions on statically shaped arrays, without tuples or layouts.
+
+mod builder;
+mod extended;
+mod function;
+mod literal;
+mod module;
+mod op;
+mod shape;
+mod term;
+mod types;
+mod verify;
+
+pub use builder::*;
+pub use extended::*;
+pub use function::*;
+pub use literal::*;
+pub use module::*;
+pub use op::*;
+pub use shape::ShapeError;
+pub use term::*;
+pub use types::*;
+pub use verify::*;

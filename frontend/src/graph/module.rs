@@ -1,0 +1,34 @@
+//! A whole program: its entry function, and what its caller sees of it.
+
+use super::{ArrayType, Body};
+
+#[derive(Clone, Debug)]
+pub struct Module {
+    pub name: String,
+    pub entry: Body,
+    /// One for each parameter of `entry`.
+    pub parameters: Vec<Parameter>,
+    /// The results as the caller sees them. Expanders may give `entry` other types of the same bytes.
+    pub results: Vec<ArrayType>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// Its position in the flattened parameters of the text. Binding other parameters does not change it.
+    pub number: usize,
+    pub name: Option<String>,
+    /// Its type as the caller sees it.
+    pub ty: ArrayType,
+    pub donation: Donation,
+}
+
+/// Whether the caller may pass one buffer for a parameter and a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Donation {
+    #[default]
+    None,
+    /// Offered to any result of its size.
+    Donor,
+    /// May share its buffer with this result.
+    Result(usize),
+}
