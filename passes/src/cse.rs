@@ -1,0 +1,21 @@
+//! `cse` keeps the first of equal instructions in each function. `b + a` counts as `a + b`.
+
+use hlolift_frontend::{Body, Op, Values};
+use rustc_hash::FxHashMap;
+
+use crate::rewrite::{map_functions, rebuild};
+
+pub fn cse(root: &Body) -> Body {
+    map_functions(root, |body, _| {
+        let mut seen = FxHashMap::<(Op, Values), Values>::default();
+        rebuild(body, |builder, instruction, operands| {
+            let mut key: Values = operands.iter().map(|term| term.value).collect();
+            if matches!(instruction.op, Op::Binary(op) if op.is_reorderable()) {
+                key.sort_unstable();
+            }
+            let build = || builder.push(instruction.op.clone(), operands).iter().map(|term| term.value).collect();
+            let results = seen.entry((instruction.op.clone(), key)).or_insert_with(build);
+            Some(results.iter().map(|&value| builder.term(value)).collect())
+        })
+    })
+}

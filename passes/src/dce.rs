@@ -1,0 +1,133 @@
+//! `dce` removes what no result needs: instructions, and the parameters, results and carried values of calls,
+//! branches and loops. The root keeps its signature.
+
+use std::rc::Rc;
+
+use hlolift_frontend::{Body, Builder, Instruction, Op, Terms, Value};
+use rustc_hash::FxHashMap;
+
+/// Which entries of a list are needed.
+type Mask = Vec<bool>;
+
+pub fn dce(root: &Body) -> Body {
+    Pruner::default().whole(root)
+}
+
+#[derive(Default)]
+struct Pruner {
+    live: FxHashMap<(usize, Mask), Rc<Mask>>,
+    pruned: FxHashMap<(usize, Mask, Mask), Body>,
+}
+
+fn of(values: &[Value], live: &[bool]) -> Mask {
+    values.iter().map(|value| live[value.index()]).collect()
+}
+
+fn kept<T: Copy>(items: &[T], mask: &[bool]) -> Vec<T> {
+    items.iter().zip(mask).filter(|(_, keep)| **keep).map(|(item, _)| *item).collect()
+}
+
+fn either(a: &[bool], b: &[bool]) -> Mask {
+    a.iter().zip(b).map(|(a, b)| a | b).collect()
+}
+
+impl Pruner {
+    /// The values of a function that these of its results need.
+    fn live_values(&mut self, body: &Body, results: &[bool]) -> Rc<Mask> {
+        let key = (body.address(), results.to_vec());
+        if let Some(live) = self.live.get(&key) {
+            return live.clone();
+        }
+        let mut live = vec![false; body.value_count()];
+        kept(body.results(), results).iter().for_each(|value| live[value.index()] = true);
+        for instruction in body.instructions().iter().rev() {
+            if instruction.results.iter().any(|value| live[value.index()]) {
+                let needed = self.live_operands(instruction, &of(&instruction.results, &live));
+                kept(&instruction.operands, &needed).iter().for_each(|value| live[value.index()] = true);
+            }
+        }
+        self.live.entry(key).or_insert(Rc::new(live)).clone()
+    }
+
+    fn live_parameters(&mut self, body: &Body, results: &[bool]) -> Mask {
+        of(body.parameters(), &self.live_values(body, results))
+    }
+
+    fn live_operands(&mut self, instruction: &Instruction, results: &[bool]) -> Mask {
+        match &instruction.op {
+            Op::Call(callee) => self.live_parameters(callee, results),
+            Op::Barrier => results.to_vec(),
+            Op::Case(branches) => {
+                let none = vec![false; instruction.operands.len() - 1];
+                let mut needed = branches.iter().fold(none, |all, b| either(&all, &self.live_parameters(b, results)));
+                needed.insert(0, true);
+                needed
+            }
+            Op::While { condition, body } => {
+                let mut state = either(results, &self.live_parameters(condition, &[true]));
+                loop {
+                    let grown = either(&state, &self.live_parameters(body, &state));
+                    if grown == state {
+                        return state;
+                    }
+                    state = grown;
+                }
+            }
+            _ => vec![true; instruction.operands.len()],
+        }
+    }
+
+    fn whole(&mut self, body: &Body) -> Body {
+        self.prune(body, &vec![true; body.parameters().len()], &vec![true; body.results().len()])
+    }
+
+    /// The function with just these parameters and results.
+    fn prune(&mut self, body: &Body, parameters: &[bool], results: &[bool]) -> Body {
+        let key = (body.address(), parameters.to_vec(), results.to_vec());
+        if let Some(pruned) = self.pruned.get(&key) {
+            return pruned.clone();
+        }
+        let live = self.live_values(body, results);
+        let builder = Builder::new(body.name());
+        let mut new = vec![None; body.value_count()];
+        for value in kept(body.parameters(), parameters) {
+            new[value.index()] = Some(builder.parameter(body.ty(value).clone()));
+        }
+        for instruction in body.instructions() {
+            let used = of(&instruction.results, &live);
+            if !used.contains(&true) {
+                continue;
+            }
+            let needed = self.live_operands(instruction, &used);
+            let (op, remaining) = self.narrow(&instruction.op, &needed, used);
+            let operands: Terms = kept(&instruction.operands, &needed).iter().flat_map(|v| new[v.index()]).collect();
+            builder.locate(&instruction.location);
+            for (old, term) in kept(&instruction.results, &remaining).iter().zip(builder.push(op, &operands)) {
+                new[old.index()] = Some(term);
+            }
+        }
+        let results: Terms = kept(body.results(), results).iter().flat_map(|value| new[value.index()]).collect();
+        self.pruned.entry(key).or_insert(builder.finish(&results)).clone()
+    }
+
+    /// The operation for just these operands, and which of its results it still has.
+    fn narrow(&mut self, op: &Op, operands: &[bool], results: Mask) -> (Op, Mask) {
+        match op {
+            Op::Call(callee) => (Op::Call(self.prune(callee, operands, &results)), results),
+            Op::Barrier => (Op::Barrier, results),
+            Op::Case(branches) => {
+                (Op::Case(branches.iter().map(|b| self.prune(b, &operands[1..], &results)).collect()), results)
+            }
+            Op::While { condition, body } => {
+                let (condition, body) =
+                    (self.prune(condition, operands, &[true]), self.prune(body, operands, operands));
+                (Op::While { condition, body }, operands.to_vec())
+            }
+            _ => {
+                let mut op = op.clone();
+                op.bodies_mut().into_iter().for_each(|body| *body = self.whole(body));
+                (op, vec![true; results.len()])
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! `while-simplifier`.
+
+mod invariants;
+
+use hlolift_frontend::Body;
+pub use invariants::{hoist_invariants, unchanged};
+
+pub fn simplify_loops(root: &Body) -> Body {
+    hoist_invariants(&crate::rewrite::map_functions(root, |body, _| invariants::sink_constants(body)))
+}

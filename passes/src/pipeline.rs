@@ -1,0 +1,75 @@
+//! The passes by name, their order, and the driver that verifies, times and dumps around them.
+
+use std::time::{Duration, Instant};
+
+use hlolift_frontend::{Body, Module, verify};
+
+use crate::machine::Machine;
+use crate::{cse, dce, inline, loops};
+
+/// What shapes the graph.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub machine: Machine,
+    /// Run only the passes that code generation needs.
+    pub unoptimised: bool,
+    /// Names of optional passes to skip.
+    pub disabled: Vec<String>,
+}
+
+pub struct Pass {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// Whether a program compiles without it.
+    pub optional: bool,
+    run: fn(&Body, &Options) -> Body,
+}
+
+const fn required(name: &'static str, summary: &'static str, run: fn(&Body, &Options) -> Body) -> Pass {
+    Pass { name, summary, optional: false, run }
+}
+
+const fn optional(name: &'static str, summary: &'static str, run: fn(&Body, &Options) -> Body) -> Pass {
+    Pass { name, summary, optional: true, run }
+}
+
+const DEFUSER: Pass = required("defuser", "Opens fusions", |f, _| inline::defuse(f));
+const INLINE: Pass = required("inline", "Inlines all but large functions with many callers", |f, _| inline::inline(f));
+const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f));
+const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
+const LOOPS: Pass = optional("while-simplifier", "Moves invariant work out of loops", |f, _| loops::simplify_loops(f));
+
+/// The way from an imported graph to one that can be planned.
+const PIPELINE: &[&Pass] = &[&DEFUSER, &INLINE, &DCE, &LOOPS, &CSE, &DCE];
+
+/// Every pass, once, in the order of its first run.
+pub fn passes() -> Vec<&'static Pass> {
+    let is_first = |&(i, pass): &(usize, &&Pass)| PIPELINE[..i].iter().all(|earlier| earlier.name != pass.name);
+    PIPELINE.iter().enumerate().filter(is_first).map(|(_, pass)| *pass).collect()
+}
+
+/// The passes that compiling runs under these options.
+pub fn pipeline(options: &Options) -> Vec<&'static Pass> {
+    let skips = |pass: &Pass| options.unoptimised || options.disabled.iter().any(|name| name == pass.name);
+    PIPELINE.iter().copied().filter(|pass| !(pass.optional && skips(pass))).collect()
+}
+
+/// Runs passes in order. `observe` sees the module after each, with the time that it took.
+pub fn run(
+    module: &mut Module,
+    passes: &[&Pass],
+    options: &Options,
+    observe: &mut dyn FnMut(&Pass, &Module, Duration),
+) {
+    for pass in passes {
+        let start = Instant::now();
+        module.entry = (pass.run)(&module.entry, options);
+        let time = start.elapsed();
+        if cfg!(debug_assertions)
+            && let Err(fault) = verify(&module.entry)
+        {
+            panic!("{} left an invalid graph: {fault}", pass.name);
+        }
+        observe(pass, module, time);
+    }
+}
