@@ -3,8 +3,11 @@
 pub mod cost;
 mod cse;
 mod dce;
+mod fusion;
 mod inline;
 mod loops;
+mod lower;
 pub mod machine;
 pub mod pipeline;
+pub mod plan;
 pub mod rewrite;

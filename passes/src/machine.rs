@@ -7,12 +7,13 @@ pub struct Machine {
     /// 0 for a target without vectors.
     pub vector_bits: usize,
     pub vector_registers: usize,
+    pub has_fma: bool,
 }
 
 impl Default for Machine {
     /// AVX2.
     fn default() -> Self {
-        Self { vector_bits: 256, vector_registers: 16 }
+        Self { vector_bits: 256, vector_registers: 16, has_fma: true }
     }
 }
 
@@ -36,22 +37,24 @@ impl Machine {
         (self.vector_registers.saturating_sub(vectors + 1) / vectors).clamp(1, 8)
     }
 
-    /// The tile that covers a `rows` by `columns` result in the fewest cycles, on a core that starts two loads and
-    /// two multiply-adds of latency 4 in each.
-    pub fn register_tile(self, element: ElementType, rows: usize, columns: usize) -> RegisterTile {
-        let lanes = self.lanes(element);
+    /// The cycles that one step of a product's sum takes over a `rows` by `columns` result, on a core that starts
+    /// two loads and two multiply-adds of latency 4 in each.
+    pub fn tile_cycles(self, element: ElementType, tile: RegisterTile, rows: usize, columns: usize) -> f64 {
         let step = |r: usize, vectors: usize| match r * vectors {
-            0 => 0,
+            0 => 0.0,
             // Even loads that have a slot compete for the caches, and the wide ones come from further away.
-            products => 16 * products.max(r + vectors).max(8) + r + 2 * vectors,
+            products => products.max(r + vectors).max(8) as f64 / 2.0 + (r + 3 * vectors) as f64 / 16.0,
         };
-        let candidates = (1..=8).map(|v| (v, self.tile_rows(element, v * lanes).min(rows)));
-        let cycles = |&(v, r): &(usize, usize)| {
-            let vectors = columns.div_ceil(lanes);
-            let band = |r| vectors / v * step(r, v) + step(r, vectors % v);
-            (rows / r).saturating_mul(band(r)).saturating_add(band(rows % r))
-        };
-        let (vectors, rows) = candidates.min_by_key(cycles).expect("there are candidates");
-        RegisterTile { rows, columns: vectors * lanes }
+        let (all, wide) = (columns.div_ceil(self.lanes(element)), tile.columns.div_ceil(self.lanes(element)));
+        let band = |r| (all / wide) as f64 * step(r, wide) + step(r, all % wide);
+        (rows / tile.rows) as f64 * band(tile.rows) + band(rows % tile.rows)
+    }
+
+    /// The tile that covers a `rows` by `columns` result in the fewest cycles.
+    pub fn register_tile(self, element: ElementType, rows: usize, columns: usize) -> RegisterTile {
+        let widths = (1..=8).map(|vectors| vectors * self.lanes(element));
+        let tiles = widths.map(|columns| RegisterTile { rows: self.tile_rows(element, columns).min(rows), columns });
+        let cycles = |tile: &RegisterTile| self.tile_cycles(element, *tile, rows, columns);
+        tiles.min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("there are candidates")
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
-use crate::{cse, dce, inline, loops};
+use crate::{cse, dce, fusion, inline, loops, lower, plan};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
@@ -38,9 +38,40 @@ const INLINE: Pass = required("inline", "Inlines all but large functions with ma
 const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f));
 const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
 const LOOPS: Pass = optional("while-simplifier", "Moves invariant work out of loops", |f, _| loops::simplify_loops(f));
+const LOWER: Pass =
+    required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
+        lower::lower(f, o.machine)
+    });
+const MULTIPLY_ADD: Pass =
+    optional("multiply-add", "Fuses a product of one use with its sum, if the CPU can", |f, o| {
+        if o.machine.has_fma { lower::fuse_multiply_adds(f) } else { f.clone() }
+    });
+const FUSION: Pass = required("fusion", "Gathers instructions into kernels", |f, o| fusion::fuse(f, !o.unoptimised));
+const TILE_FUSION: Pass =
+    optional("tile-fusion", "Runs kernels that share rows together, a tile at a time", |f, _| fusion::fuse_tiles(f));
+const SCHEDULE: Pass =
+    optional("schedule", "Orders kernels for in-place updates and a low peak of memory", |f, _| plan::schedule(f));
 
 /// The way from an imported graph to one that can be planned.
-const PIPELINE: &[&Pass] = &[&DEFUSER, &INLINE, &DCE, &LOOPS, &CSE, &DCE];
+const PIPELINE: &[&Pass] = &[
+    &DEFUSER,
+    &INLINE,
+    &DCE,
+    &LOOPS,
+    &CSE,
+    &DCE,
+    &LOWER,
+    // Packing is plain data movement: these fold it into weights, or take it out of loops.
+    &LOOPS,
+    &CSE,
+    &DCE,
+    // Use counts must be exact here, and fusion copies instructions.
+    &MULTIPLY_ADD,
+    &DCE,
+    &FUSION,
+    &TILE_FUSION,
+    &SCHEDULE,
+];
 
 /// Every pass, once, in the order of its first run.
 pub fn passes() -> Vec<&'static Pass> {

@@ -33,6 +33,8 @@ pub struct Location {
     pub offset: Option<usize>,
     /// The exporter's own source line, as `file:line`.
     pub source: Option<Arc<str>>,
+    /// What a pass has to say of the instruction, for `explain`.
+    pub remark: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,12 +104,16 @@ impl Function {
         self.values[value.index()].1
     }
 
-    /// The instruction that defines a value, unless it is a parameter.
-    pub fn producer(&self, value: Value) -> Option<&Instruction> {
+    /// The position of the instruction that defines a value, unless it is a parameter.
+    pub fn position(&self, value: Value) -> Option<usize> {
         match self.origin(value) {
             Origin::Parameter(_) => None,
-            Origin::Instruction(position) => Some(&self.instructions[position]),
+            Origin::Instruction(position) => Some(position),
         }
+    }
+
+    pub fn producer(&self, value: Value) -> Option<&Instruction> {
+        self.position(value).map(|position| &self.instructions[position])
     }
 
     /// For each value, how often it is an operand or a result.

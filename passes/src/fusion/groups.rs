@@ -1,0 +1,360 @@
+//! Decides which values go to memory. Every other value is computed inside each kernel that reads it.
+//!
+//! One walk from the results to the parameters tracks the ways in which kernels read each value. A value that is read
+//! in one way, once for each element, joins its reader. One that is read again and again joins only if it is nearly
+//! free. A second walk merges loops of one size that feed each other or share an input.
+
+use hlolift_frontend::{Function, Instruction, Op, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Outline, Slot, extract};
+use crate::cost::{combined, element_cost, is_movement};
+use crate::plan::{is_small, updates_in_place};
+
+/// Bounds the emitter's recursion, and the register allocator's work.
+const MOST_MEMBERS: usize = 400;
+const MOST_RESULTS: usize = 8;
+const MOST_READS: usize = 12;
+/// How much work a kernel may repeat for each element to save a trip through memory.
+const MOST_REPEATED: usize = 3;
+/// A reduction of up to this many elements is as good as elementwise.
+const TINY_REDUCTION: usize = 4;
+
+/// One way in which a kernel reads a value: the same for two values exactly when their elements are read in step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Read {
+    group: usize,
+    /// Numbers the chain of index maps from the kernel's results. 0 is the identity on row-major positions.
+    path: usize,
+    /// Each element is read exactly once, for one element of the results.
+    is_bijective: bool,
+    repeats: bool,
+    feeds_dot: bool,
+    /// The cost of what is already computed more than once on the way.
+    repeated_cost: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Loop,
+    Reduction,
+    Contraction,
+    InPlace,
+}
+
+struct Group {
+    kind: Kind,
+    root: usize,
+    /// The elements in each result.
+    count: usize,
+    members: Vec<usize>,
+    results: Vec<Value>,
+    refusal: Option<&'static str>,
+    /// The group that has absorbed it, or itself.
+    leader: usize,
+}
+
+struct Grouping<'f> {
+    function: &'f Function,
+    optimise: bool,
+    groups: Vec<Group>,
+    paths: FxHashMap<(usize, usize, usize), usize>,
+    reads: Vec<SmallVec<[Read; 2]>>,
+    /// The first position that needs the value in memory, whatever the kernels do.
+    needed_at: Vec<Option<usize>>,
+    /// Whether the value is elementwise work on a dot's result, so that it could be stored by the dot's kernel.
+    follows_dot: Vec<bool>,
+}
+
+pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
+    let values = function.value_count();
+    let mut grouping = Grouping {
+        function,
+        optimise,
+        groups: Vec::new(),
+        paths: FxHashMap::default(),
+        reads: vec![SmallVec::new(); values],
+        needed_at: vec![None; values],
+        follows_dot: follows_dot(function),
+    };
+    function.results().iter().for_each(|value| grouping.needed_at[value.index()] = Some(usize::MAX));
+    let mut slots = vec![Slot::Empty; function.instructions().len()];
+    for position in (0..slots.len()).rev() {
+        if grouping.place(position) {
+            slots[position] = Slot::Kept;
+        }
+    }
+    if optimise {
+        grouping.merge_loops();
+    }
+    for (_, group) in grouping.groups.iter_mut().enumerate().filter(|(i, group)| group.leader == *i) {
+        group.members.sort_unstable();
+        group.members.dedup();
+        // Tiling may want to cut one array along different dimensions for these.
+        let apart = |op: &Op| matches!(op, Op::Broadcast { .. } | Op::Transpose(_));
+        let (body, operands) = extract(function, &group.members, &group.results, apart);
+        let only_reshapes =
+            body.instructions().iter().all(|i| matches!(i.op, Op::Reshape(_))) && group.results.len() == 1;
+        let op = match only_reshapes {
+            true => Op::Reshape(function.ty(group.results[0]).shape.clone()),
+            false => Op::Fusion { body, tiles: Vec::new() },
+        };
+        slots[group.root] =
+            Slot::Fused(Outline { op, operands, results: group.results.clone(), refusal: group.refusal });
+    }
+    slots
+}
+
+fn follows_dot(function: &Function) -> Vec<bool> {
+    let (mut follows, uses) = (vec![false; function.value_count()], function.use_counts());
+    for instruction in function.instructions() {
+        let passes_on = instruction.op.is_elementwise() || matches!(instruction.op, Op::Reshape(_) | Op::Transpose(_));
+        let after = |value: &Value| follows[value.index()] && uses[value.index()] == 1;
+        if matches!(instruction.op, Op::Dot { .. }) || passes_on && instruction.operands.iter().any(after) {
+            follows[instruction.result().index()] = true;
+        }
+    }
+    follows
+}
+
+impl Grouping<'_> {
+    fn count(&self, value: Value) -> usize {
+        self.function.ty(value).count()
+    }
+
+    fn is_fusible(&self, instruction: &Instruction) -> bool {
+        match &instruction.op {
+            Op::Constant(literal) => literal.ty().count() == 1,
+            Op::Bitcast(element) => element.bits() == self.function.ty(instruction.operands[0]).element.bits(),
+            Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Reduce { .. } | Op::Dot { .. } => true,
+            op => op.is_elementwise() || is_movement(op),
+        }
+    }
+
+    /// Puts an instruction into its readers' groups, or into a new one. Returns whether it stays outside any.
+    fn place(&mut self, position: usize) -> bool {
+        let instruction = &self.function.instructions()[position];
+        let mut reads: SmallVec<[Read; 2]> = SmallVec::new();
+        let mut seen = FxHashSet::default();
+        let all_reads = instruction.results.iter().flat_map(|value| &self.reads[value.index()]);
+        reads.extend(all_reads.filter(|read| seen.insert((read.group, read.path))).copied());
+        let is_needed = instruction.results.iter().any(|value| self.needed_at[value.index()].is_some());
+        if !self.is_fusible(instruction) {
+            instruction.operands.iter().for_each(|value| self.needed_at[value.index()] = Some(position));
+            return true;
+        }
+        let is_free = match instruction.op {
+            Op::Broadcast { .. } => self.count(instruction.operands[0]) == 1,
+            _ => instruction.operands.is_empty(),
+        };
+        let refusal = match is_free {
+            true => None,
+            false if is_needed => Some("it is a result, or what reads it needs it in memory"),
+            false => self.refusal(instruction, &reads),
+        };
+        if refusal.is_none() {
+            let again = if reads.len() > 1 || reads.iter().any(|read| read.repeats) {
+                element_cost(&instruction.op)
+            } else {
+                0
+            };
+            for read in reads {
+                self.join(position, Read { repeated_cost: read.repeated_cost + again, ..read });
+            }
+            // No kernel reads it from memory.
+            instruction.results.iter().for_each(|value| self.reads[value.index()].clear());
+            if !is_needed || matches!(instruction.op, Op::Constant(_)) {
+                return is_needed;
+            }
+        }
+        let (group, count) = (self.groups.len(), self.count(instruction.result()));
+        let is_used = |value: &&Value| self.needed_at[value.index()].is_some() || !self.reads[value.index()].is_empty();
+        let kind = if updates_in_place(self.function, instruction) > 0 { Kind::InPlace } else { Kind::Loop };
+        let results =
+            instruction.results.iter().filter(|value| kind == Kind::InPlace || is_used(value)).copied().collect();
+        self.groups.push(Group { kind, root: position, count, members: Vec::new(), results, refusal, leader: group });
+        self.join(
+            position,
+            Read { group, path: 0, is_bijective: true, repeats: false, feeds_dot: false, repeated_cost: 0 },
+        );
+        false
+    }
+
+    /// Why an instruction cannot be computed where it is read.
+    fn refusal(&self, instruction: &Instruction, reads: &[Read]) -> Option<&'static str> {
+        let (op, any) = (&instruction.op, |test: fn(&Read) -> bool| reads.iter().any(test));
+        let is_repeated = reads.len() > 1 || any(|read| read.repeats);
+        let joins_a_loop = || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == Kind::Loop);
+        let is_view = match op {
+            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast { .. } | Op::Windows(_) => true,
+            Op::Slice(_) | Op::DynamicSlice(_) | Op::Reverse(_) => true,
+            _ => false,
+        };
+        let source_bytes = || self.function.ty(instruction.operands[0]).element.bytes();
+        let widens = matches!(op, Op::Convert(to) if to.bytes() > source_bytes());
+        let is_full = |read: &Read| self.groups[read.group].members.len() >= MOST_MEMBERS * if is_view { 2 } else { 1 };
+        if updates_in_place(self.function, instruction) > 0 {
+            Some("it updates an array in place")
+        } else if reads.iter().any(is_full) {
+            Some("the kernel that reads it is large enough")
+        } else if any(|read| read.feeds_dot) {
+            (!is_view && !widens).then_some("a dot reads each of its elements many times")
+        } else if matches!(op, Op::Reshape(_) | Op::Broadcast { .. } | Op::Windows(_)) && reads.len() <= 8 * MOST_READS
+        {
+            None
+        } else if reads.len() > MOST_READS {
+            Some("it is read in too many ways")
+        } else if is_view {
+            None
+        } else if !self.optimise {
+            Some("optimisation is off")
+        } else if is_movement(op) {
+            let is_costly = matches!(op, Op::Gather { .. }) || instruction.operands.len() > 4;
+            (is_costly && (is_repeated || instruction.operands.len() > 4 && !joins_a_loop()))
+                .then_some("its elements would be looked up more than once")
+        } else if matches!(op, Op::Dot { .. }) || combined(self.function, instruction) > TINY_REDUCTION {
+            (is_repeated || !joins_a_loop()).then_some("its reader does more than elementwise work on it")
+        } else if is_repeated {
+            let is_whole =
+                |value: &&Value| !self.function.producer(**value).is_some_and(|i| matches!(i.op, Op::Broadcast { .. }));
+            let arrays: FxHashSet<_> = instruction.operands.iter().filter(is_whole).collect();
+            let cost = element_cost(op) + reads.iter().map(|read| read.repeated_cost).max().unwrap_or(0);
+            let is_cheap =
+                cost <= MOST_REPEATED && arrays.len() <= 1 && reads.len() <= 4 && !matches!(op, Op::Reduce { .. });
+            // Work on a broadcast's operand is a small part of the work on its result.
+            let is_spread = any(|read| read.repeats) && !widens;
+            (!is_cheap || is_spread || self.follows_dot[instruction.result().index()])
+                .then_some("its work would be repeated")
+        } else {
+            None
+        }
+    }
+
+    /// Adds an instruction to the group that reads it in this way, and notes how that reads its operands.
+    fn join(&mut self, position: usize, read: Read) {
+        let instruction = &self.function.instructions()[position];
+        let group = &mut self.groups[read.group];
+        group.members.push(position);
+        if matches!(instruction.op, Op::Dot { .. }) {
+            group.kind = Kind::Contraction;
+        } else if combined(self.function, instruction) > TINY_REDUCTION {
+            group.kind = Kind::Reduction;
+        }
+        let targets = updates_in_place(self.function, instruction);
+        for (slot, &operand) in instruction.operands.iter().enumerate() {
+            let read = self.through(position, slot, read);
+            if slot < targets || targets > 0 && self.may_read(operand, &instruction.operands[..targets]) {
+                self.needed_at[operand.index()] = Some(position);
+            }
+            if slot >= targets && self.reads[operand.index()].last() != Some(&read) {
+                self.reads[operand.index()].push(read);
+            }
+        }
+    }
+
+    /// How an instruction that is read in this way reads one of its operands.
+    fn through(&mut self, position: usize, slot: usize, read: Read) -> Read {
+        let instruction = &self.function.instructions()[position];
+        let (from, to) = (self.count(instruction.operands[slot]), self.count(instruction.result()));
+        let (is_bijective, repeats) = match &instruction.op {
+            Op::Bitcast(_) | Op::Reshape(_) => return read,
+            Op::Broadcast { dimensions, .. } if from == to && dimensions.is_sorted() => return read,
+            op if op.is_elementwise() => return read,
+            Op::Transpose(_) => (true, false),
+            Op::Broadcast { .. } | Op::Windows(_) => (false, to > from),
+            Op::Gather { .. } | Op::DynamicSlice(_) | Op::Pad(_) => {
+                (false, slot > 0 || to > from && !matches!(instruction.op, Op::Pad(_)))
+            }
+            Op::DynamicUpdateSlice => (false, slot > 1),
+            Op::Reduce { .. } => (false, 2 * slot >= instruction.operands.len()),
+            Op::Dot { .. } => (false, true),
+            _ => (false, false),
+        };
+        // A variadic reduction reads its inputs in step.
+        let slot = if matches!(instruction.op, Op::Reduce { .. }) { usize::from(repeats) } else { slot };
+        let next = self.paths.len() + 1;
+        Read {
+            path: *self.paths.entry((read.path, position, slot)).or_insert(next),
+            is_bijective: read.is_bijective && is_bijective,
+            repeats: read.repeats || repeats,
+            feeds_dot: read.feeds_dot || matches!(instruction.op, Op::Dot { .. }),
+            ..read
+        }
+    }
+
+    /// Whether computing `value` inside a kernel might read an array that the kernel changes. A small update is
+    /// computed whole before any of it is stored, but only if it runs in registers, which is not known yet.
+    fn may_read(&self, value: Value, targets: &[Value]) -> bool {
+        let under_reshapes = |mut value: Value| {
+            while let Some(Instruction { op: Op::Reshape(_), operands, .. }) = self.function.producer(value) {
+                value = operands[0];
+            }
+            value
+        };
+        let targets: SmallVec<[Value; 2]> = targets.iter().map(|&target| under_reshapes(target)).collect();
+        let (mut pending, mut seen) = (vec![value], FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            if targets.contains(&value) || seen.len() > MOST_MEMBERS {
+                return true;
+            }
+            let is_inlined = |i: &&Instruction| self.is_fusible(i) && updates_in_place(self.function, i) == 0;
+            if let Some(instruction) = self.function.producer(value).filter(is_inlined) {
+                pending.extend(instruction.operands.iter().filter(|operand| seen.insert(**operand)));
+            }
+        }
+        false
+    }
+
+    /// Groups come latest first, so each one's readers have found their final places. A merged group runs where its
+    /// leader did, which is sound when nothing reads the absorbed group's results before that.
+    fn merge_loops(&mut self) {
+        // For each large array, the earliest loop so far that reads it from memory in step with its own results.
+        let mut sharers = FxHashMap::<Value, usize>::default();
+        for index in 0..self.groups.len() {
+            let group = &self.groups[index];
+            if group.kind != Kind::Loop || is_small(group.count) {
+                continue;
+            }
+            let instructions = group.members.iter().map(|&position| &self.function.instructions()[position]);
+            if instructions.clone().all(|instruction| is_movement(&instruction.op)) {
+                continue;
+            }
+            let in_step = |value: &Value| {
+                let reads = &self.reads[value.index()];
+                reads.len() <= 8 * MOST_READS && reads.iter().any(|read| read.group == index && read.path == 0)
+            };
+            let inputs: Vec<Value> = instructions.flat_map(|i| i.operands.iter().copied()).filter(in_step).collect();
+            let readers = || group.results.iter().flat_map(|value| &self.reads[value.index()]);
+            let leader = |read: &Read| self.groups[read.group].leader;
+            let needed_at = group.results.iter().filter_map(|value| self.needed_at[value.index()]).min();
+            let suits = |&other: &usize| {
+                let Group { kind, root, count, members, results, .. } = &self.groups[other];
+                (*kind, *count) == (Kind::Loop, group.count)
+                    && members.len() + group.members.len() <= MOST_MEMBERS
+                    && results.len() + group.results.len() <= MOST_RESULTS
+                    && needed_at.is_none_or(|position| position > *root)
+                    && readers().all(|read| {
+                        if leader(read) == other { read.path == 0 } else { self.groups[leader(read)].root > *root }
+                    })
+            };
+            let siblings = inputs.iter().filter_map(|value| sharers.get(value).copied());
+            let host = readers().map(leader).max().into_iter().chain(siblings).find(suits);
+            if let Some(host) = host {
+                let is_used_outside = |value: &&Value| {
+                    self.needed_at[value.index()].is_some()
+                        || self.reads[value.index()].iter().any(|read| leader(read) != host)
+                };
+                let results: Vec<Value> = group.results.iter().filter(is_used_outside).copied().collect();
+                let members = std::mem::take(&mut self.groups[index].members);
+                self.groups[index].leader = host;
+                self.groups[host].members.extend(members);
+                self.groups[host].results.extend(results);
+            }
+            let is_array = |value: &&Value| {
+                self.function.position(**value).is_none_or(|p| !self.function.instructions()[p].operands.is_empty())
+            };
+            sharers.extend(inputs.iter().filter(is_array).map(|&value| (value, host.unwrap_or(index))));
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Chooses how each dot runs: as a reduction, or through the register tile, which way round, and packed or not.
+//!
+//! The tile's vectors run along the right operand's free dimensions. Packing is plain data movement in the graph: the
+//! operand is cut into panels as wide as the tile, stored behind a barrier, and viewed in its old shape again. So
+//! constant folding packs weights, the loop simplifier hoists packing, and fusion merges it with its producer.
+
+use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, PadDim, Term, inverse, pick};
+
+use crate::machine::Machine;
+use crate::plan::fits_registers;
+
+/// A longer sum is split, for the caches' sake and the threads', if its result is small beside it.
+const LONGEST_SUM: usize = 4096;
+/// A right operand of up to this many bytes stays in the first cache however it is laid out.
+const SMALL_OPERAND: usize = 16 << 10;
+
+/// For each value that a transpose reads: the dimension which that makes minor.
+pub fn wanted_minor_dimensions(function: &Function) -> Vec<Option<usize>> {
+    let mut wanted = vec![None; function.value_count()];
+    for instruction in function.instructions().iter().rev() {
+        if let Op::Transpose(permutation) = &instruction.op {
+            let shape = &function.ty(instruction.result()).shape;
+            let minor = wanted[instruction.result().index()].or_else(|| shape.iter().rposition(|&size| size > 1));
+            wanted[instruction.operands[0].index()] = minor.map(|d| permutation[d]);
+        }
+    }
+    wanted
+}
+
+/// An operand as it is stored: under its transposes and widening conversions.
+#[derive(Clone)]
+struct Factor<'b> {
+    stored: Term<'b>,
+    batch: Dims,
+    contracting: Dims,
+    free: Dims,
+}
+
+impl<'b> Factor<'b> {
+    fn new(term: Term<'b>, side: &DotSide) -> Self {
+        let DotSide { batch, contracting } = side.clone();
+        let mut factor = Self { stored: term, batch, contracting, free: side.free(term.rank()) };
+        let mut has_converted = false;
+        loop {
+            match factor.stored.producer() {
+                Some((Op::Transpose(permutation), x)) => {
+                    for dims in [&mut factor.batch, &mut factor.contracting, &mut factor.free] {
+                        *dims = pick(&permutation, dims);
+                    }
+                    factor.stored = x[0];
+                }
+                Some((Op::Convert(to), x)) if !has_converted && x[0].element().bytes() < to.bytes() => {
+                    (factor.stored, has_converted) = (x[0], true);
+                }
+                _ => return factor,
+            }
+        }
+    }
+
+    fn sizes(&self, dims: &[usize]) -> Dims {
+        pick(&self.stored.shape(), dims)
+    }
+
+    fn count(&self, dims: &[usize]) -> usize {
+        self.sizes(dims).iter().product()
+    }
+
+    /// With its dimensions as batch, contracting, free.
+    fn ordered(&self) -> Term<'b> {
+        self.stored.transpose(&[&self.batch[..], &self.contracting, &self.free].concat())
+    }
+
+    /// What the data movement that defines it reads, and whether that movement takes windows.
+    fn source(&self) -> (Term<'b>, bool) {
+        let (mut term, mut has_windows) = (self.stored, false);
+        while let Some((op @ (Op::Reshape(_) | Op::Transpose(_) | Op::Windows(_) | Op::Convert(_)), x)) =
+            term.producer()
+        {
+            (term, has_windows) = (x[0], has_windows || matches!(op, Op::Windows(_)));
+        }
+        (term, has_windows)
+    }
+
+    fn is_constant(&self) -> bool {
+        matches!(self.source(), (source, false) if source.literal().is_some())
+    }
+
+    /// Whether `dims` are its minor dimensions, in order.
+    fn ends_in(&self, dims: &[usize]) -> bool {
+        let shape = self.stored.shape();
+        let large = dims.iter().copied().filter(|&d| shape[d] > 1);
+        large.rev().zip((0..shape.len()).rev().filter(|&d| shape[d] > 1)).all(|(d, minor)| d == minor)
+    }
+
+    /// Makes `parts` pieces of a contracting dimension a new, last batch dimension.
+    fn split(&mut self, which: usize, parts: usize) {
+        let (d, mut shape) = (self.contracting[which], self.stored.shape());
+        shape[d] /= parts;
+        shape.insert(d, parts);
+        self.stored = self.stored.reshape(&shape);
+        for other in self.batch.iter_mut().chain(&mut self.contracting).chain(&mut self.free) {
+            *other += usize::from(*other >= d);
+        }
+        self.batch.push(d);
+    }
+}
+
+#[derive(Clone)]
+pub struct Product<'b> {
+    lhs: Factor<'b>,
+    rhs: Factor<'b>,
+    element: ElementType,
+}
+
+impl<'b> Product<'b> {
+    pub fn new(lhs: Term<'b>, rhs: Term<'b>, dims: &DotDims) -> Self {
+        Self { lhs: Factor::new(lhs, &dims.lhs), rhs: Factor::new(rhs, &dims.rhs), element: lhs.element() }
+    }
+
+    fn shape(&self) -> Dims {
+        [self.lhs.sizes(&self.lhs.batch), self.lhs.sizes(&self.lhs.free), self.rhs.sizes(&self.rhs.free)]
+            .concat()
+            .into()
+    }
+
+    /// The rows, columns and depth of one product of the batch.
+    fn extents(&self) -> (usize, usize, usize) {
+        (self.lhs.count(&self.lhs.free), self.rhs.count(&self.rhs.free), self.lhs.count(&self.lhs.contracting))
+    }
+
+    pub fn as_reduction(&self) -> Term<'b> {
+        let (batch, rows, rank) = (self.lhs.batch.len(), self.lhs.free.len(), self.shape().len());
+        let shape = [self.shape(), self.lhs.sizes(&self.lhs.contracting)].concat();
+        let summed: Dims = (rank..shape.len()).collect();
+        let spread = |factor: &Factor<'b>, free: std::ops::Range<usize>| {
+            let dimensions: Dims = (0..batch).chain(summed.iter().copied()).chain(free).collect();
+            factor.ordered().convert(self.element).broadcast(&shape, &dimensions)
+        };
+        (spread(&self.lhs, batch..batch + rows) * spread(&self.rhs, batch + rows..rank)).reduce(BinaryOp::Add, &summed)
+    }
+
+    /// `minor` is the result's dimension that its users want contiguous, if not the last.
+    pub fn lowered(&self, machine: Machine, minor: Option<usize>) -> Term<'b> {
+        let (rows, columns, depth) = self.extents();
+        let (shape, batch) = (self.shape(), self.lhs.batch.len());
+        let count: usize = shape.iter().product();
+        let is_tiny = depth == 1 || rows.max(columns) < 4 || fits_registers(count, count.saturating_mul(depth));
+        if is_tiny || self.element == ElementType::Pred {
+            return self.as_reduction();
+        }
+        if rows.min(columns) == 1 {
+            // Each element of the matrix is used once. Packing pays only when it is free, and adds no copy of a
+            // table that streams well as it is.
+            let matrix = if rows == 1 { &self.rhs } else { &self.lhs };
+            let streams = depth >= 256 && matrix.ends_in(&matrix.contracting);
+            if !matrix.is_constant() || streams {
+                return self.as_reduction();
+            }
+        }
+        let swapped = Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), element: self.element };
+        let minor = minor.or_else(|| shape.iter().rposition(|&size| size > 1)).unwrap_or(0);
+        let lhs_end = batch + self.lhs.free.len();
+        if swapped.cycles(machine, (batch..lhs_end).contains(&minor)) < self.cycles(machine, minor >= lhs_end) {
+            let rhs_end = batch + self.rhs.free.len();
+            let order: Dims = (0..batch).chain(rhs_end..shape.len()).chain(batch..rhs_end).collect();
+            return swapped.split_and_tiled(machine).transpose(&order);
+        }
+        self.split_and_tiled(machine)
+    }
+
+    /// An estimate for one product of the batch, this way round.
+    fn cycles(&self, machine: Machine, stores_in_order: bool) -> f64 {
+        let (rows, columns, depth) = self.extents();
+        let packed = (depth * columns) as f64;
+        let packing = match self.rhs.source() {
+            (_, true) => 4.0 * packed,
+            _ if self.rhs.is_constant() || !self.needs_packing(machine) => 0.0,
+            _ => packed * if self.rhs.ends_in(&self.rhs.free) { 0.3 } else { 0.6 },
+        };
+        let stores = if stores_in_order { 0.0 } else { 1.5 * (rows * columns) as f64 };
+        let tile = machine.register_tile(self.element, rows, columns);
+        machine.tile_cycles(self.element, tile, rows, columns) * depth as f64 + packing + stores
+    }
+
+    fn needs_packing(&self, machine: Machine) -> bool {
+        let (rows, columns, depth) = self.extents();
+        let tile = machine.register_tile(self.element, rows, columns);
+        let is_strided = columns > tile.columns || self.rhs.stored.count() > depth * columns;
+        let is_reused = rows > 4 * tile.rows && is_strided && depth * columns * self.element.bytes() > SMALL_OPERAND;
+        self.rhs.is_constant() || !self.rhs.ends_in(&self.rhs.free) || self.rhs.source().1 || is_reused
+    }
+
+    fn split_and_tiled(&self, machine: Machine) -> Term<'b> {
+        let (rows, columns, depth) = self.extents();
+        let sizes = self.lhs.sizes(&self.lhs.contracting);
+        let outer = sizes.iter().position(|&size| size > 1).unwrap_or(0);
+        let parts = super::divisor_up_to(sizes[outer], depth / (LONGEST_SUM / 4));
+        if depth <= 2 * LONGEST_SUM || parts < 2 || rows * columns * parts > depth * (rows + columns) {
+            return self.tiled(machine);
+        }
+        let mut pieces = self.clone();
+        pieces.lhs.split(outer, parts);
+        pieces.rhs.split(outer, parts);
+        pieces.tiled(machine).reduce(BinaryOp::Add, &[self.lhs.batch.len()])
+    }
+
+    fn tiled(&self, machine: Machine) -> Term<'b> {
+        let (rows, columns, _) = self.extents();
+        let (batch, inner) = (self.rhs.batch.len(), self.rhs.batch.len() + self.rhs.contracting.len());
+        let ordered = self.rhs.ordered();
+        let mut rhs = ordered.reshape(&[&ordered.shape()[..inner], &[columns]].concat());
+        if self.needs_packing(machine) {
+            rhs = packed(rhs, batch, machine.register_tile(self.element, rows, columns).columns.min(columns));
+        }
+        let side = |contracting: std::ops::Range<usize>| DotSide {
+            batch: (0..batch).collect(),
+            contracting: contracting.collect(),
+        };
+        let lhs = self.lhs.ordered().convert(self.element);
+        lhs.dot(side(batch..inner), rhs.convert(self.element), side(batch..inner)).reshape(&self.shape())
+    }
+}
+
+/// `x` again, but stored as `[batch..., panel, contracting..., column in the panel]`.
+fn packed(x: Term<'_>, batch: usize, width: usize) -> Term<'_> {
+    let (mut shape, last) = (x.shape(), x.rank() - 1);
+    let (columns, panels) = (shape[last], shape[last].div_ceil(width));
+    let zero = x.builder.scalar_bits(x.element(), 0);
+    let padded = x.pad_along(last, zero, PadDim { low: 0, high: (panels * width - columns) as i64, interior: 0 });
+    shape[last] = panels;
+    shape.push(width);
+    let order: Dims = (0..batch).chain([last]).chain(batch..last).chain([last + 1]).collect();
+    let stored = x.builder.apply(Op::Barrier, &[padded.reshape(&shape).transpose(&order)]);
+    stored.transpose(&inverse(&order)).reshape(&padded.shape()).slice_along(last, 0..columns, 1)
+}

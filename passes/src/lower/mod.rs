@@ -1,0 +1,58 @@
+//! `lower` narrows the core to what kernels are written for.
+//!
+//! Afterwards no instruction reads an empty array, bitcasts keep their width, windowed operations and convolutions
+//! are reductions and dots of `Windows`, every dot suits the register tile, and a sort runs along the rows of a matrix.
+
+mod bitcast;
+mod convolution;
+mod dot;
+mod empty;
+mod multiply_add;
+mod reduce;
+mod scatter;
+mod sort;
+mod windows;
+
+use hlolift_frontend::{Body, Op};
+pub use multiply_add::fuse_multiply_adds;
+
+use crate::dce::dce;
+use crate::machine::Machine;
+use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
+
+pub fn lower(root: &Body, machine: Machine) -> Body {
+    let root =
+        rewrite(&dce(&rewrite(root, empty::without_empty_arrays)), |builder, instruction, x| match &instruction.op {
+            Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
+            Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
+            Op::SelectAndScatter { window, select, scatter } => {
+                one(windows::select_and_scatter(x, window, select, scatter))
+            }
+            Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
+            Op::Scatter { dims, body } => scatter::as_update(x, dims, body),
+            Op::Sort { dimension, comparator } => Some(sort::along_rows(builder, x, *dimension, comparator)),
+            Op::TopK { k, largest } => Some(sort::top_k(x[0], *k, *largest)),
+            _ => None,
+        });
+    // Cropping may have left a window nothing but padding.
+    let root = dce(&rewrite(&root, empty::without_empty_arrays));
+    map_functions(&root, |body, role| {
+        let wanted = dot::wanted_minor_dimensions(body);
+        rebuild(body, |_, instruction, x| match &instruction.op {
+            Op::Dot { dims, element } => {
+                let product = dot::Product::new(x[0].convert(*element), x[1].convert(*element), dims);
+                one(match role {
+                    Role::Scalar => product.as_reduction(),
+                    Role::Control | Role::Fused => product.lowered(machine, wanted[instruction.result().index()]),
+                })
+            }
+            Op::Reduce { dimensions, body } if role == Role::Control => reduce::split(x, dimensions, body),
+            _ => None,
+        })
+    })
+}
+
+/// The largest divisor of `n` that is at most `limit`.
+fn divisor_up_to(n: usize, limit: usize) -> usize {
+    (1..=limit.min(n)).rev().find(|d| n.is_multiple_of(*d)).unwrap_or(1)
+}

@@ -1,0 +1,57 @@
+//! A scatter of one window is a dynamic update, which fuses and can live in registers.
+
+use hlolift_frontend::{Body, Dims, ElementType, IndexingDims, Op, Term, Terms};
+
+/// Whether a function is made of scalar constants and elementwise operations on scalars.
+pub fn is_elementwise(body: &Body) -> bool {
+    let fits = |op: &Op| op.is_elementwise() || matches!(op, Op::Constant(literal) if literal.ty().rank() == 0);
+    body.instructions().iter().all(|instruction| fits(&instruction.op))
+}
+
+/// Applies a function that [`is_elementwise`] to whole arrays.
+pub fn map<'b>(body: &Body, arguments: &[Term<'b>]) -> Terms<'b> {
+    let (builder, shape) = (arguments[0].builder, arguments[0].shape());
+    let location = builder.location();
+    let results = builder.rebuild(body, arguments, |instruction, operands| {
+        builder.locate(&location);
+        let result = builder.apply(instruction.op.clone(), operands);
+        smallvec::smallvec![if operands.is_empty() { result.splat(&shape) } else { result }]
+    });
+    builder.locate(&location);
+    results
+}
+
+pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option<Terms<'b>> {
+    let (builder, count) = (x[0].builder, x.len() / 2);
+    let (inputs, indices, updates) = (&x[..count], x[count], &x[count + 1..]);
+    let (whole, components) = (inputs[0].shape(), dims.index_map.len());
+    let mut sizes: Dims = smallvec::smallvec![1; whole.len()];
+    for (&from, to) in dims.window.iter().zip(dims.operand_window(whole.len())) {
+        sizes[to] = updates[0].shape()[from];
+    }
+    let last_start = |d: usize| (whole[d] - sizes[d]) as i64;
+    let known =
+        |i: usize| indices.splat_literal().map_or_else(|| indices.literal()?.integer(i), |splat| splat.integer(0));
+    let is_inside =
+        |i: usize| known(i).is_some_and(|start| (0..=last_start(dims.index_map[i]).into()).contains(&start));
+    // A window that may lie partly outside is left to the scatter kernel.
+    let is_all_or_nothing = (0..components).all(|i| sizes[dims.index_map[i]] == 1 || is_inside(i));
+    if updates[0].count() != sizes.iter().product() || !is_all_or_nothing || !is_elementwise(body) {
+        return None;
+    }
+
+    let mut starts = vec![builder.scalar(ElementType::S64, 0.0); whole.len()];
+    let mut inside = None;
+    for (i, &d) in dims.index_map.iter().enumerate() {
+        starts[d] = indices.reshape(&[components]).slice_along(0, i..i + 1, 1).reshape(&[]).convert(ElementType::S64);
+        if !is_inside(i) {
+            let fits = starts[d].bitcast(ElementType::U64).le(last_start(d));
+            inside = Some(inside.map_or(fits, |others| fits & others));
+        }
+    }
+    let old: Terms = inputs.iter().map(|input| input.dynamic_slice(&starts, &sizes)).collect();
+    let arguments: Terms = old.iter().copied().chain(updates.iter().map(|update| update.reshape(&sizes))).collect();
+    let new = map(body, &arguments);
+    let guarded = |i: usize| inside.map_or(new[i], |inside| inside.select(new[i], old[i]));
+    Some((0..count).map(|i| inputs[i].dynamic_update_slice(guarded(i), &starts)).collect())
+}

@@ -1,0 +1,141 @@
+//! Aliases and liveness: what is known of a function before any buffer is chosen.
+//!
+//! Values that are other names for each other are one "array", which is numbered as the first of them.
+
+use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
+
+use super::kernels::{is_small, targets, unrolled_work};
+use super::{Convention, Passing, Returning};
+
+/// How much work one function may have unrolled into it. Further small kernels are called, and equal ones shared.
+const UNROLLING_BUDGET: usize = 20_000;
+
+pub struct Facts<'f> {
+    pub function: &'f Function,
+    arrays: Vec<usize>,
+    /// By array: the last step that reads it. The epilogue is the step after the last.
+    pub last_use: Vec<usize>,
+    /// By step.
+    pub is_inline: Vec<bool>,
+}
+
+/// The operand that a result is another name for.
+fn aliased(instruction: &Instruction, result: usize) -> Option<Value> {
+    match &instruction.op {
+        Op::Reshape(_) | Op::Barrier => Some(instruction.operands[result]),
+        Op::While { body, .. } if body.parameters()[result] == body.results()[result] => {
+            Some(instruction.operands[result])
+        }
+        _ => None,
+    }
+}
+
+/// The parameter that a value is, perhaps changed in place, on some path through a function.
+fn carried_parameter(function: &Function, mut value: Value) -> Option<usize> {
+    loop {
+        let instruction = match function.origin(value) {
+            Origin::Parameter(i) => return Some(i),
+            Origin::Instruction(position) => &function.instructions()[position],
+        };
+        let result = value.index() - instruction.result().index();
+        value = aliased(instruction, result)
+            .or_else(|| Some(instruction.operands[carried_operand(instruction, result)?]))?;
+    }
+}
+
+/// The operand whose buffer a result carries on.
+pub fn carried_operand(instruction: &Instruction, result: usize) -> Option<usize> {
+    match &instruction.op {
+        Op::Fusion { body, .. } => targets(body).get(result).copied(),
+        Op::While { .. } => Some(result),
+        Op::Case(branches) => branches.iter().find_map(|b| carried_parameter(b, b.results()[result])).map(|i| i + 1),
+        _ => None,
+    }
+}
+
+impl<'f> Facts<'f> {
+    pub fn new(function: &'f Function, convention: &Convention) -> Self {
+        let mut arrays: Vec<usize> = (0..function.value_count()).collect();
+        let mut last_use = vec![0; arrays.len()];
+        let (mut is_inline, mut budget) = (Vec::new(), if convention.is_tile { 0 } else { UNROLLING_BUDGET });
+        for (position, instruction) in function.instructions().iter().enumerate() {
+            for (i, result) in instruction.results.iter().enumerate() {
+                arrays[result.index()] =
+                    aliased(instruction, i).map_or(result.index(), |operand| arrays[operand.index()]);
+            }
+            instruction
+                .operands
+                .iter()
+                .chain(&instruction.results)
+                .for_each(|v| last_use[arrays[v.index()]] = position);
+            let work = match &instruction.op {
+                Op::Fusion { body, tiles } if tiles.is_empty() => unrolled_work(body).filter(|&work| work < budget),
+                _ => None,
+            };
+            budget -= work.unwrap_or(0);
+            is_inline.push(work.is_some());
+        }
+        function.results().iter().for_each(|v| last_use[arrays[v.index()]] = is_inline.len());
+        Self { function, arrays, last_use, is_inline }
+    }
+
+    pub fn array(&self, value: Value) -> usize {
+        self.arrays[value.index()]
+    }
+
+    pub fn is_small(&self, value: Value) -> bool {
+        is_small(self.function.ty(value).count())
+    }
+
+    /// Whether a step hands this result on in registers.
+    pub fn yields_registers(&self, position: usize, result: Value) -> bool {
+        let is_control = matches!(self.function.instructions()[position].op, Op::While { .. } | Op::Case(_));
+        self.is_small(result) && (is_control || self.is_inline[position])
+    }
+
+    /// By array: whether it must be in memory.
+    pub fn in_memory(&self, convention: &Convention) -> Vec<bool> {
+        let function = self.function;
+        let mut needed = vec![false; function.value_count()];
+        for (&parameter, passing) in function.parameters().iter().zip(&convention.parameters) {
+            needed[parameter.index()] = *passing != Passing::Registers;
+        }
+        for (position, instruction) in function.instructions().iter().enumerate() {
+            for (slot, &operand) in instruction.operands.iter().enumerate() {
+                needed[self.array(operand)] |= match &instruction.op {
+                    Op::Reshape(_) | Op::Barrier | Op::Case(_) => false,
+                    Op::While { .. } => aliased(instruction, slot).is_some(),
+                    _ => !self.is_inline[position],
+                };
+            }
+            for &result in instruction.results.iter().filter(|&&result| self.array(result) == result.index()) {
+                needed[result.index()] |= !self.yields_registers(position, result);
+            }
+        }
+        for (&result, returning) in function.results().iter().zip(&convention.results) {
+            needed[self.array(result)] |= *returning == Returning::Memory;
+        }
+        needed
+    }
+
+    /// By array: the result's buffer that it is bound for, itself or after updates in place.
+    pub fn destinations(&self, convention: &Convention) -> Vec<Option<usize>> {
+        let mut destination = vec![None; self.function.value_count()];
+        for (j, &result) in self.function.results().iter().enumerate() {
+            if convention.results[j] == Returning::Memory {
+                destination[self.array(result)].get_or_insert(j);
+            }
+        }
+        for (position, instruction) in self.function.instructions().iter().enumerate().rev() {
+            for (i, &result) in instruction.results.iter().enumerate() {
+                let operand = carried_operand(instruction, i).map(|slot| self.array(instruction.operands[slot]));
+                if let Some(operand) =
+                    operand.filter(|&a| self.last_use[a] == position && !self.yields_registers(position, result))
+                {
+                    destination[operand] = destination[operand].or(destination[result.index()]);
+                }
+            }
+        }
+        destination
+    }
+}

@@ -1,0 +1,68 @@
+//! What the planner must know of a kernel: whether it can live in registers, and what it may overwrite.
+
+use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
+
+use crate::cost::function_work;
+
+/// The most elements of an array that lives in registers, as scalars.
+const SMALL: usize = 16;
+/// Past this much work, a call of a vectorised kernel is faster than scalar code.
+const UNROLLED_WORK: usize = 128;
+/// Vectors do little for arrays this short, so they are unrolled up to a much larger amount of work.
+const SHORT: usize = 4;
+const SHORT_WORK: usize = 4000;
+
+pub fn is_small(count: usize) -> bool {
+    count <= SMALL
+}
+
+/// Whether results of this many elements, and this much work, are best computed as scalars.
+pub fn fits_registers(count: usize, work: usize) -> bool {
+    is_small(count) && work <= UNROLLED_WORK
+}
+
+/// How many of an instruction's first operands become its results, changed in place.
+pub fn updates_in_place(function: &Function, instruction: &Instruction) -> usize {
+    match instruction.op {
+        Op::DynamicUpdateSlice => usize::from(!is_small(function.ty(instruction.result()).count())),
+        Op::Scatter { .. } => instruction.results.len(),
+        _ => 0,
+    }
+}
+
+/// The parameter that each result of a kernel is, changed in place. Empty for a kernel that makes new arrays.
+pub(super) fn targets(body: &Function) -> Vec<usize> {
+    let Some(root) = body.producer(body.results()[0]) else { return Vec::new() };
+    let parameter = |&value: &Value| match body.origin(value) {
+        Origin::Parameter(i) => i,
+        Origin::Instruction(_) => panic!("a kernel updates an array of its own"),
+    };
+    root.operands[..updates_in_place(body, root)].iter().map(parameter).collect()
+}
+
+/// The work of a kernel that is worth unrolling into scalar code.
+pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
+    let written = |&value: &Value| match body.producer(value) {
+        Some(Instruction { op: Op::Scatter { .. }, .. }) => usize::MAX,
+        Some(update) if updates_in_place(body, update) > 0 => body.ty(update.operands[1]).count(),
+        _ => body.ty(value).count(),
+    };
+    let (count, work) = (body.results().iter().map(written).max()?, function_work(body));
+    let computes =
+        |instruction: &&Instruction| instruction.op.is_elementwise() || matches!(instruction.op, Op::Reduce { .. });
+    let is_short = body.instructions().iter().filter(computes).all(|i| body.ty(i.operands[0]).count() <= SHORT);
+    let has_dot = body.instructions().iter().any(|instruction| matches!(instruction.op, Op::Dot { .. }));
+    (!has_dot && (fits_registers(count, work) || is_small(count) && is_short && work <= SHORT_WORK)).then_some(work)
+}
+
+/// For each parameter: whether the kernel reads each of its elements only for the results' element at that position.
+pub(super) fn read_in_step(body: &Function) -> Vec<bool> {
+    let mut in_step = vec![true; body.value_count()];
+    for instruction in body.instructions().iter().rev() {
+        let keeps_step = instruction.op.is_elementwise() || matches!(instruction.op, Op::Reshape(_) | Op::Bitcast(_));
+        if !keeps_step || !in_step[instruction.result().index()] {
+            instruction.operands.iter().for_each(|value| in_step[value.index()] = false);
+        }
+    }
+    body.parameters().iter().map(|value| in_step[value.index()]).collect()
+}
