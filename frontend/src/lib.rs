@@ -1,5 +1,15 @@
 //! Internal to hlolift: the graph, its parsers and its printer.
 
+mod error;
 mod graph;
+mod import;
+mod print;
+mod syntax;
 
+pub use error::*;
 pub use graph::*;
+pub use import::{ImportOptions, import, operation_names};
+pub use print::{element_text, print};
+pub use syntax::MAX_NESTING;
+pub use syntax::literal::parse_elements;
+pub use syntax::types::element_type_named;

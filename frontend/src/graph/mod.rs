@@ -2,7 +2,9 @@
 
 mod builder;
 mod extended;
+mod float_format;
 mod function;
+mod linear_algebra;
 mod literal;
 mod module;
 mod op;
@@ -13,7 +15,9 @@ mod verify;
 
 pub use builder::*;
 pub use extended::*;
+pub use float_format::*;
 pub use function::*;
+pub use linear_algebra::*;
 pub use literal::*;
 pub use module::*;
 pub use op::*;

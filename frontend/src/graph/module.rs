@@ -10,6 +10,8 @@ pub struct Module {
     pub parameters: Vec<Parameter>,
     /// The results as the caller sees them. Expanders may give `entry` other types of the same bytes.
     pub results: Vec<ArrayType>,
+    /// Whether the last parameter is not the text's, but the u64 seed of its unseeded random numbers.
+    pub is_seeded: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -141,6 +141,8 @@ macro_rules! named {
     };
 }
 
+pub(super) use named;
+
 named! {
     UnaryOp {
         Abs "abs",

@@ -21,7 +21,6 @@ macro_rules! require {
         }
     };
 }
-#[allow(unused_imports)]
 pub(super) use require;
 
 impl Op {

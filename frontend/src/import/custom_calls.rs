@@ -1,0 +1,133 @@
+//! The custom calls that exporters emit for what the language lacks, and linear algebra.
+
+use std::sync::Arc;
+
+use super::elementwise::by_name;
+use super::scope::Role;
+use super::site::{Built, Handler, Site};
+use super::{devices, symbolic};
+use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
+use crate::syntax::{Operation, Parsed};
+use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
+
+/// The target, if the operation is a custom call.
+pub(super) fn target<'t>(operation: &Operation<'t>) -> Option<&'t str> {
+    if !matches!(operation.name, "custom-call" | "stablehlo.custom_call" | "mhlo.custom_call") {
+        return None;
+    }
+    ["custom_call_target", "call_target_name", ""].iter().find_map(|name| find(&operation.attributes, name)).map(unquoted)
+}
+
+pub(super) fn handler(target: &str) -> Option<Handler> {
+    Some(match target {
+        "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => copy,
+        "xla.sdy.FuncResultSharding" | "xla.sdy.PropagationBarrier" => copy,
+        "xla.sdy.ShardingGroup" => |site| if site.result_leaves().count() == 0 { Ok(Default::default()) } else { copy(site) },
+        "SPMDFullToShardShape" | "SPMDShardToFullShape" | "xla.sdy.GlobalToLocalShape" | "xla.sdy.LocalToGlobalShape" => shard,
+        "AllocateBuffer" => |site| Ok(site.fixed_results()?.iter().map(|ty| site.builder.zeros(ty)).collect()),
+        "cpu_lgamma_ffi" | "cpu_digamma_ffi" => special_function,
+        "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh" | "mhlo.cosh" | "mhlo.sinh" => special_function,
+        "TopK" | "mhlo.topk" => top_k,
+        "ApproxTopK" => approximate_top_k,
+        "Qr" => |site| linear_algebra(site, LinearAlgebra::Qr, &site.operands),
+        "ProductOfElementaryHouseholderReflectors" => |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands),
+        "Eigh" => eigh,
+        "shape_assertion" => symbolic::assertion,
+        "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
+        "stablehlo.dynamic_top_k" => symbolic::top_k,
+        "stablehlo.dynamic_rng_bit_generator" => symbolic::bit_generator,
+        _ => return lapack_routine(target).map(|_| lapack as Handler),
+    })
+}
+
+pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    target(site.operation).and_then(handler).map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
+}
+
+fn copy<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    Ok(site.operands.clone())
+}
+
+fn shard<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    devices::require_one(site)?;
+    if site.operands.iter().zip(site.result_leaves()).any(|(x, result)| !result.admits(&x.ty())) {
+        return site.unsupported("programs that run separately on several devices are not supported");
+    }
+    copy(site)
+}
+
+fn special_function<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let name = target(site.operation).unwrap_or("").trim_start_matches("mhlo.").trim_start_matches("cpu_").trim_end_matches("_ffi");
+    by_name(site, name, &[site.first_operand()?])
+}
+
+fn top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let k = site.natural_or(&["k"], site.result(0)?.dimensions.last().map_or(0, |size| size.fixed().unwrap_or(0)))?;
+    site.build(Op::TopK { k, largest: site.flag("largest", true)? })
+}
+
+/// The entries of a dictionary that HLO may also have in quotes.
+fn configured<'t>(site: &Site<'_, '_, 't>, name: &str) -> Parsed<'t, Option<&'t str>> {
+    match site.attribute(&["backend_config"]).map(unquoted) {
+        Some(dictionary) if dictionary.starts_with('{') => Ok(find(&fields(dictionary)?, name)),
+        _ => Ok(site.attribute(&[name])),
+    }
+}
+
+/// The exact answer is one of those allowed: the operands sorted, and cut to the results' size.
+fn approximate_top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let ([comparator], Some(dimension)) = (&items(site.required(&["called_computations"])?)?[..], configured(site, "reduction_dim")?) else {
+        return site.invalid("a comparator and `reduction_dim` are needed");
+    };
+    let (dimension, comparator) = (integer(dimension)? as usize, site.importer.function(comparator, Role::Scalar)?);
+    let sorted = site.push(Op::Sort { dimension, comparator }, &site.operands[..site.operands.len() / 2])?;
+    let k = site.fixed_result(0)?.shape.get(dimension).copied().unwrap_or(usize::MAX);
+    site.require(k <= sorted[0].shape()[dimension], "the result is larger than the operand")?;
+    Ok(sorted.iter().map(|x| x.slice_along(dimension, 0..k, 1)).collect())
+}
+
+fn linear_algebra<'b, 't>(site: &Site<'_, 'b, 't>, operation: LinearAlgebra, operands: &[Term<'b>]) -> Built<'b, 't> {
+    site.push(Op::Extended(Extended::LinearAlgebra(Arc::new(operation))), operands)
+}
+
+pub(super) fn cholesky<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    linear_algebra(site, LinearAlgebra::Cholesky { lower: site.flag("lower", false)? }, &site.operands)
+}
+
+pub(super) fn triangular_solve<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let operation = LinearAlgebra::TriangularSolve {
+        left_side: site.flag("left_side", false)?,
+        lower: site.flag("lower", false)?,
+        unit_diagonal: site.flag("unit_diagonal", false)?,
+        transpose: site.choice(&["transpose_a"], Transposition::ALL, Transposition::name)?,
+    };
+    linear_algebra(site, operation, &site.operands)
+}
+
+/// The configuration is `lower,sort_eigenvalues,max_iterations,tolerance`.
+fn eigh<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let configuration = unescaped(unquoted(site.required(&["backend_config"])?), site.importer.program.language);
+    let [lower, sorted, _, _] = configuration.split(',').collect::<Vec<_>>()[..] else {
+        return site.invalid("the configuration of Eigh must have four fields");
+    };
+    linear_algebra(site, LinearAlgebra::Eigh { lower: lower != "0", sorted: sorted != "0" }, &site.operands)
+}
+
+fn lapack_routine(target: &str) -> Option<(LapackRoutine, ElementType)> {
+    let elements = [ElementType::F32, ElementType::F64, ElementType::C64, ElementType::C128];
+    let mut all = LapackRoutine::ALL.iter().flat_map(|&routine| elements.map(|element| (routine, element)));
+    all.find(|(routine, element)| routine.target(*element).as_deref() == Some(target))
+}
+
+fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let Some((routine, element)) = target(site.operation).and_then(lapack_routine) else { return site.invalid("the target is missing") };
+    site.require(site.first_operand()?.element() == element, "the operand's type is not the routine's")?;
+    let mut options = Vec::new();
+    for &option in LapackOption::ALL {
+        if let Some(value) = configured(site, option.name())? {
+            options.push((option, integer(value)?));
+        }
+    }
+    let (operands, results) = symbolic::resolve_results(site)?;
+    linear_algebra(site, LinearAlgebra::Lapack { routine, options, results }, &operands)
+}

@@ -1,0 +1,222 @@
+//! The one importer: a syntax tree of either language to a graph, for given parameter shapes.
+//!
+//! It flattens tuples, drops tokens and layouts, closes regions over what they capture, and checks each result
+//! against the type that the text declares. What is only another spelling of core operations (`clamp`, `einsum`,
+//! `scan`, `map`, ...) is built from them here. In a program with symbolic dimensions, calls are inlined and the
+//! integer arithmetic on sizes is evaluated, so every shape in the graph is static.
+
+mod contractions;
+mod control;
+mod custom_calls;
+mod devices;
+mod elementwise;
+mod interface;
+mod movement;
+mod operations;
+mod random;
+mod reductions;
+mod scope;
+mod site;
+mod symbolic;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use operations::operation_names;
+use scope::{Closure, Role};
+
+use crate::syntax::types::{self, Tensor, Type};
+use crate::syntax::{self, Fault, MAX_NESTING, Operation, Parsed, Program, Region, excerpt, invalid};
+use crate::{Body, Diagnostic, Dims, Error, ErrorKind, Literal, Location, Module, Op};
+
+/// Gives a parameter's shape from its number and its name.
+pub type ShapeSource<'a> = &'a dyn Fn(usize, Option<&str>) -> Option<Dims>;
+
+#[derive(Clone, Copy)]
+pub struct ImportOptions<'a> {
+    /// Asked for each parameter that has symbolic dimensions.
+    pub shapes: ShapeSource<'a>,
+    /// Evaluates one operation on constants, for the arithmetic on sizes.
+    pub evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
+}
+
+impl Default for ImportOptions<'_> {
+    /// Enough for a program with static shapes.
+    fn default() -> Self {
+        Self { shapes: &|_, _| None, evaluate: |_, _| None }
+    }
+}
+
+/// Reads HLO or StableHLO text. Nesting at the limit needs some megabytes of stack.
+pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
+    let error = |faults: Vec<Fault>| Error {
+        kind: if faults[0].unsupported { ErrorKind::Unsupported } else { ErrorKind::Invalid },
+        faults: faults.into_iter().map(|f| Diagnostic { offset: offset_in(text, f.at), message: f.message }).collect(),
+    };
+    let program = syntax::parse(text).map_err(|fault| error(vec![fault]))?;
+    let survey = Survey::of(&program);
+    if !survey.unsupported.is_empty() {
+        return Err(error(survey.unsupported));
+    }
+    let importer = Importer {
+        text,
+        program: &program,
+        evaluate: options.evaluate,
+        is_symbolic: survey.is_symbolic,
+        draws_random_numbers: survey.draws_random_numbers,
+        function_numbers: program.functions.iter().enumerate().map(|(number, f)| (f.name, number)).collect(),
+        types: RefCell::default(),
+        sources: RefCell::default(),
+        functions: RefCell::default(),
+        active: RefCell::default(),
+        depth: Cell::new(0),
+        deepest: Cell::new(0),
+        inlined_operations: Cell::new(0),
+    };
+    importer.module(options.shapes).map_err(|fault| error(vec![fault]))
+}
+
+fn offset_in(text: &str, part: &str) -> Option<usize> {
+    (part.as_ptr() as usize).checked_sub(text.as_ptr() as usize).filter(|&offset| offset <= text.len())
+}
+
+/// What must be known of the whole program before any of it is imported.
+#[derive(Default)]
+struct Survey<'t> {
+    unsupported: Vec<Fault<'t>>,
+    is_symbolic: bool,
+    draws_random_numbers: bool,
+}
+
+impl<'t> Survey<'t> {
+    fn of(program: &Program<'t>) -> Self {
+        let mut survey = Survey::default();
+        let mut seen = FxHashSet::default();
+        for function in &program.functions {
+            survey.is_symbolic |= function.body.arguments.iter().any(|argument| argument.ty.contains('?'));
+            for_each_operation(&function.body, &mut |operation| {
+                let target = custom_calls::target(operation);
+                if !seen.insert((operation.name, target)) {
+                    return;
+                }
+                survey.draws_random_numbers |= random::draws(operation.name);
+                let message = match target {
+                    Some(target) if custom_calls::handler(target).is_none() => format!("the custom call `{}`", excerpt(target)),
+                    _ if operations::handler(operation.name, program.language).is_none() => {
+                        format!("the operation `{}`", excerpt(operation.name))
+                    }
+                    _ => return,
+                };
+                survey.unsupported.push(Fault { at: operation.name, message: message + " is not supported", unsupported: true });
+            });
+        }
+        survey
+    }
+}
+
+fn for_each_operation<'r, 't>(region: &'r Region<'t>, visit: &mut impl FnMut(&'r Operation<'t>)) {
+    for operation in &region.operations {
+        visit(operation);
+        operation.regions.iter().for_each(|inner| for_each_operation(inner, visit));
+    }
+}
+
+/// A declared type, flattened.
+struct Declared {
+    tree: Type,
+    leaves: Vec<Tensor>,
+    element_offsets: Vec<usize>,
+}
+
+struct Importer<'t> {
+    text: &'t str,
+    program: &'t Program<'t>,
+    evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
+    is_symbolic: bool,
+    /// If so, calls, loops and branches all pass on the generator's state.
+    draws_random_numbers: bool,
+    function_numbers: FxHashMap<&'t str, usize>,
+    types: RefCell<FxHashMap<&'t str, Rc<Declared>>>,
+    sources: RefCell<FxHashMap<&'t str, Option<Arc<str>>>>,
+    /// Each function that is done, and how deeply regions and calls nest inside it.
+    functions: RefCell<FxHashMap<(usize, Role), (Body, usize)>>,
+    /// The functions that are being imported.
+    active: RefCell<Vec<usize>>,
+    depth: Cell<usize>,
+    deepest: Cell<usize>,
+    inlined_operations: Cell<usize>,
+}
+
+impl<'t> Importer<'t> {
+    fn declared(&self, text: &'t str) -> Parsed<'t, Rc<Declared>> {
+        if let Some(known) = self.types.borrow().get(text) {
+            return Ok(known.clone());
+        }
+        let tree = types::parse(self.resolved(text), self.program.language)?;
+        let declared = Rc::new(Declared { leaves: tree.leaves(), element_offsets: tree.element_offsets(), tree });
+        if declared.leaves.iter().any(Tensor::is_bounded) {
+            return syntax::unsupported(text, "bounded dimensions, whose sizes are known only while running, are not supported");
+        }
+        self.types.borrow_mut().insert(text, declared.clone());
+        Ok(declared)
+    }
+
+    /// What an alias such as `#config` stands for. Any other text stands for itself.
+    fn resolved(&self, text: &'t str) -> &'t str {
+        if text.starts_with(['#', '!']) { self.program.aliases.get(text).copied().unwrap_or(text) } else { text }
+    }
+
+    fn location(&self, operation: &Operation<'t>) -> Location {
+        let source_line = || {
+            let (file, line) = self.program.source_line(operation.location)?;
+            Some(format!("{}:{line}", syntax::attribute::unescaped(file, self.program.language)).into())
+        };
+        let source = self.sources.borrow_mut().entry(operation.location).or_insert_with(source_line).clone();
+        Location { offset: offset_in(self.text, operation.name), source }
+    }
+
+    fn function_number(&self, name: &'t str) -> Parsed<'t, usize> {
+        match self.function_numbers.get(syntax::attribute::unquoted(name)) {
+            Some(&number) => Ok(number),
+            None => invalid(name, format!("no function `{}` is defined", excerpt(name))),
+        }
+    }
+
+    /// Notes that something of this height stands at the current depth.
+    fn reach(&self, height: usize, at: &'t str) -> Parsed<'t, ()> {
+        self.deepest.set(self.deepest.get().max(self.depth.get() + height));
+        if self.deepest.get() > MAX_NESTING {
+            return invalid(at, format!("calls and regions nest more than {MAX_NESTING} deep"));
+        }
+        Ok(())
+    }
+
+    /// Runs `inside` while a function counts as active, so that recursion is caught.
+    fn entering<T>(&self, number: usize, at: &'t str, inside: impl FnOnce() -> Parsed<'t, T>) -> Parsed<'t, T> {
+        if self.active.borrow().contains(&number) {
+            return invalid(at, format!("the call of `{}` is recursive, which is not allowed", excerpt(at)));
+        }
+        self.active.borrow_mut().push(number);
+        let result = inside();
+        self.active.borrow_mut().pop();
+        result
+    }
+
+    /// The body of a named function, imported once for each role.
+    fn function(&self, name: &'t str, role: Role) -> Parsed<'t, Body> {
+        let number = self.function_number(name)?;
+        if let Some((body, height)) = self.functions.borrow().get(&(number, role)) {
+            return self.reach(*height, name).map(|()| body.clone());
+        }
+        let function = &self.program.functions[number];
+        let outer_deepest = self.deepest.replace(self.depth.get());
+        let closure = Closure { name: function.name, role, result_types: &function.result_types, ..Closure::default() };
+        let body = self.entering(number, name, || self.close(&function.body, &closure))?;
+        self.functions.borrow_mut().insert((number, role), (body.clone(), self.deepest.get() - self.depth.get()));
+        self.deepest.set(self.deepest.get().max(outer_deepest));
+        Ok(body)
+    }
+}

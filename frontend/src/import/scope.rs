@@ -1,0 +1,266 @@
+//! Imports the operations of one region in order, and closes a region into a function of its own.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::site::Site;
+use super::{Declared, Importer, operations, random};
+use crate::syntax::types::Tensor;
+use crate::syntax::{Operation, Parsed, Region, excerpt, invalid, unsupported};
+use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
+
+/// What a name in the text stands for: the arrays of a possibly nested tuple.
+#[derive(Clone)]
+pub(super) struct Named<'b> {
+    pub declared: Rc<Declared>,
+    pub leaves: Rc<[Term<'b>]>,
+}
+
+/// What all scopes share that build one function.
+pub(super) struct Frame<'b> {
+    pub builder: &'b Builder,
+    /// The state of the unseeded random numbers, where they may be drawn.
+    pub generator: Cell<Option<Term<'b>>>,
+    /// What is known of values that were asked for as constants.
+    pub known: RefCell<FxHashMap<Value, Option<Literal>>>,
+}
+
+impl<'b> Frame<'b> {
+    pub fn new(builder: &'b Builder) -> Self {
+        Frame { builder, generator: Cell::new(None), known: RefCell::default() }
+    }
+}
+
+pub(super) struct Scope<'s, 'b, 't> {
+    pub importer: &'s Importer<'t>,
+    pub frame: &'s Frame<'b>,
+    /// A name and a result number to a value.
+    pub names: FxHashMap<(&'t str, usize), Named<'b>>,
+}
+
+/// How a function is used, which decides what it passes on beside its own arguments and results.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    /// A reducer or a comparator: nothing.
+    #[default]
+    Scalar,
+    /// A loop's condition takes the captured values and the generator.
+    Condition,
+    /// A callee or a branch also returns the generator.
+    Callee,
+    /// A loop's body returns both.
+    LoopBody,
+}
+
+/// One array that a region takes from outside.
+#[derive(Clone)]
+pub(super) enum Captured {
+    /// A constant, or the scalar that fills an array of this type.
+    Constant(Literal, ArrayType),
+    /// The position among the extra parameters.
+    Parameter(usize),
+}
+
+/// What the regions of one operation take from outside.
+#[derive(Default)]
+pub(super) struct Captures<'t> {
+    pub names: Vec<(&'t str, Rc<Declared>, Vec<Captured>)>,
+    pub parameters: Vec<ArrayType>,
+}
+
+#[derive(Default)]
+pub(super) struct Closure<'c, 't> {
+    pub name: &'c str,
+    pub role: Role,
+    /// The arguments' types, where the declared ones may be symbolic.
+    pub argument_types: Option<&'c [ArrayType]>,
+    pub captures: Option<&'c Captures<'t>>,
+    pub result_types: &'c [&'t str],
+}
+
+fn key(name: &str) -> (&str, usize) {
+    name.split_once('#').map_or((name, 0), |(name, number)| (name, number.parse().unwrap_or(usize::MAX)))
+}
+
+/// Adds to `free` the names that a region uses and does not define.
+fn free_names<'t>(region: &Region<'t>, free: &mut Vec<&'t str>) {
+    let mut defined: FxHashSet<&str> = region.arguments.iter().map(|argument| argument.name).collect();
+    let mut used = Vec::new();
+    for operation in &region.operations {
+        used.extend(&operation.operands);
+        operation.regions.iter().for_each(|inner| free_names(inner, &mut used));
+        free.extend(used.drain(..).filter(|&name| !defined.contains(key(name).0)));
+        defined.extend(operation.results.iter().map(|&(name, _)| name));
+    }
+    free.extend(region.returned.iter().filter(|&&name| !defined.contains(key(name).0)));
+}
+
+impl<'t> Importer<'t> {
+    /// Makes a function of a region. Its parameters are its arguments, then the captured values, then the generator.
+    pub(super) fn close(&self, region: &'t Region<'t>, closure: &Closure<'_, 't>) -> Parsed<'t, Body> {
+        let builder = Builder::new(closure.name);
+        let frame = Frame::new(&builder);
+        let types = match closure.argument_types {
+            Some(types) => types.to_vec(),
+            None => self.fixed_argument_types(region)?,
+        };
+        let arguments: Terms = types.into_iter().map(|ty| builder.parameter(ty)).collect();
+        let mut scope = Scope::new(self, &frame);
+        let mut extra = Vec::new();
+        if let Some(captures) = closure.captures {
+            extra.extend(captures.parameters.iter().map(|ty| builder.parameter(ty.clone())));
+            let term = |captured: &Captured| match captured {
+                Captured::Constant(literal, ty) if literal.ty() == ty => builder.constant(literal.clone()),
+                Captured::Constant(scalar, ty) => builder.constant(scalar.clone()).splat(&ty.shape),
+                Captured::Parameter(position) => extra[*position],
+            };
+            for (name, declared, leaves) in &captures.names {
+                scope.names.insert(key(name), Named { declared: declared.clone(), leaves: leaves.iter().map(term).collect() });
+            }
+        }
+        if self.draws_random_numbers && closure.role != Role::Scalar {
+            frame.generator.set(Some(builder.parameter(random::generator_type())));
+        }
+        let mut results = scope.run(region, &arguments, closure.result_types)?;
+        if closure.role == Role::LoopBody {
+            results.extend(extra);
+        }
+        if closure.role != Role::Condition {
+            results.extend(frame.generator.get());
+        }
+        Ok(builder.finish(&results))
+    }
+
+    fn fixed_argument_types(&self, region: &Region<'t>) -> Parsed<'t, Vec<ArrayType>> {
+        let mut types = Vec::new();
+        for argument in &region.arguments {
+            for leaf in &self.declared(argument.ty)?.leaves {
+                let Some(ty) = leaf.fixed() else { return unsupported(argument.ty, "this shape must be static") };
+                types.push(ty);
+            }
+        }
+        Ok(types)
+    }
+}
+
+/// Checks that arrays have the declared types. `subject` starts a sentence that goes on with a type.
+fn check<'a, 't>(terms: &[Term], declared: impl Iterator<Item = &'a Tensor> + Clone, at: &'t str, subject: &str) -> Parsed<'t, ()> {
+    let count = declared.clone().count();
+    if terms.len() != count {
+        return invalid(at, format!("{subject} {} arrays, but the text declares {count}", terms.len()));
+    }
+    match terms.iter().zip(declared).find(|(term, leaf)| !leaf.admits(term.builder.view().ty(term.value))) {
+        Some((term, leaf)) => invalid(at, format!("{subject} {}, but the text declares {leaf}", term.ty())),
+        None => Ok(()),
+    }
+}
+
+impl<'s, 'b, 't> Scope<'s, 'b, 't> {
+    pub fn new(importer: &'s Importer<'t>, frame: &'s Frame<'b>) -> Self {
+        Scope { importer, frame, names: FxHashMap::default() }
+    }
+
+    pub fn named(&self, name: &'t str) -> Parsed<'t, &Named<'b>> {
+        self.names.get(&key(name)).map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)
+    }
+
+    fn declared(&self, types: impl Iterator<Item = &'t str>) -> Parsed<'t, SmallVec<[Rc<Declared>; 1]>> {
+        types.map(|ty| self.importer.declared(ty)).collect()
+    }
+
+    /// Gives names to arrays, after checking them against the declared types.
+    fn bind(
+        &mut self,
+        names: impl Iterator<Item = (&'t str, usize)>,
+        declared: &[Rc<Declared>],
+        mut terms: &[Term<'b>],
+        at: &'t str,
+        subject: &str,
+    ) -> Parsed<'t, ()> {
+        check(terms, declared.iter().flat_map(|declared| &declared.leaves), at, subject)?;
+        for (name, declared) in names.zip(declared) {
+            let leaves = terms.split_off(..declared.leaves.len()).unwrap_or_default().into();
+            if self.names.insert(name, Named { declared: declared.clone(), leaves }).is_some() {
+                return invalid(name.0, format!("`{}` is defined twice", excerpt(name.0)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds a region's operations on these arguments, and returns its results.
+    pub fn run(&mut self, region: &'t Region<'t>, arguments: &[Term<'b>], result_types: &[&'t str]) -> Parsed<'t, Terms<'b>> {
+        let importer = self.importer;
+        importer.depth.set(importer.depth.get() + 1);
+        importer.reach(0, region.at)?;
+        let declared = self.declared(region.arguments.iter().map(|argument| argument.ty))?;
+        let names = region.arguments.iter().map(|argument| (argument.name, 0));
+        self.bind(names, &declared, arguments, region.at, "this region is given")?;
+        for operation in &region.operations {
+            self.operation(operation)?;
+        }
+        let mut results = Terms::new();
+        for name in &region.returned {
+            results.extend_from_slice(&self.named(name)?.leaves);
+        }
+        if let Some(first) = result_types.first() {
+            let declared = self.declared(result_types.iter().copied())?;
+            check(&results, declared.iter().flat_map(|declared| &declared.leaves), first, "the function returns")?;
+        }
+        importer.depth.set(importer.depth.get() - 1);
+        Ok(results)
+    }
+
+    fn operation(&mut self, operation: &'t Operation<'t>) -> Parsed<'t, ()> {
+        let declared = self.declared(operation.result_types.iter().copied())?;
+        let count = operation.results.iter().fold(0, |sum: usize, &(_, count)| sum.saturating_add(count));
+        if count != declared.len() && count != 0 {
+            return invalid(operation.name, format!("{count} results are named, but {} have types", declared.len()));
+        }
+        let Some(handler) = operations::handler(operation.name, self.importer.program.language) else {
+            return unsupported(operation.name, "this operation is not supported");
+        };
+        self.frame.builder.locate(&self.importer.location(operation));
+        let results = handler(&Site::new(self, operation, &declared)?)?;
+        let names = operation.results.iter().flat_map(|&(name, count)| (0..count).map(move |number| (name, number)));
+        self.bind(names, &declared, &results, operation.name, "the operation gives")
+    }
+
+    /// A scope for a region that is built in place, with the names that it takes from this one.
+    pub fn inner(&self, region: &Region<'t>) -> Parsed<'t, Self> {
+        let (mut free, mut inner) = (Vec::new(), Scope::new(self.importer, self.frame));
+        free_names(region, &mut free);
+        for name in free {
+            inner.names.insert(key(name), self.named(name)?.clone());
+        }
+        Ok(inner)
+    }
+
+    /// What regions take from this scope, and the values to pass for what is not constant.
+    pub fn captures(&self, regions: &[Region<'t>]) -> Parsed<'t, (Captures<'t>, Terms<'b>)> {
+        let mut free = Vec::new();
+        regions.iter().for_each(|region| free_names(region, &mut free));
+        let (mut captures, mut passed) = (Captures::default(), Terms::new());
+        let (mut seen, mut positions) = (FxHashSet::default(), FxHashMap::default());
+        for name in free.into_iter().filter(|name| seen.insert(key(name))) {
+            let named = self.named(name)?;
+            let mut capture = |&term: &Term<'b>| {
+                let size = || self.known(term).filter(|_| term.element().is_integer());
+                let constant = term.literal().or_else(|| term.splat_literal());
+                match constant.or_else(|| self.importer.is_symbolic.then(size)?) {
+                    Some(literal) => Captured::Constant(literal, term.ty()),
+                    None => Captured::Parameter(*positions.entry(term.value).or_insert_with(|| {
+                        captures.parameters.push(term.ty());
+                        passed.push(term);
+                        passed.len() - 1
+                    })),
+                }
+            };
+            let leaves = named.leaves.iter().map(&mut capture).collect();
+            captures.names.push((name, named.declared.clone(), leaves));
+        }
+        Ok((captures, passed))
+    }
+}
