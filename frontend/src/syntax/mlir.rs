@@ -71,7 +71,7 @@ fn collect<'t>(mut operation: Operation<'t>, program: &mut Program<'t>) -> Parse
         "func.func" => {
             let Some(name) = name else { return invalid(operation.name, "this function has no name") };
             let Some(mut body) = operation.regions.pop() else { return Ok(()) };
-            let mut result_types = operation.result_types.to_vec();
+            let mut result_types = operation.result_types;
             if let Some(signature) = find(&operation.attributes, "function_type") {
                 result_types = Parser { cursor: Cursor::new(signature), depth: 0 }.signature()?.1;
             }
@@ -211,7 +211,7 @@ impl<'t> Parser<'t> {
             let count = operation.results.iter().fold(0, |sum: usize, &(_, count)| sum.saturating_add(count));
             results.drain(..results.len().saturating_sub(count));
         }
-        operation.result_types = results.into();
+        operation.result_types = results;
         Ok(())
     }
 
@@ -232,7 +232,7 @@ impl<'t> Parser<'t> {
         while !self.cursor.eat("}") {
             let operation = self.operation()?;
             if operation.name == "return" || operation.name.ends_with(".return") {
-                region.returned = operation.operands.into_vec();
+                region.returned = operation.operands;
                 self.cursor.expect("}")?;
                 break;
             }
@@ -292,7 +292,7 @@ impl<'t> Parser<'t> {
         }
         operation.attributes.append(&mut dictionary(&mut self.cursor)?);
         self.cursor.expect(":")?;
-        operation.result_types = self.signature()?.1.into();
+        operation.result_types = self.signature()?.1;
         Ok(())
     }
 
@@ -322,7 +322,7 @@ impl<'t> Parser<'t> {
         self.symbol(operation)?;
         let arguments = arguments(&mut self.cursor)?;
         if self.cursor.eat("->") {
-            operation.result_types = self.types()?.into();
+            operation.result_types = self.types()?;
         }
         self.keyword_attributes(operation)?;
         if self.cursor.peek() == Some(b'{') {
@@ -348,7 +348,7 @@ impl<'t> Parser<'t> {
             value_name(cursor).map(|name| operation.operands.push(name))
         })?;
         if self.cursor.eat(":") {
-            operation.result_types = self.types()?.into();
+            operation.result_types = self.types()?;
         }
         if operation.result_types.len() != state.len() {
             return invalid(operation.name, "a loop needs one type for each value that it carries");

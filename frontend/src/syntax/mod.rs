@@ -13,7 +13,6 @@ mod mlir;
 pub(crate) mod types;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use cursor::Cursor;
 
@@ -100,10 +99,10 @@ pub(crate) struct Operation<'t> {
     /// As written, with any dialect: `stablehlo.add` or `add`.
     pub name: &'t str,
     /// Each name, and how many results it stands for.
-    pub results: SmallVec<[(&'t str, usize); 1]>,
-    pub result_types: SmallVec<[&'t str; 1]>,
+    pub results: Vec<(&'t str, usize)>,
+    pub result_types: Vec<&'t str>,
     /// Names without `%`, and with any `#N`.
-    pub operands: SmallVec<[&'t str; 2]>,
+    pub operands: Vec<&'t str>,
     pub attributes: Vec<Attribute<'t>>,
     pub regions: Vec<Region<'t>>,
     /// The inside of MLIR's `loc(...)`, or HLO's `metadata`.
