@@ -3,6 +3,7 @@
 pub mod cost;
 mod cse;
 mod dce;
+pub mod evaluate;
 mod fusion;
 mod inline;
 mod loops;

@@ -13,13 +13,26 @@ pub enum Extended {
     /// `(real, imaginary)`.
     Complex,
     Special(SpecialFunction),
-    ReducePrecision { exponent_bits: u32, mantissa_bits: u32 },
+    ReducePrecision {
+        exponent_bits: u32,
+        mantissa_bits: u32,
+    },
     /// Along the last `lengths.len()` dimensions.
-    Fft { kind: FftKind, lengths: Dims },
+    Fft {
+        kind: FftKind,
+        lengths: Dims,
+    },
     /// From a u64 state, the next state and an array of random bits.
-    RngBitGenerator { algorithm: RngAlgorithm, ty: ArrayType },
+    RngBitGenerator {
+        algorithm: RngAlgorithm,
+        ty: ArrayType,
+    },
     /// `epsilon` is an f32's bits.
-    BatchNorm { kind: BatchNormKind, epsilon: u32, feature: usize },
+    BatchNorm {
+        kind: BatchNormKind,
+        epsilon: u32,
+        feature: usize,
+    },
     LinearAlgebra(Arc<LinearAlgebra>),
 }
 
@@ -124,7 +137,8 @@ impl Extended {
             Self::RngBitGenerator { algorithm, ty } => {
                 let [state] = operands(types)?;
                 let longest = if *algorithm == RngAlgorithm::Philox { 3 } else { 2 };
-                let suits = state.element == ElementType::U64 && state.rank() == 1 && (2..=longest).contains(&state.count());
+                let suits =
+                    state.element == ElementType::U64 && state.rank() == 1 && (2..=longest).contains(&state.count());
                 require!(suits, "{state} is no state of {}", algorithm.name());
                 let suits = (ty.element.is_integer() || ty.element.is_float()) && ty.element.bits() >= 8;
                 require!(suits, "random bits cannot fill {ty}");

@@ -9,17 +9,31 @@ use super::{ArrayType, ElementType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LinearAlgebra {
-    Cholesky { lower: bool },
+    Cholesky {
+        lower: bool,
+    },
     /// `(a, b)`.
-    TriangularSolve { left_side: bool, lower: bool, unit_diagonal: bool, transpose: Transposition },
+    TriangularSolve {
+        left_side: bool,
+        lower: bool,
+        unit_diagonal: bool,
+        transpose: Transposition,
+    },
     /// XLA's `Qr`: R with the reflectors below it, and their scales.
     Qr,
     /// XLA's `ProductOfElementaryHouseholderReflectors`: Q from `(reflectors, scales)`.
     HouseholderProduct,
     /// XLA's `Eigh`: the eigenvectors, and the eigenvalues.
-    Eigh { lower: bool, sorted: bool },
+    Eigh {
+        lower: bool,
+        sorted: bool,
+    },
     /// One of JAX's `lapack_*_ffi` custom calls. The element type is the first operand's.
-    Lapack { routine: LapackRoutine, options: Vec<(LapackOption, i64)>, results: Vec<ArrayType> },
+    Lapack {
+        routine: LapackRoutine,
+        options: Vec<(LapackOption, i64)>,
+        results: Vec<ArrayType>,
+    },
 }
 
 named! {

@@ -7,13 +7,16 @@ use super::site::{Built, Site, one};
 use crate::syntax::attribute::{fields, find, unquoted};
 use crate::syntax::{Parsed, invalid};
 use crate::{
-    BinaryOp, ConvolutionDims, ConvolutionLayout, Dims, DotDims, DotSide, ElementType, Extended, FftKind, Op, Term, other_dims, pick,
+    BinaryOp, ConvolutionDims, ConvolutionLayout, Dims, DotDims, DotSide, ElementType, Extended, FftKind, Op, Term,
+    other_dims, pick,
 };
 
 /// The type to multiply in: the result's, unless that would round a float operand first.
 fn working_type<'t>(site: &Site<'_, '_, 't>, operands: [Term; 2]) -> Parsed<'t, ElementType> {
     let result = site.result(0)?.element;
-    let is_held = |element: ElementType| element == result || !element.is_float() || element.bits() < result.real().bits() && result.real().is_float();
+    let is_held = |element: ElementType| {
+        element == result || !element.is_float() || element.bits() < result.real().bits() && result.real().is_float()
+    };
     Ok(match operands.map(Term::element) {
         elements if result.is_complex() || elements.into_iter().all(is_held) => result,
         [ElementType::F64, _] | [_, ElementType::F64] => ElementType::F64,
@@ -37,22 +40,34 @@ fn dot_dims<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, DotDims> {
             Ok((side("lhs")?, side("rhs")?))
         }
     };
-    let (batch, contracting) = (both("batching_dims", "batching", "batch")?, both("contracting_dims", "contracting", "contracting")?);
-    Ok(DotDims { lhs: DotSide { batch: batch.0, contracting: contracting.0 }, rhs: DotSide { batch: batch.1, contracting: contracting.1 } })
+    let (batch, contracting) =
+        (both("batching_dims", "batching", "batch")?, both("contracting_dims", "contracting", "contracting")?);
+    Ok(DotDims {
+        lhs: DotSide { batch: batch.0, contracting: contracting.0 },
+        rhs: DotSide { batch: batch.1, contracting: contracting.1 },
+    })
 }
 
 pub(super) fn dot<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let operands = site.operands()?;
     let dims = match site.operation.name.ends_with(".dot") {
-        true => DotDims { lhs: DotSide::new(&[], &[operands[0].rank().saturating_sub(1)]), rhs: DotSide::new(&[], &[0]) },
+        true => {
+            DotDims { lhs: DotSide::new(&[], &[operands[0].rank().saturating_sub(1)]), rhs: DotSide::new(&[], &[0]) }
+        }
         false => dot_dims(site)?,
     };
     one(contract(site, operands, dims)?)
 }
 
 /// Sums an operand over the labels that nothing else has.
-fn summed_out<'b, 't>(site: &Site<'_, 'b, 't>, x: Term<'b>, labels: &[u8], needed: &[u8]) -> Parsed<'t, (Term<'b>, Vec<u8>)> {
-    let distinct = labels.iter().enumerate().all(|(d, label)| label.is_ascii_alphabetic() && !labels[..d].contains(label));
+fn summed_out<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    x: Term<'b>,
+    labels: &[u8],
+    needed: &[u8],
+) -> Parsed<'t, (Term<'b>, Vec<u8>)> {
+    let distinct =
+        labels.iter().enumerate().all(|(d, label)| label.is_ascii_alphabetic() && !labels[..d].contains(label));
     if !distinct || labels.len() != x.rank() {
         return site.unsupported("each operand must have one distinct letter for each dimension");
     }
@@ -75,9 +90,13 @@ pub(super) fn einsum<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
             let [lhs, rhs] = site.operands()?;
             let (lhs, left) = summed_out(site, lhs, left.as_bytes(), &[right.as_bytes(), output].concat())?;
             let (rhs, right) = summed_out(site, rhs, right.as_bytes(), &[&left, output].concat())?;
-            let (batch, contracting): (Vec<u8>, Vec<u8>) = left.iter().filter(|l| right.contains(l)).partition(|l| output.contains(l));
-            let positions = |wanted: &[u8], labels: &[u8]| wanted.iter().filter_map(|w| labels.iter().position(|l| l == w)).collect();
-            let side = |labels| DotSide { batch: positions(&batch, labels), contracting: positions(&contracting, labels) };
+            let (batch, contracting): (Vec<u8>, Vec<u8>) =
+                left.iter().filter(|l| right.contains(l)).partition(|l| output.contains(l));
+            let positions = |wanted: &[u8], labels: &[u8]| {
+                wanted.iter().filter_map(|w| labels.iter().position(|l| l == w)).collect()
+            };
+            let side =
+                |labels| DotSide { batch: positions(&batch, labels), contracting: positions(&contracting, labels) };
             let product = contract(site, [lhs, rhs], DotDims { lhs: side(&left), rhs: side(&right) })?;
             let free = left.iter().chain(&right).filter(|label| !batch.contains(label) && !contracting.contains(label));
             (product, batch.iter().chain(free).copied().collect())
@@ -99,11 +118,15 @@ pub(super) fn ragged_dot<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return one(contract(site, [lhs, rhs], dims)?);
     }
     let is_contracting = dims.lhs.contracting.contains(&ragged);
-    site.require(rhs_group.len() == usize::from(!is_contracting), "the right operand has the wrong number of group dimensions")?;
+    site.require(
+        rhs_group.len() == usize::from(!is_contracting),
+        "the right operand has the wrong number of group dimensions",
+    )?;
 
     let sizes = sizes.convert(ElementType::S64);
     let (last, groups) = (sizes.rank() - 1, sizes.shape()[sizes.rank() - 1]);
-    let table = |d| site.apply(Op::Iota { ty: crate::ArrayType::new(ElementType::S64, &[groups, groups]), dimension: d }, &[]);
+    let table =
+        |d| site.apply(Op::Iota { ty: crate::ArrayType::new(ElementType::S64, &[groups, groups]), dimension: d }, &[]);
     let up_to = table(0)?.le(table(1)?).convert(ElementType::S64);
     let ends = sizes.dot(DotSide::new(&[], &[last]), up_to, DotSide::new(&[], &[0]));
 
@@ -118,7 +141,10 @@ pub(super) fn ragged_dot<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let masked = (row.ge(ends - sizes) & row.lt(ends)).select(spread, site.builder.zeros(&spread.ty()));
 
     let shifted = |dims: &[usize]| dims.iter().map(|d| d + 1).collect();
-    let mut grouped = DotDims { lhs: DotSide { batch: shifted(&dims.lhs.batch), contracting: shifted(&dims.lhs.contracting) }, rhs: dims.rhs };
+    let mut grouped = DotDims {
+        lhs: DotSide { batch: shifted(&dims.lhs.batch), contracting: shifted(&dims.lhs.contracting) },
+        rhs: dims.rhs,
+    };
     if let [group] = rhs_group[..] {
         grouped.lhs.contracting.push(0);
         grouped.rhs.contracting.push(group);
@@ -145,21 +171,39 @@ fn layouts<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, [ConvolutionLayout; 3]> {
     let inner = text.split_once('<').map_or(text, |(_, inner)| inner);
     if inner.starts_with("raw") {
         let fields = fields(text)?;
-        let list = |name: String| find(&fields, name.as_str()).or(find(&fields, "raw").filter(|raw| raw.starts_with(&name)));
-        let dims = |name| list(name).map_or(Ok(Dims::new()), |value| site.dims_in(value.rsplit('=').next().unwrap_or(value).trim()));
-        let layout = |array: &str, batch: &str, feature: &str| {
-            let single = |role| dims(format!("{array}_{role}_dimension")).map(|dims| dims.first().copied().unwrap_or(0));
-            Ok(ConvolutionLayout { batch: single(batch)?, feature: single(feature)?, spatial: dims(format!("{array}_spatial_dimensions"))? })
+        let list =
+            |name: String| find(&fields, name.as_str()).or(find(&fields, "raw").filter(|raw| raw.starts_with(&name)));
+        let dims = |name| {
+            list(name).map_or(Ok(Dims::new()), |value| site.dims_in(value.rsplit('=').next().unwrap_or(value).trim()))
         };
-        return Ok([layout("input", "batch", "feature")?, layout("kernel", "output_feature", "input_feature")?, layout("output", "batch", "feature")?]);
+        let layout = |array: &str, batch: &str, feature: &str| {
+            let single =
+                |role| dims(format!("{array}_{role}_dimension")).map(|dims| dims.first().copied().unwrap_or(0));
+            Ok(ConvolutionLayout {
+                batch: single(batch)?,
+                feature: single(feature)?,
+                spatial: dims(format!("{array}_spatial_dimensions"))?,
+            })
+        };
+        return Ok([
+            layout("input", "batch", "feature")?,
+            layout("kernel", "output_feature", "input_feature")?,
+            layout("output", "batch", "feature")?,
+        ]);
     }
-    let Some(((input, kernel), output)) = inner.split_once("->").and_then(|(both, output)| Some((both.split_once(['x', '_'])?, output))) else {
+    let Some(((input, kernel), output)) =
+        inner.split_once("->").and_then(|(both, output)| Some((both.split_once(['x', '_'])?, output)))
+    else {
         return invalid(text, "expected the labels of the input, the kernel and the output");
     };
     Ok([labelled(input, ['b', 'f'])?, labelled(kernel, ['o', 'i'])?, labelled(output, ['b', 'f'])?])
 }
 
-pub(super) fn convolution<'b, 't>(site: &Site<'_, 'b, 't>, [x, filter]: [Term<'b>; 2], padding: Option<Vec<i64>>) -> Built<'b, 't> {
+pub(super) fn convolution<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    [x, filter]: [Term<'b>; 2],
+    padding: Option<Vec<i64>>,
+) -> Built<'b, 't> {
     let [input, kernel, output] = layouts(site)?;
     site.require(kernel.spatial.iter().all(|&d| d < filter.rank()), "the kernel has fewer dimensions than labels")?;
     let mut lists = WindowLists::of(site)?;
@@ -168,9 +212,11 @@ pub(super) fn convolution<'b, 't>(site: &Site<'_, 'b, 't>, [x, filter]: [Term<'b
         lists.sizes = pick(&filter.shape(), &kernel.spatial).iter().map(|&size| size as i64).collect();
     }
     let window = lists.window(site)?;
-    let reversed: Dims = kernel.spatial.iter().zip(&lists.reversals).filter(|(_, flag)| **flag != 0).map(|(&d, _)| d).collect();
+    let reversed: Dims =
+        kernel.spatial.iter().zip(&lists.reversals).filter(|(_, flag)| **flag != 0).map(|(&d, _)| d).collect();
     let filter = if reversed.is_empty() { filter } else { site.apply(Op::Reverse(reversed), &[filter])? };
-    let (feature_groups, batch_groups) = (site.natural_or(&["feature_group_count"], 1)?, site.natural_or(&["batch_group_count"], 1)?);
+    let (feature_groups, batch_groups) =
+        (site.natural_or(&["feature_group_count"], 1)?, site.natural_or(&["batch_group_count"], 1)?);
     let dims = Arc::new(ConvolutionDims { input, kernel, output, window, feature_groups, batch_groups });
     let product = site.apply(Op::Convolution { dims, element: working_type(site, [x, filter])? }, &[x, filter])?;
     one(product.convert(site.result(0)?.element))

@@ -48,7 +48,10 @@ pub(super) fn call<'b, 't>(site: &Site<'_, 'b, 't>, name: &'t str) -> Built<'b, 
     let function = &importer.program.functions[number];
     importer.inlined_operations.set(importer.inlined_operations.get() + function.body.operations.len());
     if importer.inlined_operations.get() > MAX_INLINED {
-        return invalid(name, format!("resolving symbolic dimensions takes more than the limit of {MAX_INLINED} operations"));
+        return invalid(
+            name,
+            format!("resolving symbolic dimensions takes more than the limit of {MAX_INLINED} operations"),
+        );
     }
     let mut scope = Scope::new(importer, site.scope.frame);
     importer.entering(number, name, || scope.run(&function.body, &site.operands, &function.result_types))
@@ -80,7 +83,11 @@ pub(super) fn in_place<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 }
 
 /// The operation's regions as functions of these argument types, and the values that they capture.
-fn regions<'b, 't>(site: &Site<'_, 'b, 't>, roles: &[(&str, Role)], argument_types: &[ArrayType]) -> Parsed<'t, (Vec<Body>, Terms<'b>)> {
+fn regions<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    roles: &[(&str, Role)],
+    argument_types: &[ArrayType],
+) -> Parsed<'t, (Vec<Body>, Terms<'b>)> {
     let regions = &site.operation.regions;
     site.require(regions.len() == roles.len(), "the number of regions is wrong")?;
     let (captures, passed) = site.scope.captures(regions)?;
@@ -89,7 +96,8 @@ fn regions<'b, 't>(site: &Site<'_, 'b, 't>, roles: &[(&str, Role)], argument_typ
         return site.unsupported("control flow inside a reducer, in a program with unseeded random numbers");
     }
     let close = |(region, &(name, role))| {
-        let closure = Closure { name, role, argument_types: Some(argument_types), captures: Some(&captures), result_types: &[] };
+        let closure =
+            Closure { name, role, argument_types: Some(argument_types), captures: Some(&captures), result_types: &[] };
         site.importer.close(region, &closure)
     };
     Ok((regions.iter().zip(roles).map(close).collect::<Parsed<_>>()?, passed))
@@ -132,8 +140,12 @@ fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms
         None => vec![site.required(&["true_computation"])?, site.required(&["false_computation"])?],
     };
     site.require(site.operation.operands.len() == names.len() + 1, "each branch needs one operand")?;
-    let operands = site.operation.operands[1..].iter().map(|name| site.scope.named(name)).collect::<Parsed<Vec<_>>>()?;
-    let callees = names.into_iter().map(|name| site.importer.function(name, role(site, Role::Callee))).collect::<Parsed<Vec<_>>>()?;
+    let operands =
+        site.operation.operands[1..].iter().map(|name| site.scope.named(name)).collect::<Parsed<Vec<_>>>()?;
+    let callees = names
+        .into_iter()
+        .map(|name| site.importer.function(name, role(site, Role::Callee)))
+        .collect::<Parsed<Vec<_>>>()?;
     if let Some(first) = operands.first().filter(|first| operands.iter().all(|other| other.leaves == first.leaves)) {
         return Ok((callees, first.leaves[..].into()));
     }
@@ -155,7 +167,12 @@ fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms
 }
 
 /// `for i in 0..trips { state = step(i, state) }`, with an s64 counter.
-fn counted_loop<'b>(builder: &'b Builder, trips: usize, state: &[Term<'b>], step: impl for<'c> FnOnce(Term<'c>, &[Term<'c>]) -> Vec<Term<'c>>) -> Terms<'b> {
+fn counted_loop<'b>(
+    builder: &'b Builder,
+    trips: usize,
+    state: &[Term<'b>],
+    step: impl for<'c> FnOnce(Term<'c>, &[Term<'c>]) -> Vec<Term<'c>>,
+) -> Terms<'b> {
     let initial = [&[builder.scalar_bits(ElementType::S64, 0)], state].concat();
     let condition = Builder::function("condition", &types(&initial), |_, x| vec![x[0].lt(trips as i64)]);
     let body = Builder::function("body", &types(&initial), |_, x| [vec![x[0] + 1], step(x[0], &x[1..])].concat());
@@ -177,7 +194,8 @@ impl Scan<'_> {
             ty.shape.insert(self.dimension, self.length);
             builder.zeros(&ty)
         };
-        let outputs: Terms = self.step.results()[..self.step.results().len() - carried.len()].iter().map(stacked).collect();
+        let outputs: Terms =
+            self.step.results()[..self.step.results().len() - carried.len()].iter().map(stacked).collect();
         if self.length == 0 {
             return [&outputs[..], carried].concat().into();
         }
@@ -194,7 +212,9 @@ impl Scan<'_> {
             let mut arguments = Vec::new();
             for &x in inputs {
                 let (starts, sizes) = place(x);
-                arguments.push(x.dynamic_slice(&starts, &sizes).reshape(&pick(&sizes, &other_dims(x.rank(), &[self.dimension]))));
+                arguments.push(
+                    x.dynamic_slice(&starts, &sizes).reshape(&pick(&sizes, &other_dims(x.rank(), &[self.dimension]))),
+                );
             }
             arguments.extend(carried);
             let mut next = trip.builder.push(Op::Call(self.step.clone()), &arguments).to_vec();
@@ -219,23 +239,33 @@ pub(super) fn scan<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let (inputs, carried) = site.operands.split_at(site.operands.len() - carries);
     let first = inputs.first().map_or_else(|| site.fixed_result(0), |first| Ok(first.ty()))?;
     let length = first.shape.get(dimension).copied();
-    site.require(length.is_some() && inputs.iter().all(|x| x.shape().get(dimension).copied() == length), "the inputs differ along the dimension to scan")?;
+    site.require(
+        length.is_some() && inputs.iter().all(|x| x.shape().get(dimension).copied() == length),
+        "the inputs differ along the dimension to scan",
+    )?;
     let length = length.unwrap_or(0);
     let row = |x: &Term| ArrayType::new(x.element(), &pick(&x.shape(), &other_dims(x.rank(), &[dimension])));
     let argument_types: Vec<_> = inputs.iter().map(row).chain(types(carried)).collect();
     let (step, mut captured) = match site.is_hlo() {
         true => (site.importer.function(site.required(&["to_apply"])?, role(site, Role::Callee))?, Terms::new()),
-        false => regions(site, &[("step", Role::LoopBody)], &argument_types).map(|(bodies, captured)| (bodies[0].clone(), captured))?,
+        false => regions(site, &[("step", Role::LoopBody)], &argument_types)
+            .map(|(bodies, captured)| (bodies[0].clone(), captured))?,
     };
     let generator = &site.scope.frame.generator;
     captured.extend(generator.get());
     let carried = [carried, &captured].concat();
     let returned = step.types(step.results());
-    let stackable = |ty: &ArrayType| dimension <= ty.rank() && ArrayType::new(ty.element, &[&ty.shape[..], &[length]].concat()).is_within_limits();
+    let stackable = |ty: &ArrayType| {
+        dimension <= ty.rank() && ArrayType::new(ty.element, &[&ty.shape[..], &[length]].concat()).is_within_limits()
+    };
     let suits = step.types(step.parameters()) == [argument_types, types(&captured)].concat()
         && returned.strip_suffix(&types(&carried)[..]).is_some_and(|outputs| outputs.iter().all(stackable));
     site.require(suits, "the function does not suit the inputs and the carried values")?;
-    let mut results = Scan { step: &step, dimension, length, reverse: site.flag("is_reverse", false)? }.build(site.builder, inputs, &carried);
+    let mut results = Scan { step: &step, dimension, length, reverse: site.flag("is_reverse", false)? }.build(
+        site.builder,
+        inputs,
+        &carried,
+    );
     generator.set(generator.get().and(results.last().copied()));
     results.truncate(results.len() - captured.len());
     Ok(results)
@@ -249,7 +279,12 @@ pub(super) fn map<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         && matches!(function.results(), &[result] if function.ty(result).rank() == 0);
     site.require(suits, "the operands must have one shape, and the function must map their scalars to one")?;
     let is_elementwise = |op: &Op| {
-        op.is_elementwise() || matches!(op, Op::Constant(_) | Op::Extended(Extended::Real | Extended::Imag | Extended::Complex | Extended::Special(_)))
+        op.is_elementwise()
+            || matches!(
+                op,
+                Op::Constant(_)
+                    | Op::Extended(Extended::Real | Extended::Imag | Extended::Complex | Extended::Special(_))
+            )
     };
     if function.instructions().iter().all(|i| is_elementwise(&i.op) && function.ty(i.result()).rank() == 0) {
         return Ok(site.builder.rebuild(&function, &site.operands, |instruction, operands| {
@@ -258,5 +293,6 @@ pub(super) fn map<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     }
     let length = site.operands[0].count();
     let flat: Terms = site.operands.iter().map(|x| x.reshape(&[length])).collect();
-    one(Scan { step: &function, dimension: 0, length, reverse: false }.build(site.builder, &flat, &[])[0].reshape(&shape))
+    one(Scan { step: &function, dimension: 0, length, reverse: false }.build(site.builder, &flat, &[])[0]
+        .reshape(&shape))
 }

@@ -15,22 +15,33 @@ pub(super) fn target<'t>(operation: &Operation<'t>) -> Option<&'t str> {
     if !matches!(operation.name, "custom-call" | "stablehlo.custom_call" | "mhlo.custom_call") {
         return None;
     }
-    ["custom_call_target", "call_target_name", ""].iter().find_map(|name| find(&operation.attributes, name)).map(unquoted)
+    ["custom_call_target", "call_target_name", ""]
+        .iter()
+        .find_map(|name| find(&operation.attributes, name))
+        .map(unquoted)
 }
 
 pub(super) fn handler(target: &str) -> Option<Handler> {
     Some(match target {
         "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => copy,
         "xla.sdy.FuncResultSharding" | "xla.sdy.PropagationBarrier" => copy,
-        "xla.sdy.ShardingGroup" => |site| if site.result_leaves().count() == 0 { Ok(Default::default()) } else { copy(site) },
-        "SPMDFullToShardShape" | "SPMDShardToFullShape" | "xla.sdy.GlobalToLocalShape" | "xla.sdy.LocalToGlobalShape" => shard,
+        "xla.sdy.ShardingGroup" => {
+            |site| if site.result_leaves().count() == 0 { Ok(Default::default()) } else { copy(site) }
+        }
+        "SPMDFullToShardShape"
+        | "SPMDShardToFullShape"
+        | "xla.sdy.GlobalToLocalShape"
+        | "xla.sdy.LocalToGlobalShape" => shard,
         "AllocateBuffer" => |site| Ok(site.fixed_results()?.iter().map(|ty| site.builder.zeros(ty)).collect()),
         "cpu_lgamma_ffi" | "cpu_digamma_ffi" => special_function,
-        "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh" | "mhlo.cosh" | "mhlo.sinh" => special_function,
+        "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh"
+        | "mhlo.cosh" | "mhlo.sinh" => special_function,
         "TopK" | "mhlo.topk" => top_k,
         "ApproxTopK" => approximate_top_k,
         "Qr" => |site| linear_algebra(site, LinearAlgebra::Qr, &site.operands),
-        "ProductOfElementaryHouseholderReflectors" => |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands),
+        "ProductOfElementaryHouseholderReflectors" => {
+            |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands)
+        }
         "Eigh" => eigh,
         "shape_assertion" => symbolic::assertion,
         "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
@@ -41,7 +52,9 @@ pub(super) fn handler(target: &str) -> Option<Handler> {
 }
 
 pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    target(site.operation).and_then(handler).map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
+    target(site.operation)
+        .and_then(handler)
+        .map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
 }
 
 fn copy<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
@@ -57,7 +70,11 @@ fn shard<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 }
 
 fn special_function<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let name = target(site.operation).unwrap_or("").trim_start_matches("mhlo.").trim_start_matches("cpu_").trim_end_matches("_ffi");
+    let name = target(site.operation)
+        .unwrap_or("")
+        .trim_start_matches("mhlo.")
+        .trim_start_matches("cpu_")
+        .trim_end_matches("_ffi");
     by_name(site, name, &[site.first_operand()?])
 }
 
@@ -76,7 +93,9 @@ fn configured<'t>(site: &Site<'_, '_, 't>, name: &str) -> Parsed<'t, Option<&'t 
 
 /// The exact answer is one of those allowed: the operands sorted, and cut to the results' size.
 fn approximate_top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let ([comparator], Some(dimension)) = (&items(site.required(&["called_computations"])?)?[..], configured(site, "reduction_dim")?) else {
+    let ([comparator], Some(dimension)) =
+        (&items(site.required(&["called_computations"])?)?[..], configured(site, "reduction_dim")?)
+    else {
         return site.invalid("a comparator and `reduction_dim` are needed");
     };
     let (dimension, comparator) = (integer(dimension)? as usize, site.importer.function(comparator, Role::Scalar)?);
@@ -120,7 +139,9 @@ fn lapack_routine(target: &str) -> Option<(LapackRoutine, ElementType)> {
 }
 
 fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let Some((routine, element)) = target(site.operation).and_then(lapack_routine) else { return site.invalid("the target is missing") };
+    let Some((routine, element)) = target(site.operation).and_then(lapack_routine) else {
+        return site.invalid("the target is missing");
+    };
     site.require(site.first_operand()?.element() == element, "the operand's type is not the routine's")?;
     let mut options = Vec::new();
     for &option in LapackOption::ALL {

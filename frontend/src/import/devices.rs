@@ -1,13 +1,15 @@
 //! Collectives on one device, where they only copy.
 
 use super::site::{Built, Site, one};
+use crate::ElementType;
 use crate::syntax::Parsed;
 use crate::syntax::attribute::{find, integer, integers};
-use crate::ElementType;
 
 /// Whether a mesh such as `["x"=2, "y"=1]` has an axis of more than one device.
 fn has_long_axis(mesh: &str) -> bool {
-    let size = |rest: &str| rest.trim_start().chars().take_while(char::is_ascii_digit).collect::<String>().parse().unwrap_or(1);
+    let size = |rest: &str| {
+        rest.trim_start().chars().take_while(char::is_ascii_digit).collect::<String>().parse().unwrap_or(1)
+    };
     mesh.split('=').skip(1).map(size).any(|size: u64| size > 1)
 }
 
@@ -15,7 +17,8 @@ fn has_long_axis(mesh: &str) -> bool {
 pub(super) fn require_one<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, ()> {
     let program = site.importer.program;
     let counts = ["mhlo.num_partitions", "mhlo.num_replicas", "num_partitions", "replica_count"];
-    let is_counted = counts.iter().filter_map(|name| find(&program.attributes, name)).any(|count| !matches!(integer(count), Ok(1)));
+    let is_counted =
+        counts.iter().filter_map(|name| find(&program.attributes, name)).any(|count| !matches!(integer(count), Ok(1)));
     let meshes = program.declarations.iter().filter_map(|declaration| find(&declaration.attributes, "mesh"));
     let in_module = find(&program.attributes, "frontend_attributes").and_then(|text| text.split_once("xla.sdy.meshes"));
     let is_meshed = meshes.chain(in_module.and_then(|(_, rest)| rest.split('}').next())).any(has_long_axis);

@@ -76,7 +76,8 @@ pub(super) fn clamp<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 pub(super) fn reduce_precision<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let (exponent_bits, mantissa_bits) = match site.attribute(&["format"]) {
         Some(format) => {
-            let parse = || format.strip_prefix('e')?.split_once('m').and_then(|(e, m)| e.parse().ok().zip(m.parse().ok()));
+            let parse =
+                || format.strip_prefix('e')?.split_once('m').and_then(|(e, m)| e.parse().ok().zip(m.parse().ok()));
             parse().map_or_else(|| invalid(format, "expected a format such as `e5m10`"), Ok)?
         }
         None => (site.natural(&["exponent_bits"])?, site.natural(&["mantissa_bits"])?),
@@ -122,7 +123,9 @@ pub(super) fn broadcasting<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let rank = site.operands.iter().map(|x| x.rank()).max().unwrap_or(0);
     let given = site.dims(&["broadcast_dimensions"])?;
     site.require(given.iter().all(|&d| d < rank), "a broadcast dimension does not exist")?;
-    let places = |x: Term| if x.rank() < rank && given.len() == x.rank() { given.clone() } else { (rank - x.rank()..rank).collect() };
+    let places = |x: Term| {
+        if x.rank() < rank && given.len() == x.rank() { given.clone() } else { (rank - x.rank()..rank).collect() }
+    };
     let mut shape: Dims = smallvec::smallvec![1; rank];
     for &x in &site.operands {
         places(x).into_iter().zip(x.shape()).filter(|&(_, size)| size != 1).for_each(|(d, size)| shape[d] = size);

@@ -30,7 +30,8 @@ impl<'t> Importer<'t> {
         let function = &self.program.functions[self.program.entry];
         let arguments = &function.body.arguments;
         let located = unique(arguments.iter().map(|argument| self.program.location_name(argument.location)).collect());
-        let names = located.into_iter().zip(arguments).map(|(name, argument)| name.or_else(|| Some(argument.name.to_owned())));
+        let names =
+            located.into_iter().zip(arguments).map(|(name, argument)| name.or_else(|| Some(argument.name.to_owned())));
         let (mut parameters, mut first_leaves) = (Vec::new(), Vec::new());
         for (argument, name) in arguments.iter().zip(unique(names.collect())) {
             let declared = self.declared(argument.ty)?;
@@ -97,7 +98,9 @@ impl<'t> Importer<'t> {
             let outer = fields(at)?;
             let inner = find(&outer, "alias").map_or(Ok(Vec::new()), fields)?;
             let path = |fields, name| find(fields, name).map_or(Ok(Vec::new()), naturals);
-            let [argument] = path(&inner, "parameter_number")?[..] else { return invalid(at, "this alias names no parameter") };
+            let [argument] = path(&inner, "parameter_number")?[..] else {
+                return invalid(at, "this alias names no parameter");
+            };
             let result_path = Some(path(&outer, "output_index")?);
             aliases.push(Alias { at, argument, argument_path: path(&inner, "parameter_index")?, result_path });
         }
@@ -116,12 +119,21 @@ impl<'t> Importer<'t> {
     }
 }
 
-fn parameter_type<'t>(argument: &Argument<'t>, leaf: &Tensor, number: usize, name: Option<&str>, shapes: ShapeSource) -> Parsed<'t, ArrayType> {
+fn parameter_type<'t>(
+    argument: &Argument<'t>,
+    leaf: &Tensor,
+    number: usize,
+    name: Option<&str>,
+    shapes: ShapeSource,
+) -> Parsed<'t, ArrayType> {
     if let Some(ty) = leaf.fixed() {
         return Ok(ty);
     }
     let Some(shape) = shapes(number, name) else {
-        return invalid(argument.ty, format!("the shape of {leaf} is open; fix it with `--shape arr_{number}=SIZExSIZE...`"));
+        return invalid(
+            argument.ty,
+            format!("the shape of {leaf} is open; fix it with `--shape arr_{number}=SIZExSIZE...`"),
+        );
     };
     let ty = ArrayType { element: leaf.element, shape };
     if !leaf.admits(&ty) || !ty.is_within_limits() {

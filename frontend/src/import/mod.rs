@@ -104,13 +104,19 @@ impl<'t> Survey<'t> {
                 }
                 survey.draws_random_numbers |= random::draws(operation.name);
                 let message = match target {
-                    Some(target) if custom_calls::handler(target).is_none() => format!("the custom call `{}`", excerpt(target)),
+                    Some(target) if custom_calls::handler(target).is_none() => {
+                        format!("the custom call `{}`", excerpt(target))
+                    }
                     _ if operations::handler(operation.name, program.language).is_none() => {
                         format!("the operation `{}`", excerpt(operation.name))
                     }
                     _ => return,
                 };
-                survey.unsupported.push(Fault { at: operation.name, message: message + " is not supported", unsupported: true });
+                survey.unsupported.push(Fault {
+                    at: operation.name,
+                    message: message + " is not supported",
+                    unsupported: true,
+                });
             });
         }
         survey
@@ -158,7 +164,10 @@ impl<'t> Importer<'t> {
         let tree = types::parse(self.resolved(text), self.program.language)?;
         let declared = Rc::new(Declared { leaves: tree.leaves(), element_offsets: tree.element_offsets(), tree });
         if declared.leaves.iter().any(Tensor::is_bounded) {
-            return syntax::unsupported(text, "bounded dimensions, whose sizes are known only while running, are not supported");
+            return syntax::unsupported(
+                text,
+                "bounded dimensions, whose sizes are known only while running, are not supported",
+            );
         }
         self.types.borrow_mut().insert(text, declared.clone());
         Ok(declared)
@@ -175,7 +184,7 @@ impl<'t> Importer<'t> {
             Some(format!("{}:{line}", syntax::attribute::unescaped(file, self.program.language)).into())
         };
         let source = self.sources.borrow_mut().entry(operation.location).or_insert_with(source_line).clone();
-        Location { offset: offset_in(self.text, operation.name), source }
+        Location { offset: offset_in(self.text, operation.name), source, ..Location::default() }
     }
 
     fn function_number(&self, name: &'t str) -> Parsed<'t, usize> {

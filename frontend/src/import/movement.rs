@@ -91,8 +91,17 @@ pub(super) fn slice<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     site.build(Op::Slice(items(ranges)?.into_iter().map(range).collect::<Parsed<_>>()?))
 }
 
-pub(super) fn strided_slice<'b, 't>(site: &Site<'_, 'b, 't>, x: Term<'b>, starts: &[usize], limits: &[usize], strides: &[usize]) -> Built<'b, 't> {
-    site.require(starts.len() == limits.len() && starts.len() == strides.len(), "the starts, limits and strides differ in number")?;
+pub(super) fn strided_slice<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    x: Term<'b>,
+    starts: &[usize],
+    limits: &[usize],
+    strides: &[usize],
+) -> Built<'b, 't> {
+    site.require(
+        starts.len() == limits.len() && starts.len() == strides.len(),
+        "the starts, limits and strides differ in number",
+    )?;
     let slices = (0..starts.len()).map(|d| SliceDim { start: starts[d], limit: limits[d], stride: strides[d] });
     site.push(Op::Slice(slices.collect()), &[x])
 }
@@ -118,7 +127,11 @@ pub(super) fn pad<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     padded(site, &site.operands, &columns)
 }
 
-pub(super) fn padded<'b, 't>(site: &Site<'_, 'b, 't>, operands: &[Term<'b>], [low, high, interior]: &[Vec<i64>; 3]) -> Built<'b, 't> {
+pub(super) fn padded<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    operands: &[Term<'b>],
+    [low, high, interior]: &[Vec<i64>; 3],
+) -> Built<'b, 't> {
     site.require(low.len() == high.len() && low.len() == interior.len(), "the paddings differ in number")?;
     site.require(interior.iter().all(|&n| n >= 0), "interior padding must not be negative")?;
     let pads = (0..low.len()).map(|d| PadDim { low: low[d], high: high[d], interior: interior[d] as usize });
@@ -163,9 +176,13 @@ pub(super) fn gather<'b, 't>(site: &Site<'_, 'b, 't>, operands: &[Term<'b>], sli
 /// `result[b..., p..., i..., q...] = x[b..., p..., index[b..., i...], q...]`.
 pub(super) fn torch_index_select<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let [x, index] = site.operands()?;
-    let axis = |name, rank: usize| integer(site.required(&[name])?).map(|n| if n < 0 { n + rank as i64 } else { n } as usize);
+    let axis =
+        |name, rank: usize| integer(site.required(&[name])?).map(|n| if n < 0 { n + rank as i64 } else { n } as usize);
     let (dimension, batch) = (axis("dim", x.rank())?, axis("batch_dims", index.rank())?);
-    site.require(batch <= dimension && dimension < x.rank() && batch <= index.rank(), "`dim` or `batch_dims` is out of range")?;
+    site.require(
+        batch <= dimension && dimension < x.rank() && batch <= index.rank(),
+        "`dim` or `batch_dims` is out of range",
+    )?;
     let after_index = dimension + index.rank() - batch;
     let dims = IndexingDims {
         window: (batch..dimension).chain(after_index..after_index + x.rank() - dimension - 1).collect(),

@@ -16,7 +16,18 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["constant"], movement::constant),
     (&["constant_like"], movement::constant_like),
     (&["iota"], movement::iota),
-    (&["compare", "equal_to", "not_equal_to", "less_than", "less_than_or_equal_to", "greater_than", "greater_than_or_equal_to"], elementwise::compare),
+    (
+        &[
+            "compare",
+            "equal_to",
+            "not_equal_to",
+            "less_than",
+            "less_than_or_equal_to",
+            "greater_than",
+            "greater_than_or_equal_to",
+        ],
+        elementwise::compare,
+    ),
     (&["select"], elementwise::select),
     (&["clamp"], elementwise::clamp),
     (&["fma"], |site| site.build(Op::Fma)),
@@ -44,7 +55,9 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["torch_index_select"], movement::torch_index_select),
     (&["windows"], reductions::windows),
     (&["optimization_barrier", "opt_barrier"], |site| site.build(Op::Barrier)),
-    (&["tuple", "copy", "domain", "add_dependency", "sharding_constraint", "reshard", "propagation_barrier"], |site| Ok(site.operands.clone())),
+    (&["tuple", "copy", "domain", "add_dependency", "sharding_constraint", "reshard", "propagation_barrier"], |site| {
+        Ok(site.operands.clone())
+    }),
     (&["get_tuple_element"], control::get_tuple_element),
     (&["after_all", "create_token", "sharding_group"], |_| Ok(Terms::new())),
     (&["reduce"], reductions::reduce),
@@ -52,7 +65,9 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["select_and_scatter"], reductions::select_and_scatter),
     (&["scatter"], reductions::scatter),
     (&["sort"], reductions::sort),
-    (&["top_k", "topk"], |site| site.build(Op::TopK { k: site.natural(&["k"])?, largest: site.flag("largest", true)? })),
+    (&["top_k", "topk"], |site| {
+        site.build(Op::TopK { k: site.natural(&["k"])?, largest: site.flag("largest", true)? })
+    }),
     (&["batch_norm_inference", "batch_norm_training", "batch_norm_grad"], reductions::batch_norm),
     (&["dot", "dot_general"], contractions::dot),
     (&["einsum", "unary_einsum"], contractions::einsum),
@@ -74,7 +89,10 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["scan"], control::scan),
     (&["custom_call"], custom_calls::custom_call),
     (&["manual_computation"], |site| devices::require_one(site).and_then(|()| control::in_place(site))),
-    (&["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "collective_broadcast", "cross_replica_sum"], devices::collective),
+    (
+        &["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "collective_broadcast", "cross_replica_sum"],
+        devices::collective,
+    ),
     (&["collective_permute"], devices::permute),
     (&["partition_id", "replica_id"], devices::own_number),
     (&["get_dimension_size"], symbolic::dimension_size),
@@ -89,9 +107,27 @@ const TABLE: &[(&[&str], Handler)] = &[
 
 /// The CHLO operations that have a `broadcast_` form.
 const BROADCASTING: [&str; 21] = [
-    "add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum", "power", "atan2", "and", "or", "xor",
-    "shift_left", "shift_right_arithmetic", "shift_right_logical", "next_after", "polygamma", "zeta", "complex",
-    "compare", "select",
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "remainder",
+    "maximum",
+    "minimum",
+    "power",
+    "atan2",
+    "and",
+    "or",
+    "xor",
+    "shift_left",
+    "shift_right_arithmetic",
+    "shift_right_logical",
+    "next_after",
+    "polygamma",
+    "zeta",
+    "complex",
+    "compare",
+    "select",
 ];
 
 static HANDLERS: LazyLock<FxHashMap<String, Handler>> = LazyLock::new(|| {

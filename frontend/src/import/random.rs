@@ -24,7 +24,8 @@ pub(super) fn first_generator(seed: Term<'_>) -> Term<'_> {
 fn draw<'b, 't>(site: &Site<'_, 'b, 't>, ty: ArrayType) -> Parsed<'t, Term<'b>> {
     let generator = &site.scope.frame.generator;
     let Some(state) = generator.get() else { return site.unsupported("random numbers inside a reducer") };
-    let results = site.push(Op::Extended(Extended::RngBitGenerator { algorithm: RngAlgorithm::ThreeFry, ty }), &[state])?;
+    let results =
+        site.push(Op::Extended(Extended::RngBitGenerator { algorithm: RngAlgorithm::ThreeFry, ty }), &[state])?;
     generator.set(Some(results[0]));
     Ok(results[1])
 }
@@ -44,8 +45,12 @@ pub(super) fn rng<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         None => site.fixed_result(0)?.shape,
     };
     let element = a.element();
-    site.require(a.rank() == 0 && a.ty() == b.ty() && !element.is_complex(), "the bounds must be real scalars of one type")?;
-    let is_normal = keyword(site.required(&["distribution", "rng_distribution"])?).to_ascii_lowercase().ends_with("normal");
+    site.require(
+        a.rank() == 0 && a.ty() == b.ty() && !element.is_complex(),
+        "the bounds must be real scalars of one type",
+    )?;
+    let is_normal =
+        keyword(site.required(&["distribution", "rng_distribution"])?).to_ascii_lowercase().ends_with("normal");
     let Some(format) = element.float_format() else {
         site.require(!is_normal, "a normal distribution needs floats")?;
         let (low, high) = (a.convert(ElementType::U64), b.convert(ElementType::U64));
@@ -61,7 +66,8 @@ pub(super) fn rng<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return one((radius * (unit_interval(site, &ty, bits)? * std::f64::consts::TAU).cos() * b + a).convert(element));
     }
     // Rounding may reach the upper bound, which is excluded.
-    let value = (unit_interval(site, &ty, format.mantissa_bits + 1)? * (b - a) + a).convert(element).convert(ty.element);
+    let value =
+        (unit_interval(site, &ty, format.mantissa_bits + 1)? * (b - a) + a).convert(element).convert(ty.element);
     one(value.lt(b).select(value, a).convert(element))
 }
 

@@ -24,8 +24,12 @@ pub(super) fn scalar_function<'t>(site: &Site<'_, '_, 't>, attribute: &str, regi
 /// Converts arrays to the types that a function takes, which StableHLO allows to be wider.
 fn promoted<'b>(terms: &[Term<'b>], function: &Body) -> Terms<'b> {
     let promote = |(position, &term): (usize, &Term<'b>)| match function.parameters().get(position) {
-        Some(&parameter) if function.ty(parameter).element.kind() == term.element().kind() => term.convert(function.ty(parameter).element),
-        Some(&parameter) if function.ty(parameter).element.is_integer() && term.element().is_integer() => term.convert(function.ty(parameter).element),
+        Some(&parameter) if function.ty(parameter).element.kind() == term.element().kind() => {
+            term.convert(function.ty(parameter).element)
+        }
+        Some(&parameter) if function.ty(parameter).element.is_integer() && term.element().is_integer() => {
+            term.convert(function.ty(parameter).element)
+        }
         _ => term,
     };
     terms.iter().enumerate().map(promote).collect()
@@ -83,7 +87,11 @@ impl WindowLists {
         let at = |list: &[i64], d: usize| list.get(d).map_or(1, |&n| n as usize);
         let edge = |position: usize| self.padding.get(position).copied().unwrap_or(0);
         let dimension = |d| WindowDim {
-            sliding: Sliding { size: at(&self.sizes, d), stride: at(&self.strides, d), dilation: at(&self.window_dilations, d) },
+            sliding: Sliding {
+                size: at(&self.sizes, d),
+                stride: at(&self.strides, d),
+                dilation: at(&self.window_dilations, d),
+            },
             pad: PadDim { low: edge(2 * d), high: edge(2 * d + 1), interior: at(&self.base_dilations, d) - 1 },
         };
         Ok((0..rank).map(dimension).collect())
@@ -130,7 +138,10 @@ pub(super) fn sort<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         None => -1,
     };
     site.require((-rank..rank).contains(&dimension), "the dimension to sort does not exist")?;
-    site.build(Op::Sort { dimension: dimension.rem_euclid(rank) as usize, comparator: scalar_function(site, "to_apply", 0)? })
+    site.build(Op::Sort {
+        dimension: dimension.rem_euclid(rank) as usize,
+        comparator: scalar_function(site, "to_apply", 0)?,
+    })
 }
 
 pub(super) fn batch_norm<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

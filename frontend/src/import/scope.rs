@@ -118,7 +118,9 @@ impl<'t> Importer<'t> {
                 Captured::Parameter(position) => extra[*position],
             };
             for (name, declared, leaves) in &captures.names {
-                scope.names.insert(key(name), Named { declared: declared.clone(), leaves: leaves.iter().map(term).collect() });
+                scope
+                    .names
+                    .insert(key(name), Named { declared: declared.clone(), leaves: leaves.iter().map(term).collect() });
             }
         }
         if self.draws_random_numbers && closure.role != Role::Scalar {
@@ -147,7 +149,12 @@ impl<'t> Importer<'t> {
 }
 
 /// Checks that arrays have the declared types. `subject` starts a sentence that goes on with a type.
-fn check<'a, 't>(terms: &[Term], declared: impl Iterator<Item = &'a Tensor> + Clone, at: &'t str, subject: &str) -> Parsed<'t, ()> {
+fn check<'a, 't>(
+    terms: &[Term],
+    declared: impl Iterator<Item = &'a Tensor> + Clone,
+    at: &'t str,
+    subject: &str,
+) -> Parsed<'t, ()> {
     let count = declared.clone().count();
     if terms.len() != count {
         return invalid(at, format!("{subject} {} arrays, but the text declares {count}", terms.len()));
@@ -164,7 +171,9 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
     }
 
     pub fn named(&self, name: &'t str) -> Parsed<'t, &Named<'b>> {
-        self.names.get(&key(name)).map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)
+        self.names
+            .get(&key(name))
+            .map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)
     }
 
     fn declared(&self, types: impl Iterator<Item = &'t str>) -> Parsed<'t, SmallVec<[Rc<Declared>; 1]>> {
@@ -191,7 +200,12 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
     }
 
     /// Builds a region's operations on these arguments, and returns its results.
-    pub fn run(&mut self, region: &'t Region<'t>, arguments: &[Term<'b>], result_types: &[&'t str]) -> Parsed<'t, Terms<'b>> {
+    pub fn run(
+        &mut self,
+        region: &'t Region<'t>,
+        arguments: &[Term<'b>],
+        result_types: &[&'t str],
+    ) -> Parsed<'t, Terms<'b>> {
         let importer = self.importer;
         importer.depth.set(importer.depth.get() + 1);
         importer.reach(0, region.at)?;

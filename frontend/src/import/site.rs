@@ -45,7 +45,11 @@ pub(super) fn one<'b, 't>(term: Term<'b>) -> Built<'b, 't> {
 }
 
 impl<'s, 'b, 't> Site<'s, 'b, 't> {
-    pub fn new(scope: &'s Scope<'s, 'b, 't>, operation: &'t Operation<'t>, declared: &'s [Rc<Declared>]) -> Parsed<'t, Self> {
+    pub fn new(
+        scope: &'s Scope<'s, 'b, 't>,
+        operation: &'t Operation<'t>,
+        declared: &'s [Rc<Declared>],
+    ) -> Parsed<'t, Self> {
         let importer = scope.importer;
         let mut operands = Terms::new();
         // Taking one element must not cost as much as its whole tuple.
@@ -137,7 +141,11 @@ impl<'s, 'b, 't> Site<'s, 'b, 't> {
     /// A list with at most one entry for each dimension of an array.
     pub fn dims_in(&self, value: &'t str) -> Parsed<'t, Dims> {
         let list = attribute::naturals(value)?;
-        if list.len() > MAX_RANK { invalid(value, format!("an array may have at most {MAX_RANK} dimensions")) } else { Ok(list.into()) }
+        if list.len() > MAX_RANK {
+            invalid(value, format!("an array may have at most {MAX_RANK} dimensions"))
+        } else {
+            Ok(list.into())
+        }
     }
 
     /// A list of dimensions or sizes. One that is absent is empty.

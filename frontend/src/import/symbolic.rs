@@ -18,24 +18,29 @@ impl<'b> Scope<'_, 'b, '_> {
         let mut pending = vec![term.value];
         while let Some(&value) = pending.last() {
             let is_small = |&value: &_| function.ty(value).count() <= MAX_EVALUATED;
-            let producer = function.producer(value).filter(|i| i.results.iter().all(is_small) && !matches!(i.op, Op::While { .. } | Op::Call(_)));
+            let producer = function
+                .producer(value)
+                .filter(|i| i.results.iter().all(is_small) && !matches!(i.op, Op::While { .. } | Op::Call(_)));
             match producer {
                 _ if known.contains_key(&value) => drop(pending.pop()),
                 None => drop(known.insert(value, None)),
-                Some(instruction) => match instruction.operands.iter().find(|operand| !matches!(known.get(operand), Some(Some(_)))) {
-                    Some(&operand) if !known.contains_key(&operand) => pending.push(operand),
-                    Some(_) => drop(known.insert(value, None)),
-                    None => {
-                        let operands: Vec<_> = instruction.operands.iter().filter_map(|operand| known[operand].clone()).collect();
-                        let results = match &instruction.op {
-                            Op::Constant(literal) => Some(vec![literal.clone()]),
-                            op => (self.importer.evaluate)(op, &operands),
-                        };
-                        for (position, &result) in instruction.results.iter().enumerate() {
-                            known.insert(result, results.as_ref().map(|results| results[position].clone()));
+                Some(instruction) => {
+                    match instruction.operands.iter().find(|operand| !matches!(known.get(operand), Some(Some(_)))) {
+                        Some(&operand) if !known.contains_key(&operand) => pending.push(operand),
+                        Some(_) => drop(known.insert(value, None)),
+                        None => {
+                            let operands: Vec<_> =
+                                instruction.operands.iter().filter_map(|operand| known[operand].clone()).collect();
+                            let results = match &instruction.op {
+                                Op::Constant(literal) => Some(vec![literal.clone()]),
+                                op => (self.importer.evaluate)(op, &operands),
+                            };
+                            for (position, &result) in instruction.results.iter().enumerate() {
+                                known.insert(result, results.as_ref().map(|results| results[position].clone()));
+                            }
                         }
                     }
-                },
+                }
             }
         }
         known[&term.value].clone()
@@ -48,7 +53,8 @@ fn known_integers<'b>(site: &Site<'_, 'b, '_>, term: Term<'b>) -> Option<Vec<i64
 }
 
 fn integers<'b, 't>(site: &Site<'_, 'b, 't>, term: Term<'b>) -> Parsed<'t, Vec<i64>> {
-    known_integers(site, term).map_or_else(|| site.unsupported("a size depends on values that are known only while running"), Ok)
+    known_integers(site, term)
+        .map_or_else(|| site.unsupported("a size depends on values that are known only while running"), Ok)
 }
 
 fn sizes<'b, 't>(site: &Site<'_, 'b, 't>, term: Term<'b>) -> Parsed<'t, Dims> {
@@ -113,8 +119,15 @@ pub(super) fn slice<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return movement::strided_slice(site, x, &sizes(site, starts)?, &sizes(site, limits)?, &strides);
     }
     let lengths = match (limits.producer(), site.result(0)?.fixed()) {
-        (Some((Op::Binary(BinaryOp::Add), terms)), _) if terms.contains(&starts) => sizes(site, terms[usize::from(terms[0] == starts)])?,
-        (_, Some(ty)) => ty.shape.iter().zip(&strides).map(|(&size, stride)| stride.saturating_mul(size.saturating_sub(1)).saturating_add(size.min(1))).collect(),
+        (Some((Op::Binary(BinaryOp::Add), terms)), _) if terms.contains(&starts) => {
+            sizes(site, terms[usize::from(terms[0] == starts)])?
+        }
+        (_, Some(ty)) => ty
+            .shape
+            .iter()
+            .zip(&strides)
+            .map(|(&size, stride)| stride.saturating_mul(size.saturating_sub(1)).saturating_add(size.min(1)))
+            .collect(),
         _ => sizes(site, limits)?,
     };
     let part = site.apply(Op::DynamicSlice(lengths.clone()), &movement::with_scalar_starts(&[x, starts], 1))?;
@@ -122,7 +135,8 @@ pub(super) fn slice<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 }
 
 pub(super) fn reduce_window<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let Some((arrays, &[sizes, strides, base_dilations, window_dilations, padding])) = site.operands.split_last_chunk() else {
+    let Some((arrays, &[sizes, strides, base_dilations, window_dilations, padding])) = site.operands.split_last_chunk()
+    else {
         return site.invalid("an operand is missing");
     };
     let lists = WindowLists {
@@ -133,8 +147,13 @@ pub(super) fn reduce_window<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         window_dilations: integers(site, window_dilations)?,
         reversals: Vec::new(),
     };
-    let [reducer] = items(site.required(&["called_computations"])?)?[..] else { return site.invalid("there must be one reducer") };
-    site.push(Op::ReduceWindow { window: lists.window(site)?, body: site.importer.function(reducer, Role::Scalar)? }, arrays)
+    let [reducer] = items(site.required(&["called_computations"])?)?[..] else {
+        return site.invalid("there must be one reducer");
+    };
+    site.push(
+        Op::ReduceWindow { window: lists.window(site)?, body: site.importer.function(reducer, Role::Scalar)? },
+        arrays,
+    )
 }
 
 pub(super) fn top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

@@ -2,8 +2,8 @@
 
 use super::{Convention, Printer, joined};
 use crate::{
-    ArrayType, ConvolutionLayout, Extended, Function, IndexingDims, Instruction, LapackOption, LapackRoutine, LinearAlgebra, Op,
-    PadDim, WindowDim,
+    ArrayType, ConvolutionLayout, Extended, Function, IndexingDims, Instruction, LapackOption, LapackRoutine,
+    LinearAlgebra, Op, PadDim, WindowDim,
 };
 
 fn list(name: &str, numbers: &[usize]) -> String {
@@ -63,7 +63,10 @@ fn linear_algebra(operation: &LinearAlgebra, operands: &[ArrayType]) -> String {
     match operation {
         LinearAlgebra::Cholesky { lower } => format!(", lower={lower}"),
         LinearAlgebra::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
-            format!(", left_side={left_side}, lower={lower}, unit_diagonal={unit_diagonal}, transpose_a={}", transpose.name())
+            format!(
+                ", left_side={left_side}, lower={lower}, unit_diagonal={unit_diagonal}, transpose_a={}",
+                transpose.name()
+            )
         }
         LinearAlgebra::Qr => target("Qr"),
         LinearAlgebra::HouseholderProduct => target("ProductOfElementaryHouseholderReflectors"),
@@ -78,8 +81,14 @@ fn linear_algebra(operation: &LinearAlgebra, operands: &[ArrayType]) -> String {
             };
             let rank = matrix_rank(*routine, &operands[0]);
             target(&routine.target(operands[0].element).unwrap_or_default())
-                + &format!(", operand_layout_constraints={{{}}}", joined(operands.iter().map(|ty| lapack_type(ty, rank)), ", "))
-                + &format!(", api_version=API_VERSION_TYPED_FFI, backend_config={{{}}}", joined(options.iter().map(option), ", "))
+                + &format!(
+                    ", operand_layout_constraints={{{}}}",
+                    joined(operands.iter().map(|ty| lapack_type(ty, rank)), ", ")
+                )
+                + &format!(
+                    ", api_version=API_VERSION_TYPED_FFI, backend_config={{{}}}",
+                    joined(options.iter().map(option), ", ")
+                )
         }
     }
 }
@@ -87,10 +96,14 @@ fn linear_algebra(operation: &LinearAlgebra, operands: &[ArrayType]) -> String {
 fn extended(op: &Extended, operands: &[ArrayType]) -> String {
     match op {
         Extended::Real | Extended::Imag | Extended::Complex | Extended::Special(_) => String::new(),
-        Extended::ReducePrecision { exponent_bits, mantissa_bits } => format!(", exponent_bits={exponent_bits}, mantissa_bits={mantissa_bits}"),
+        Extended::ReducePrecision { exponent_bits, mantissa_bits } => {
+            format!(", exponent_bits={exponent_bits}, mantissa_bits={mantissa_bits}")
+        }
         Extended::Fft { kind, lengths } => format!(", fft_type={}{}", kind.name(), list("fft_length", lengths)),
         Extended::RngBitGenerator { algorithm, .. } => format!(", algorithm={}", algorithm.name()),
-        Extended::BatchNorm { epsilon, feature, .. } => format!(", epsilon={:?}, feature_index={feature}", f32::from_bits(*epsilon)),
+        Extended::BatchNorm { epsilon, feature, .. } => {
+            format!(", epsilon={:?}, feature_index={feature}", f32::from_bits(*epsilon))
+        }
         Extended::LinearAlgebra(operation) => linear_algebra(operation, operands),
     }
 }
@@ -100,42 +113,79 @@ impl Printer {
     pub(super) fn attributes(&mut self, function: &Function, instruction: &Instruction) -> String {
         let mut named = |name: &str, body| format!(", {name}={}", self.function(body, Convention::Plain));
         match &instruction.op {
-            Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Fma | Op::Convert(_) | Op::Bitcast(_) => String::new(),
+            Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Fma | Op::Convert(_) | Op::Bitcast(_) => {
+                String::new()
+            }
             Op::Reshape(_) | Op::DynamicUpdateSlice | Op::Barrier => String::new(),
             Op::Iota { dimension, .. } => format!(", iota_dimension={dimension}"),
             Op::Compare(comparison) => format!(", direction={}", comparison.name()),
-            Op::Broadcast { dimensions, .. } | Op::Transpose(dimensions) | Op::Reverse(dimensions) => list("dimensions", dimensions),
+            Op::Broadcast { dimensions, .. } | Op::Transpose(dimensions) | Op::Reverse(dimensions) => {
+                list("dimensions", dimensions)
+            }
             Op::Concatenate(dimension) | Op::Cumulative { dimension, .. } => list("dimensions", &[*dimension]),
             Op::Slice(slices) => {
                 let stride = |stride| if stride == 1 { String::new() } else { format!(":{stride}") };
-                format!(", slice={{{}}}", joined(slices.iter().map(|s| format!("[{}:{}{}]", s.start, s.limit, stride(s.stride))), ", "))
+                format!(
+                    ", slice={{{}}}",
+                    joined(slices.iter().map(|s| format!("[{}:{}{}]", s.start, s.limit, stride(s.stride))), ", ")
+                )
             }
-            Op::Pad(pads) => format!(", padding={}", joined(pads.iter().map(|p| format!("{}_{}_{}", p.low, p.high, p.interior)), "x")),
+            Op::Pad(pads) => format!(
+                ", padding={}",
+                joined(pads.iter().map(|p| format!("{}_{}_{}", p.low, p.high, p.interior)), "x")
+            ),
             Op::DynamicSlice(sizes) => list("dynamic_slice_sizes", sizes),
             Op::Gather { dims, slice_sizes } => {
-                let names = ["offset_dims", "collapsed_slice_dims", "start_index_map", "operand_batching_dims", "start_indices_batching_dims"];
+                let names = [
+                    "offset_dims",
+                    "collapsed_slice_dims",
+                    "start_index_map",
+                    "operand_batching_dims",
+                    "start_indices_batching_dims",
+                ];
                 indexing(dims, names) + &list("slice_sizes", slice_sizes)
             }
-            Op::Windows(sliding) => window(&sliding.iter().map(|&sliding| WindowDim { sliding, pad: PadDim::default() }).collect::<Vec<_>>()),
+            Op::Windows(sliding) => window(
+                &sliding.iter().map(|&sliding| WindowDim { sliding, pad: PadDim::default() }).collect::<Vec<_>>(),
+            ),
             Op::Reduce { dimensions, body } => list("dimensions", dimensions) + &named("to_apply", body),
             Op::ReduceWindow { window: dims, body } => window(dims) + &named("to_apply", body),
-            Op::SelectAndScatter { window: dims, select, scatter } => window(dims) + &named("select", select) + &named("scatter", scatter),
+            Op::SelectAndScatter { window: dims, select, scatter } => {
+                window(dims) + &named("select", select) + &named("scatter", scatter)
+            }
             Op::Scatter { dims, body } => {
-                let names = ["update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims", "input_batching_dims", "scatter_indices_batching_dims"];
+                let names = [
+                    "update_window_dims",
+                    "inserted_window_dims",
+                    "scatter_dims_to_operand_dims",
+                    "input_batching_dims",
+                    "scatter_indices_batching_dims",
+                ];
                 indexing(dims, names) + &named("to_apply", body)
             }
-            Op::Sort { dimension, comparator } => list("dimensions", &[*dimension]) + ", is_stable=true" + &named("to_apply", comparator),
+            Op::Sort { dimension, comparator } => {
+                list("dimensions", &[*dimension]) + ", is_stable=true" + &named("to_apply", comparator)
+            }
             Op::TopK { k, largest } => format!(", k={k}, largest={largest}"),
             Op::Dot { dims, .. } => {
                 let side = |name: &str, side: &crate::DotSide| {
-                    list_unless_empty(&format!("{name}_batch_dims"), &side.batch) + &list(&format!("{name}_contracting_dims"), &side.contracting)
+                    list_unless_empty(&format!("{name}_batch_dims"), &side.batch)
+                        + &list(&format!("{name}_contracting_dims"), &side.contracting)
                 };
                 side("lhs", &dims.lhs) + &side("rhs", &dims.rhs)
             }
             Op::Convolution { dims, .. } => {
-                let groups = |name, count| if count == 1 { String::new() } else { format!(", {name}_group_count={count}") };
-                let [input, kernel, output] = [labels(&dims.input, ['b', 'f']), labels(&dims.kernel, ['o', 'i']), labels(&dims.output, ['b', 'f'])];
-                window(&dims.window) + &format!(", dim_labels={input}_{kernel}->{output}") + &groups("feature", dims.feature_groups) + &groups("batch", dims.batch_groups)
+                let groups =
+                    |name, count| if count == 1 { String::new() } else { format!(", {name}_group_count={count}") };
+                let [input, kernel, output] = [
+                    labels(&dims.input, ['b', 'f']),
+                    labels(&dims.kernel, ['o', 'i']),
+                    labels(&dims.output, ['b', 'f']),
+                ];
+                window(&dims.window)
+                    + &format!(", dim_labels={input}_{kernel}->{output}")
+                    + &groups("feature", dims.feature_groups)
+                    + &groups("batch", dims.batch_groups)
             }
             Op::While { condition, body } => {
                 let condition = self.function(condition, Convention::TupleParameter);
@@ -147,7 +197,9 @@ impl Printer {
             }
             Op::Call(body) => named("to_apply", body),
             Op::Fusion { body, .. } => ", kind=kLoop".to_owned() + &named("calls", body),
-            Op::RuntimeCall(call) => format!(", custom_call_target=\"{}\", backend_config=\"{}\"", call.symbol, joined(&call.arguments, ",")),
+            Op::RuntimeCall(call) => {
+                format!(", custom_call_target=\"{}\", backend_config=\"{}\"", call.symbol, joined(&call.arguments, ","))
+            }
             Op::Extended(op) => extended(op, &function.types(&instruction.operands)),
         }
     }

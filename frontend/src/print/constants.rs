@@ -20,7 +20,8 @@ pub fn element_text(element: ElementType, bytes: &[u8]) -> String {
     let value = format.decode(bits);
     if value.is_nan() {
         let is_ieee = format.non_finite == NonFinite::Ieee;
-        let sign = if bits & format.sign_mask() != 0 && format.non_finite != NonFinite::NanNegativeZero { "-" } else { "" };
+        let sign =
+            if bits & format.sign_mask() != 0 && format.non_finite != NonFinite::NanNegativeZero { "-" } else { "" };
         return match bits & format.magnitude_mask() {
             code if is_ieee && code != format.nan() => format!("{sign}nan({:#x})", code - format.overflow()),
             _ => format!("{sign}nan"),

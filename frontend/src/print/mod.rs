@@ -13,8 +13,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use constants::element_text;
 
 use crate::{
-    ArrayType, BinaryOp, Body, Builder, Dims, Donation, Extended, Function, Instruction, LinearAlgebra, Module, Op, PadDim, Sliding,
-    Value, WindowDim, pick,
+    ArrayType, BinaryOp, Body, Builder, Dims, Donation, Extended, Function, Instruction, LinearAlgebra, Module, Op,
+    PadDim, Sliding, Value, WindowDim, pick,
 };
 
 /// The module as HLO text.
@@ -26,7 +26,9 @@ pub fn print(module: &Module) -> String {
         match parameter.donation {
             Donation::None => {}
             Donation::Donor => donors.push(format!("({position}, {{}})")),
-            Donation::Result(result) => aliases.push(format!("{{{}}}: ({position}, {{}}, may-alias)", result_path(result))),
+            Donation::Result(result) => {
+                aliases.push(format!("{{{}}}: ({position}, {{}}, may-alias)", result_path(result)))
+            }
         }
     }
     printer.text = format!("HloModule {}", identifier(&module.name));
@@ -108,7 +110,8 @@ impl Lines<'_> {
 
     fn unpack(&mut self, tuple: &str, values: &[Value]) {
         for (index, &value) in values.iter().enumerate() {
-            self.names[value.index()] = self.line(self.function.ty(value), "get-tuple-element", tuple, &format!(", index={index}"));
+            self.names[value.index()] =
+                self.line(self.function.ty(value), "get-tuple-element", tuple, &format!(", index={index}"));
         }
     }
 
@@ -144,14 +147,21 @@ impl Printer {
         name
     }
 
-    fn instructions(&mut self, function: &Function, convention: Convention, parameter_names: &[Option<&str>]) -> String {
-        let mut lines = Lines { function, text: String::new(), names: vec![String::new(); function.value_count()], count: 0 };
+    fn instructions(
+        &mut self,
+        function: &Function,
+        convention: Convention,
+        parameter_names: &[Option<&str>],
+    ) -> String {
+        let mut lines =
+            Lines { function, text: String::new(), names: vec![String::new(); function.value_count()], count: 0 };
         if convention == Convention::Plain {
             let mut seen = FxHashSet::default();
             for (position, &parameter) in function.parameters().iter().enumerate() {
                 let name = parameter_names.get(position).copied().flatten().filter(|name| seen.insert(*name));
                 let metadata = name.map_or(String::new(), |name| format!(", metadata={{op_name={}}}", quoted(name)));
-                lines.names[parameter.index()] = lines.line(function.ty(parameter), "parameter", &position.to_string(), &metadata);
+                lines.names[parameter.index()] =
+                    lines.line(function.ty(parameter), "parameter", &position.to_string(), &metadata);
             }
         } else {
             let tuple = lines.line(tuple_type(function, function.parameters()), "parameter", "0", "");
@@ -175,7 +185,8 @@ impl Printer {
         let function = lines.function;
         if let Some(equivalent) = in_xla_terms(function, instruction) {
             let callee = self.function(&equivalent, Convention::Plain);
-            let name = lines.line(function.ty(results[0]), "call", &lines.list(operands), &format!(", to_apply={callee}"));
+            let name =
+                lines.line(function.ty(results[0]), "call", &lines.list(operands), &format!(", to_apply={callee}"));
             lines.names[results[0].index()] = name;
             return;
         }
@@ -198,7 +209,9 @@ impl Printer {
             let _ = write!(attributes, ", metadata={{source_file={} source_line={line}}}", quoted(file));
         }
         let column_major_from = match op {
-            Op::Extended(Extended::LinearAlgebra(operation)) if let LinearAlgebra::Lapack { routine, .. } = **operation => {
+            Op::Extended(Extended::LinearAlgebra(operation))
+                if let LinearAlgebra::Lapack { routine, .. } = **operation =>
+            {
                 Some(attributes::matrix_rank(routine, function.ty(operands[0])))
             }
             _ => None,
@@ -227,6 +240,9 @@ fn in_xla_terms(function: &Function, instruction: &Instruction) -> Option<Body> 
     window[dimension].sliding.size = size;
     *if reverse { &mut window[dimension].pad.high } else { &mut window[dimension].pad.low } = size as i64 - 1;
     Some(Builder::function("cumulative", std::slice::from_ref(ty), |builder, x| {
-        vec![builder.apply(Op::ReduceWindow { window, body: op.body(ty.element) }, &[x[0], builder.scalar_bits(ty.element, identity)])]
+        vec![builder.apply(
+            Op::ReduceWindow { window, body: op.body(ty.element) },
+            &[x[0], builder.scalar_bits(ty.element, identity)],
+        )]
     }))
 }

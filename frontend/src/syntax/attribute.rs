@@ -102,7 +102,9 @@ pub(crate) fn integer(value: &str) -> Parsed<'_, i64> {
     match untyped(value) {
         "true" => Ok(1),
         "false" => Ok(0),
-        number => number.parse().or_else(|_| invalid(value, format!("expected an integer, found `{}`", excerpt(value)))),
+        number => {
+            number.parse().or_else(|_| invalid(value, format!("expected an integer, found `{}`", excerpt(value))))
+        }
     }
 }
 
@@ -114,7 +116,9 @@ pub(crate) fn boolean(value: &str) -> Parsed<'_, bool> {
 pub(crate) fn float(value: &str) -> Parsed<'_, f64> {
     let number = untyped(value);
     let parsed = match number.strip_prefix("0x") {
-        Some(bits) if value.ends_with("f32") => u32::from_str_radix(bits, 16).ok().map(|bits| f32::from_bits(bits).into()),
+        Some(bits) if value.ends_with("f32") => {
+            u32::from_str_radix(bits, 16).ok().map(|bits| f32::from_bits(bits).into())
+        }
         Some(bits) => u64::from_str_radix(bits, 16).ok().map(f64::from_bits),
         None => number.parse().ok(),
     };
@@ -154,7 +158,8 @@ pub(crate) fn integers(value: &str) -> Parsed<'_, Vec<i64>> {
 
 /// Like `integers`, for dimensions and sizes.
 pub(crate) fn naturals(value: &str) -> Parsed<'_, Vec<usize>> {
-    let natural = |number| usize::try_from(number).or_else(|_| invalid(value, format!("{number} must not be negative")));
+    let natural =
+        |number| usize::try_from(number).or_else(|_| invalid(value, format!("{number} must not be negative")));
     integers(value)?.into_iter().map(natural).collect()
 }
 
@@ -164,7 +169,9 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_list_reads_the_same() {
-        for text in ["[3, 3]", "{3,3}", "array<i64: 3, 3>", "dense<3> : tensor<2xi64>", "[3 : i64, 3 : i64]", "{{3},{3}}"] {
+        for text in
+            ["[3, 3]", "{3,3}", "array<i64: 3, 3>", "dense<3> : tensor<2xi64>", "[3 : i64, 3 : i64]", "{{3},{3}}"]
+        {
             assert_eq!(integers(text).unwrap(), [3, 3], "{text}");
         }
         for text in ["[]", "{}", "array<i64>", "dense<> : tensor<0xi64>"] {

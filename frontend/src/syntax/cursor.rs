@@ -180,7 +180,10 @@ impl<'t> Cursor<'t> {
                 b'<' if self.byte(1) == Some(b'=') => {}
                 b'(' | b'[' | b'{' | b'<' => {
                     if depth == MAX_NESTING {
-                        return invalid(&self.text[self.position..], format!("brackets nest more than {MAX_NESTING} deep"));
+                        return invalid(
+                            &self.text[self.position..],
+                            format!("brackets nest more than {MAX_NESTING} deep"),
+                        );
                     }
                     closers[depth] = if byte == b'(' { b')' } else { byte + 2 };
                     depth += 1;

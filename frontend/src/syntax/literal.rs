@@ -43,7 +43,10 @@ fn real_bits<'t>(cursor: &mut Cursor<'t>, element: ElementType) -> Parsed<'t, u6
         (None, "true") => Some(1),
         (None, "false") => Some(0),
         // MLIR's integers have no sign of their own, so both readings of the bits are in range.
-        _ => hexadecimal.or_else(|| token.parse().ok()).filter(|n| (-1 << (width - 1)..1 << width).contains(n)).map(|n| n as u64),
+        _ => hexadecimal
+            .or_else(|| token.parse().ok())
+            .filter(|n| (-1 << (width - 1)..1 << width).contains(n))
+            .map(|n| n as u64),
     };
     match bits {
         Some(bits) => Ok(bits & u64::MAX >> (64 - width)),
@@ -73,7 +76,10 @@ fn nested<'t>(cursor: &mut Cursor<'t>, ty: &ArrayType, [open, close]: [&str; 2])
         if let Some(&count) = counts.last().filter(|_| cursor.eat(close)) {
             counts.pop();
             if count != ty.shape[counts.len()] {
-                return invalid(at, format!("this list has {count} entries, but {ty} needs {}", ty.shape[counts.len()]));
+                return invalid(
+                    at,
+                    format!("this list has {count} entries, but {ty} needs {}", ty.shape[counts.len()]),
+                );
             }
         } else if at.starts_with("...") {
             return invalid(at, ELIDED);

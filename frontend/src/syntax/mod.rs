@@ -148,6 +148,9 @@ pub(crate) fn parse(text: &str) -> Parsed<'_, Program<'_>> {
     } else if start.lines().any(|line| line.trim_start().starts_with("ENTRY ")) {
         hlo::parse(text)
     } else {
-        invalid(start, "this is neither HLO text, which starts with `HloModule`, nor StableHLO text, which starts with `module` or `func.func`")
+        invalid(
+            start,
+            "this is neither HLO text, which starts with `HloModule`, nor StableHLO text, which starts with `module` or `func.func`",
+        )
     }
 }

@@ -61,9 +61,9 @@ impl Type {
     pub fn leaf_at(&self, path: &[usize]) -> Option<usize> {
         match (self, path) {
             (Type::Array(_), []) => Some(0),
-            (Type::Tuple(elements), [index, rest @ ..]) => {
-                Some(elements.get(*index)?.leaf_at(rest)? + elements[..*index].iter().map(Type::leaf_count).sum::<usize>())
-            }
+            (Type::Tuple(elements), [index, rest @ ..]) => Some(
+                elements.get(*index)?.leaf_at(rest)? + elements[..*index].iter().map(Type::leaf_count).sum::<usize>(),
+            ),
             _ => None,
         }
     }
@@ -82,7 +82,10 @@ impl Dimension {
 impl Tensor {
     /// Its type in the graph, unless a dimension is symbolic.
     pub fn fixed(&self) -> Option<ArrayType> {
-        Some(ArrayType { element: self.element, shape: self.dimensions.iter().map(|size| size.fixed()).collect::<Option<_>>()? })
+        Some(ArrayType {
+            element: self.element,
+            shape: self.dimensions.iter().map(|size| size.fixed()).collect::<Option<_>>()?,
+        })
     }
 
     pub fn is_bounded(&self) -> bool {
@@ -94,7 +97,9 @@ impl Tensor {
             Dimension::Fixed(wanted) | Dimension::Bounded(wanted) => size == wanted,
             Dimension::Symbolic => true,
         };
-        self.element == ty.element && self.dimensions.len() == ty.rank() && self.dimensions.iter().zip(&ty.shape).all(admits)
+        self.element == ty.element
+            && self.dimensions.len() == ty.rank()
+            && self.dimensions.iter().zip(&ty.shape).all(admits)
     }
 
     pub fn memory_order(&self) -> Dims {
@@ -157,7 +162,10 @@ fn nested<'t>(cursor: &mut Cursor<'t>, language: Language, depth: usize) -> Pars
 fn element(name: &str) -> Parsed<'_, ElementType> {
     match element_type_named(name) {
         Some(element) => Ok(element),
-        None if name.starts_with("!quant.") => unsupported(name, "quantised tensor types are not supported; export the model with explicit integer arithmetic"),
+        None if name.starts_with("!quant.") => unsupported(
+            name,
+            "quantised tensor types are not supported; export the model with explicit integer arithmetic",
+        ),
         None => unsupported(name, format!("the element type `{}` is not supported", excerpt(name))),
     }
 }

@@ -1,6 +1,8 @@
 //! Dots as batches of plain matrix products, and convolutions as dots with windows.
 
-use hlolift_frontend::{ArrayType, ConvolutionDims, DotDims, DotSide, ElementType, Literal, PadDim, Sliding, WindowDim, inverse, pick};
+use hlolift_frontend::{
+    ArrayType, ConvolutionDims, DotDims, DotSide, ElementType, Literal, PadDim, Sliding, WindowDim, inverse, pick,
+};
 
 use super::elementwise::convert;
 use super::movement::transpose;
@@ -29,7 +31,8 @@ pub(super) fn dot(lhs: &Literal, rhs: &Literal, dims: &DotDims, ty: ArrayType) -
     }
     // A sum of preds is their "or": it is counted in a type that cannot wrap.
     let working = if ty.element == ElementType::Pred { ElementType::U64 } else { ty.element };
-    let prepared = |x: &Literal, order: [&[usize]; 3]| convert(&convert(&transpose(x, &order.concat()), ty.element)?, working);
+    let prepared =
+        |x: &Literal, order: [&[usize]; 3]| convert(&convert(&transpose(x, &order.concat()), ty.element)?, working);
     let lhs = prepared(lhs, [&dims.lhs.batch, &lhs_free, &dims.lhs.contracting])?;
     let rhs = prepared(rhs, [&dims.rhs.batch, &dims.rhs.contracting, &rhs_free])?;
     let bytes = dispatch!(working, T => products::<T>(&lhs, &rhs, sizes));
@@ -40,7 +43,8 @@ pub(super) fn convolution(input: &Literal, kernel: &Literal, dims: &ConvolutionD
     if kernel.ty().count() == 0 {
         return Ok(Literal::new(ty.clone(), vec![0; ty.bytes()]));
     }
-    let (input, kernel) = (transpose(input, &dims.input.channels_last()), transpose(kernel, &dims.kernel.channels_last()));
+    let (input, kernel) =
+        (transpose(input, &dims.input.channels_last()), transpose(kernel, &dims.kernel.channels_last()));
     let unit = [WindowDim { sliding: Sliding::UNIT, pad: PadDim::default() }];
     let zero = Literal::new(ArrayType::scalar(input.ty().element), vec![0; input.ty().element.bytes()]);
     let windows = padded_windows(&input, &zero, &[&unit, &dims.window[..], &unit].concat())?;
@@ -52,6 +56,11 @@ pub(super) fn convolution(input: &Literal, kernel: &Literal, dims: &ConvolutionD
     let windows = reshaped(&windows, &[dims.batch_groups, output[0], places, dims.feature_groups, inputs, taps]);
     let kernel = reshaped(&kernel, &[dims.batch_groups, dims.feature_groups, output[last] / groups, taps, inputs]);
     let sides = DotDims { lhs: DotSide::new(&[0, 3], &[5, 4]), rhs: DotSide::new(&[0, 1], &[3, 4]) };
-    let grouped = dot(&windows, &kernel, &sides, ArrayType::new(ty.element, &[groups, output[0] * places, output[last] / groups]))?;
+    let grouped = dot(
+        &windows,
+        &kernel,
+        &sides,
+        ArrayType::new(ty.element, &[groups, output[0] * places, output[last] / groups]),
+    )?;
     Ok(transpose(&reshaped(&transpose(&grouped, &[1, 0, 2]), &output), &inverse(&dims.output.channels_last())))
 }

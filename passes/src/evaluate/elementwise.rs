@@ -24,7 +24,9 @@ fn real_function(op: UnaryOp) -> Result<fn(f64) -> f64> {
         UnaryOp::Log => libm::log,
         UnaryOp::Log2 => libm::log2,
         UnaryOp::Log1p => libm::log1p,
-        UnaryOp::Logistic => |x| if x < 0.0 { libm::exp(x) / (1.0 + libm::exp(x)) } else { 1.0 / (1.0 + libm::exp(-x)) },
+        UnaryOp::Logistic => {
+            |x| if x < 0.0 { libm::exp(x) / (1.0 + libm::exp(x)) } else { 1.0 / (1.0 + libm::exp(-x)) }
+        }
         UnaryOp::Sin => libm::sin,
         UnaryOp::Cos => libm::cos,
         UnaryOp::Tan => libm::tan,
@@ -70,7 +72,9 @@ fn rare_integer(op: BinaryOp, x: i128, y: i128, width: u32) -> i128 {
         BinaryOp::ShiftRightArithmetic => x << (128 - width) >> (128 - width) >> shift,
         // A negative power is a fraction, which truncates to 0, unless the base is 1 or -1.
         BinaryOp::Power if y < 0 && x.abs() != 1 => 0,
-        BinaryOp::Power => (0..64).rev().fold(1i128, |power, bit| power.wrapping_mul(power).wrapping_mul(if y >> bit & 1 == 1 { x } else { 1 })),
+        BinaryOp::Power => (0..64)
+            .rev()
+            .fold(1i128, |power, bit| power.wrapping_mul(power).wrapping_mul(if y >> bit & 1 == 1 { x } else { 1 })),
         _ => unreachable!("{} has a loop of its own", op.name()),
     }
 }
@@ -125,7 +129,8 @@ pub(super) fn compare(comparison: Comparison, x: &Literal, y: &Literal) -> Resul
 pub(super) fn select(pred: &Literal, on_true: &Literal, on_false: &Literal) -> Literal {
     let width = on_true.ty().element.bytes();
     let mut bytes = on_false.bytes().to_vec();
-    for ((to, from), &pred) in bytes.chunks_exact_mut(width).zip(on_true.bytes().chunks_exact(width)).zip(pred.bytes()) {
+    for ((to, from), &pred) in bytes.chunks_exact_mut(width).zip(on_true.bytes().chunks_exact(width)).zip(pred.bytes())
+    {
         if pred != 0 {
             to.copy_from_slice(from);
         }

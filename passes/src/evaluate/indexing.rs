@@ -6,9 +6,17 @@ use super::{Result, evaluate, for_each_index, part};
 
 /// For each index of the window side, in row-major order, the operand's position if it has one. `start` may
 /// adjust the start that the indices give for a dimension of the operand.
-fn positions(operand: &ArrayType, indices: &Literal, dims: &IndexingDims, side: &[usize], start: impl Fn(usize, i128) -> i128, mut visit: impl FnMut(Option<usize>)) {
+fn positions(
+    operand: &ArrayType,
+    indices: &Literal,
+    dims: &IndexingDims,
+    side: &[usize],
+    start: impl Fn(usize, i128) -> i128,
+    mut visit: impl FnMut(Option<usize>),
+) {
     let (strides, index_strides) = (operand.strides(), indices.ty().strides());
-    let (batch, index_batch) = (other_dims(side.len(), &dims.window), other_dims(indices.ty().rank(), &[dims.index_vector]));
+    let (batch, index_batch) =
+        (other_dims(side.len(), &dims.window), other_dims(indices.ty().rank(), &[dims.index_vector]));
     let windowed = dims.operand_window(operand.rank());
     let component_stride = index_strides.get(dims.index_vector).copied().unwrap_or(0);
     let mut place = vec![0; operand.rank()];
@@ -38,9 +46,15 @@ pub(super) fn gather(x: &Literal, indices: &Literal, dims: &IndexingDims, sizes:
 }
 
 /// Replaces one element of each array by `body(those elements..., updates...)`.
-fn combine(arrays: &mut [(ArrayType, Vec<u8>)], position: usize, updates: impl Iterator<Item = Literal>, body: &Function) -> Result<()> {
+fn combine(
+    arrays: &mut [(ArrayType, Vec<u8>)],
+    position: usize,
+    updates: impl Iterator<Item = Literal>,
+    body: &Function,
+) -> Result<()> {
     let range = |ty: &ArrayType| position * ty.element.bytes()..(position + 1) * ty.element.bytes();
-    let current = arrays.iter().map(|(ty, bytes)| Literal::new(ArrayType::scalar(ty.element), bytes[range(ty)].to_vec()));
+    let current =
+        arrays.iter().map(|(ty, bytes)| Literal::new(ArrayType::scalar(ty.element), bytes[range(ty)].to_vec()));
     let results = evaluate(body, &current.chain(updates).collect::<Vec<_>>())?;
     arrays.iter_mut().zip(results).for_each(|((ty, bytes), result)| bytes[range(ty)].copy_from_slice(result.bytes()));
     Ok(())
@@ -61,7 +75,12 @@ pub(super) fn scatter(operands: &[Literal], dims: &IndexingDims, body: &Function
     Ok(arrays.into_iter().map(|(ty, bytes)| Literal::new(ty, bytes)).collect())
 }
 
-pub(super) fn select_and_scatter(operands: &[Literal], window: &[WindowDim], select: &Function, scatter: &Function) -> Result<Literal> {
+pub(super) fn select_and_scatter(
+    operands: &[Literal],
+    window: &[WindowDim],
+    select: &Function,
+    scatter: &Function,
+) -> Result<Literal> {
     let (x, source, initial) = (&operands[0], &operands[1], &operands[2]);
     let (shape, strides) = (&x.ty().shape, x.ty().strides());
     let sizes: Vec<_> = window.iter().map(|w| w.sliding.size).collect();
@@ -70,7 +89,8 @@ pub(super) fn select_and_scatter(operands: &[Literal], window: &[WindowDim], sel
         let mut positions = Vec::new();
         for_each_index(&sizes, |inner| {
             let term = |(d, WindowDim { sliding, pad }): (usize, &WindowDim)| {
-                let spread = usize::try_from((outer[d] * sliding.stride + inner[d] * sliding.dilation) as i64 - pad.low).ok()?;
+                let spread =
+                    usize::try_from((outer[d] * sliding.stride + inner[d] * sliding.dilation) as i64 - pad.low).ok()?;
                 let i = spread / (pad.interior + 1);
                 (spread.is_multiple_of(pad.interior + 1) && i < shape[d]).then(|| i * strides[d])
             };

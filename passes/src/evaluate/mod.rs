@@ -27,7 +27,11 @@ pub fn evaluate(function: &Function, arguments: &[Literal]) -> Result<Vec<Litera
 }
 
 /// Walks a function, and drops each value after its last use.
-fn run(function: &Function, arguments: &[Literal], step: impl Fn(&Op, &[Literal]) -> Result<Vec<Literal>>) -> Result<Vec<Literal>> {
+fn run(
+    function: &Function,
+    arguments: &[Literal],
+    step: impl Fn(&Op, &[Literal]) -> Result<Vec<Literal>>,
+) -> Result<Vec<Literal>> {
     assert_eq!(arguments.len(), function.parameters().len(), "arguments for {}", function.name());
     let mut uses = function.use_counts();
     let mut values = vec![None; function.value_count()];
@@ -65,7 +69,8 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
         Op::Constant(literal) => literal.clone(),
         Op::Iota { dimension, .. } => {
             let length = ty.shape[*dimension];
-            let counting = Literal::from_bits(ArrayType::new(hlolift_frontend::ElementType::S64, &[length]), 0..length as u64);
+            let counting =
+                Literal::from_bits(ArrayType::new(hlolift_frontend::ElementType::S64, &[length]), 0..length as u64);
             movement::broadcast(&elementwise::convert(&counting, ty.element)?, &ty.shape, &[*dimension])
         }
         Op::Unary(op) => Literal::new(ty, elementwise::unary(*op, &operands[0])?),
@@ -93,7 +98,9 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
         Op::Reduce { dimensions, body } => return reductions::reduce(operands, dimensions, body),
         Op::ReduceWindow { window, body } => return reductions::reduce_window(operands, window, body),
         Op::Cumulative { op, dimension, reverse } => reductions::cumulative(*op, &operands[0], *dimension, *reverse)?,
-        Op::SelectAndScatter { window, select, scatter } => indexing::select_and_scatter(operands, window, select, scatter)?,
+        Op::SelectAndScatter { window, select, scatter } => {
+            indexing::select_and_scatter(operands, window, select, scatter)?
+        }
         Op::Scatter { dims, body } => return indexing::scatter(operands, dims, body),
         Op::Sort { dimension, comparator } => return reductions::sort(operands, *dimension, comparator),
         Op::TopK { k, largest } => return reductions::top_k(&operands[0], *k, *largest, ty),

@@ -65,7 +65,10 @@ fn copy_elements<const WIDTH: usize>(mut axes: Vec<Axis>, source: &[u8], from: i
     let rows = along.map_or(unit, |position| axes.remove(position));
     let block = if columns.from.abs() > 1 { BLOCK } else { columns.size };
     for_each_index(&axes.iter().map(|axis| axis.size).collect::<Vec<_>>(), |index| {
-        let (from, to) = axes.iter().zip(index).fold((from, to), |(from, to), (axis, &i)| (from + i as isize * axis.from, to + i as isize * axis.to));
+        let (from, to) = axes
+            .iter()
+            .zip(index)
+            .fold((from, to), |(from, to), (axis, &i)| (from + i as isize * axis.from, to + i as isize * axis.to));
         for first_row in (0..rows.size).step_by(BLOCK) {
             for first in (0..columns.size).step_by(block) {
                 let length = block.min(columns.size - first);
@@ -126,7 +129,9 @@ pub(super) fn reverse(x: &Literal, dimensions: &[usize]) -> Literal {
 
 pub(super) fn windows(x: &Literal, sliding: &[Sliding], shape: &[usize]) -> Literal {
     let dense = View::dense(&x.ty().shape).strides;
-    let scaled = |step: fn(&Sliding) -> usize| dense.iter().zip(sliding).map(move |(stride, s)| stride.wrapping_mul(step(s) as isize));
+    let scaled = |step: fn(&Sliding) -> usize| {
+        dense.iter().zip(sliding).map(move |(stride, s)| stride.wrapping_mul(step(s) as isize))
+    };
     gathered(x, &View { start: 0, strides: scaled(|s| s.stride).chain(scaled(|s| s.dilation)).collect() }, shape)
 }
 

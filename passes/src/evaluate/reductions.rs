@@ -1,6 +1,8 @@
 //! Reductions, running combinations and sorting.
 
-use hlolift_frontend::{ArrayType, BinaryOp, Dims, ElementType, Function, Literal, Op, WindowDim, inverse, other_dims, pick};
+use hlolift_frontend::{
+    ArrayType, BinaryOp, Dims, ElementType, Function, Literal, Op, WindowDim, inverse, other_dims, pick,
+};
 
 use super::elementwise::{binary, convert};
 use super::movement::{broadcast, concatenate, transpose};
@@ -41,7 +43,8 @@ pub(super) fn reduce(operands: &[Literal], dimensions: &[usize], body: &Function
                 totals[0] = binary(op, &totals[0], &part(&inputs[0], (rows - 1) * width, &[width]))?;
             }
             rows /= 2;
-            inputs[0] = binary(op, &part(&inputs[0], 0, &[rows * width]), &part(&inputs[0], rows * width, &[rows * width]))?;
+            inputs[0] =
+                binary(op, &part(&inputs[0], 0, &[rows * width]), &part(&inputs[0], rows * width, &[rows * width]))?;
         }
     }
     for row in 0..rows {
@@ -59,7 +62,11 @@ pub(super) fn padded_windows(x: &Literal, filling: &Literal, window: &[WindowDim
 
 pub(super) fn reduce_window(operands: &[Literal], window: &[WindowDim], body: &Function) -> Result<Vec<Literal>> {
     let (inputs, initial) = operands.split_at(operands.len() / 2);
-    let mut operands = inputs.iter().zip(initial).map(|(x, filling)| padded_windows(x, filling, window)).collect::<Result<Vec<_>>>()?;
+    let mut operands = inputs
+        .iter()
+        .zip(initial)
+        .map(|(x, filling)| padded_windows(x, filling, window))
+        .collect::<Result<Vec<_>>>()?;
     operands.extend_from_slice(initial);
     reduce(&operands, &(window.len()..2 * window.len()).collect::<Dims>(), body)
 }
@@ -112,7 +119,8 @@ pub(super) fn sort(operands: &[Literal], dimension: usize, comparator: &Function
 }
 
 pub(super) fn top_k(x: &Literal, k: usize, largest: bool, ty: ArrayType) -> Result<Vec<Literal>> {
-    let comparable = if x.ty().element.is_float() && x.ty().element.bits() < 32 { convert(x, ElementType::F32)? } else { x.clone() };
+    let comparable =
+        if x.ty().element.is_float() && x.ty().element.bits() < 32 { convert(x, ElementType::F32)? } else { x.clone() };
     let sign = 1 << (comparable.ty().element.bits() - 1);
     let key = |&position: &usize| {
         let bits = i128::from(comparable.bits(position));
@@ -125,6 +133,9 @@ pub(super) fn top_k(x: &Literal, k: usize, largest: bool, ty: ArrayType) -> Resu
         row.sort_by_key(key);
         positions.extend_from_slice(&row[..k]);
     }
-    let indices = Literal::from_bits(ty.with_element(ElementType::S32), positions.iter().map(|&position| (position % length) as u64));
+    let indices = Literal::from_bits(
+        ty.with_element(ElementType::S32),
+        positions.iter().map(|&position| (position % length) as u64),
+    );
     Ok(vec![picked(x, &positions, ty), indices])
 }
