@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
-use crate::{cse, dce, fusion, inline, loops, lower, plan};
+use crate::{cse, dce, fold, fusion, inline, loops, lower, plan};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,7 @@ const INLINE: Pass = required("inline", "Inlines all but large functions with ma
 const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f));
 const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
 const LOOPS: Pass = optional("while-simplifier", "Moves invariant work out of loops", |f, _| loops::simplify_loops(f));
+const FOLD: Pass = optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
         lower::lower(f, o.machine)
@@ -58,10 +59,12 @@ const PIPELINE: &[&Pass] = &[
     &INLINE,
     &DCE,
     &LOOPS,
+    &FOLD,
     &CSE,
     &DCE,
     &LOWER,
     // Packing is plain data movement: these fold it into weights, or take it out of loops.
+    &FOLD,
     &LOOPS,
     &CSE,
     &DCE,
