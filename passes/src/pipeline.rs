@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
-use crate::{cse, dce, fold, fusion, inline, loops, lower, plan};
+use crate::{cse, dce, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,8 @@ const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f
 const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
 const LOOPS: Pass = optional("while-simplifier", "Moves invariant work out of loops", |f, _| loops::simplify_loops(f));
 const FOLD: Pass = optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
+const LAYOUT: Pass = optional("layout-assignment", "Puts features last in and between convolutions", |f, _| layout::assign_layouts(f));
+const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| reshape_mover::move_reshapes(f));
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
         lower::lower(f, o.machine)
@@ -59,6 +61,9 @@ const PIPELINE: &[&Pass] = &[
     &INLINE,
     &DCE,
     &LOOPS,
+    &FOLD,
+    &LAYOUT,
+    &MOVER,
     &FOLD,
     &CSE,
     &DCE,

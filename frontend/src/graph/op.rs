@@ -337,6 +337,11 @@ pub struct ConvolutionLayout {
 }
 
 impl ConvolutionLayout {
+    /// A kernel's dimensions as spatial, input feature, output feature.
+    pub fn features_last(&self) -> Dims {
+        self.spatial.iter().copied().chain([self.feature, self.batch]).collect()
+    }
+
     /// Its dimensions as batch, spatial, feature.
     pub fn channels_last(&self) -> Dims {
         [self.batch].into_iter().chain(self.spatial.iter().copied()).chain([self.feature]).collect()

@@ -7,8 +7,7 @@ use super::windows::padded_windows;
 
 pub fn as_dot<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, element: ElementType) -> Term<'b> {
     let (spatial, groups) = (dims.window.len(), dims.feature_groups * dims.batch_groups);
-    let kernel_order = [&dims.kernel.spatial[..], &[dims.kernel.feature, dims.kernel.batch]].concat();
-    let kernel = kernel.transpose(&kernel_order).convert(element);
+    let kernel = kernel.transpose(&dims.kernel.features_last()).convert(element);
     let (taps, inputs, outputs) = (&kernel.shape()[..spatial], kernel.shape()[spatial], kernel.shape()[spatial + 1]);
     let kernel = kernel.reshape(&[taps, &[inputs, groups, outputs / groups]].concat());
 
