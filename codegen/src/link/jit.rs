@@ -1,0 +1,111 @@
+//! Loads a program into this process.
+
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Linkage, Module};
+use memmap2::{Mmap, MmapMut};
+use rustc_hash::FxHashMap;
+
+use super::{LinkError, Program, Symbol};
+use crate::target::Family;
+
+/// The compiled function: `status = entry(args, results, arena, context)`.
+pub type EntryPoint = unsafe extern "C" fn(*const *const u8, *const *mut u8, *mut u8, *mut c_void) -> i32;
+
+/// A program in executable memory, which is freed when this is dropped.
+pub struct Loaded {
+    entry: EntryPoint,
+    arena_bytes: usize,
+    /// Never locked: the mutex only lets threads share what they do not touch.
+    module: Mutex<Option<JITModule>>,
+    _constants: Mmap,
+}
+
+impl Loaded {
+    /// The compiled function, which may be called for as long as this value lives.
+    pub fn entry(&self) -> EntryPoint {
+        self.entry
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        self.arena_bytes
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        if let Some(module) = self.module.get_mut().ok().and_then(Option::take) {
+            // SAFETY: the entry point is only to be called while `self` lives, so none of the code is running.
+            unsafe { module.free_memory() };
+        }
+    }
+}
+
+impl Program {
+    /// Makes the program callable. `resolve` gives the address of each of [`Program::externals`].
+    pub fn load(&self, resolve: &dyn Fn(&str) -> Option<*const u8>) -> Result<Loaded, LinkError> {
+        if !self.target.runs_here() {
+            return Err(LinkError::Foreign(format!("{:?}", self.target)));
+        }
+        let constants = self.map_constants()?;
+        let mut far = vec![(Symbol::Constants, constants.as_ptr())];
+        for name in self.externals() {
+            far.push((
+                Symbol::External(name.to_owned()),
+                resolve(name).ok_or_else(|| LinkError::Undefined(name.to_owned()))?,
+            ));
+        }
+
+        // The module only places bytes. It wants flags without position independence, whatever made those bytes.
+        let mut flags = settings::builder();
+        flags.set("is_pic", "false").expect("Cranelift knows its own flags");
+        let isa =
+            cranelift_codegen::isa::Builder::from_target_isa(&**self.target.isa()).finish(settings::Flags::new(flags));
+        let isa = isa.map_err(|error| LinkError::Layout(error.to_string()))?;
+        let mut builder = JITBuilder::with_isa(isa, cranelift_module::default_libcall_names());
+        builder.symbols(far.iter().enumerate().map(|(index, &(_, address))| (format!("far{index}"), address)));
+        let mut module = JITModule::new(builder);
+
+        // Code reads a far address from the global offset table, which the module lacks: each gets a cell beside the code.
+        // On Arm the cell starts a page, so that the offset within the page stays the 0 that the load was encoded with.
+        let alignment = if self.target.family() == Family::Arm { 4096 } else { 16 };
+        let signature = module.make_signature();
+        let mut places = FxHashMap::default();
+        for (index, (symbol, address)) in far.into_iter().enumerate() {
+            let itself = module.declare_function(&format!("far{index}"), Linkage::Import, &signature)?;
+            let cell = module.declare_anonymous_function(&signature)?;
+            module.define_function_bytes(cell, alignment, &(address as u64).to_le_bytes(), &[])?;
+            places.insert(symbol, (itself, cell));
+        }
+        let ids = self.define_functions(&mut module, "entry", |relocation| {
+            let (itself, cell) = places[&relocation.symbol];
+            match relocation.kind {
+                Reloc::X86GOTPCRel4 => Some((Reloc::X86PCRel4, cell.into())),
+                Reloc::Aarch64AdrGotPage21 => Some((Reloc::Aarch64AdrPrelPgHi21, cell.into())),
+                Reloc::Aarch64Ld64GotLo12Nc => None,
+                Reloc::RiscvGotHi20 => Some((Reloc::RiscvPCRelHi20, cell.into())),
+                kind => Some((kind, itself.into())),
+            }
+        })?;
+        module.finalize_definitions()?;
+        let entry = module.get_finalized_function(ids[self.entry.0 as usize]);
+        // SAFETY: this is the address of a function in the C calling convention; calling it is the caller's `unsafe`.
+        let entry = unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) };
+        Ok(Loaded { entry, arena_bytes: self.arena_bytes, module: Mutex::new(Some(module)), _constants: constants })
+    }
+
+    fn map_constants(&self) -> Result<Mmap, LinkError> {
+        let bytes = self.constant_bytes().max(1);
+        let failed = |cause| LinkError::Memory { bytes, cause };
+        let mut blob = MmapMut::map_anon(bytes).map_err(failed)?;
+        // Weights stream through the cache with fewer page walks. A kernel without huge pages refuses, to no harm.
+        #[cfg(target_os = "linux")]
+        let _ = blob.advise(memmap2::Advice::HugePage);
+        self.copy_constants(&mut blob);
+        blob.make_read_only().map_err(failed)
+    }
+}

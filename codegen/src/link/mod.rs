@@ -1,0 +1,164 @@
+//! A program's machine code and constants, laid out as an object file or in this process's memory.
+//!
+//! Both hold the same instructions; only the addresses that are patched into them differ.
+
+mod jit;
+mod listing;
+mod object;
+mod unwind;
+
+use std::sync::Arc;
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_module::{FuncId, Linkage, Module, ModuleReloc, ModuleRelocTarget};
+
+pub use jit::{EntryPoint, Loaded};
+pub(crate) use unwind::Unwind;
+
+use crate::target::Target;
+
+/// A function's index in [`Program::functions`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub u32);
+
+/// What code refers to outside itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Symbol {
+    Function(FunctionId),
+    External(String),
+    Constants,
+    /// An offset in the function itself.
+    Own(u32),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Relocation {
+    pub offset: u32,
+    pub kind: Reloc,
+    pub symbol: Symbol,
+    pub addend: i64,
+}
+
+/// One compiled function.
+#[derive(Clone, Debug)]
+pub struct MachineCode {
+    pub(crate) bytes: Vec<u8>,
+    /// The bytes after these are constants.
+    pub(crate) instruction_bytes: usize,
+    pub(crate) alignment: u32,
+    pub(crate) relocations: Vec<Relocation>,
+    pub(crate) unwind: Unwind,
+}
+
+impl MachineCode {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// A function, and the name that its symbol ends with.
+#[derive(Clone, Debug)]
+pub struct NamedCode {
+    pub name: String,
+    pub code: MachineCode,
+}
+
+/// Bytes that are shared with the graph, not copied from it.
+pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Everything that a compiled program consists of.
+#[derive(Clone)]
+pub struct Program {
+    pub target: Target,
+    pub functions: Vec<NamedCode>,
+    /// The function with the C signature `int32_t (args, results, arena, context)`.
+    pub entry: FunctionId,
+    /// The pieces of the constant blob, each with its offset. The gaps are zero.
+    pub constants: Vec<(usize, SharedBytes)>,
+    pub arena_bytes: usize,
+}
+
+/// Why a program could not be laid out.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("the program calls `{0}`, which nothing here defines")]
+    Undefined(String),
+    #[error("the name `{0}` is both the compiled function's and that of a function that it calls")]
+    NameTaken(String),
+    #[error("code for {0} cannot run on this machine")]
+    Foreign(String),
+    #[error("cannot map {bytes} bytes for the program's constants: {cause}")]
+    Memory { bytes: usize, cause: std::io::Error },
+    #[error("cannot lay out the code: {0}")]
+    Layout(String),
+}
+
+impl From<cranelift_module::ModuleError> for LinkError {
+    fn from(error: cranelift_module::ModuleError) -> Self {
+        LinkError::Layout(error.to_string())
+    }
+}
+
+impl Program {
+    /// The size of the constant blob.
+    pub fn constant_bytes(&self) -> usize {
+        self.constants.iter().map(|(offset, bytes)| offset + (**bytes).as_ref().len()).max().unwrap_or(0)
+    }
+
+    /// The size of the machine code.
+    pub fn code_bytes(&self) -> usize {
+        self.functions.iter().map(|function| function.code.bytes.len()).sum()
+    }
+
+    /// The C functions that the program calls, sorted by name.
+    pub fn externals(&self) -> Vec<&str> {
+        let relocations = self.functions.iter().flat_map(|function| &function.code.relocations);
+        let mut names: Vec<&str> = relocations
+            .filter_map(
+                |relocation| if let Symbol::External(name) = &relocation.symbol { Some(name.as_str()) } else { None },
+            )
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Copies the constants into zeroed memory of [`Program::constant_bytes`].
+    fn copy_constants(&self, blob: &mut [u8]) {
+        for (offset, bytes) in &self.constants {
+            let bytes = (**bytes).as_ref();
+            blob[*offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    /// Defines every function. `far` says how a relocation to the constants or to a C function is made, if at all.
+    fn define_functions(
+        &self,
+        module: &mut dyn Module,
+        name: &str,
+        far: impl Fn(&Relocation) -> Option<(Reloc, ModuleRelocTarget)>,
+    ) -> Result<Vec<FuncId>, LinkError> {
+        let signature = module.make_signature();
+        let mut ids = Vec::with_capacity(self.functions.len());
+        for (index, function) in self.functions.iter().enumerate() {
+            ids.push(if index == self.entry.0 as usize {
+                module.declare_function(name, Linkage::Export, &signature)?
+            } else {
+                let own = function.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                module.declare_function(&format!("{name}.{index}.{own}"), Linkage::Local, &signature)?
+            });
+        }
+        for (NamedCode { code, .. }, &id) in self.functions.iter().zip(&ids) {
+            let relocations = code.relocations.iter().filter_map(|relocation| {
+                let (kind, name) = match relocation.symbol {
+                    Symbol::Function(callee) => (relocation.kind, ids[callee.0 as usize].into()),
+                    Symbol::Own(offset) => (relocation.kind, ModuleRelocTarget::FunctionOffset(id, offset)),
+                    Symbol::External(_) | Symbol::Constants => far(relocation)?,
+                };
+                Some(ModuleReloc { offset: relocation.offset, kind, name, addend: relocation.addend })
+            });
+            module.define_function_bytes(id, code.alignment.into(), &code.bytes, &relocations.collect::<Vec<_>>())?;
+        }
+        Ok(ids)
+    }
+}

@@ -1,0 +1,65 @@
+//! Writes a program as a position-independent object file.
+
+use cranelift_module::{DataDescription, FuncId, Linkage, Module};
+use cranelift_object::object::write::{StandardSegment, SymbolSection};
+use cranelift_object::object::{BinaryFormat, SectionKind, SymbolKind, SymbolScope};
+use cranelift_object::{ObjectBuilder, ObjectModule};
+use rustc_hash::FxHashMap;
+
+use super::{LinkError, Program, Symbol, unwind};
+
+impl Program {
+    /// An object that exports the function `name` and the size `name_arena_bytes`.
+    pub fn to_object(&self, name: &str) -> Result<Vec<u8>, LinkError> {
+        let builder = ObjectBuilder::new(self.target.isa().clone(), name, cranelift_module::default_libcall_names())?;
+        let mut module = ObjectModule::new(builder);
+
+        let arena_name = format!("{name}_arena_bytes");
+        let signature = module.make_signature();
+        let mut externals: FxHashMap<&str, FuncId> = FxHashMap::default();
+        for external in self.externals() {
+            if external == name || external == arena_name {
+                return Err(LinkError::NameTaken(external.to_owned()));
+            }
+            externals.insert(external, module.declare_function(external, Linkage::Import, &signature)?);
+        }
+        // Declared as an import and defined below, as the module would copy the weights twice.
+        let constants = module.declare_data(&format!("{name}.constants"), Linkage::Import, false, false)?;
+        let ids = self.define_functions(&mut module, name, |relocation| {
+            Some(match &relocation.symbol {
+                Symbol::External(external) => (relocation.kind, externals[external.as_str()].into()),
+                _ => (relocation.kind, constants.into()),
+            })
+        })?;
+
+        let mut size = DataDescription::new();
+        size.define(Box::new((self.arena_bytes as u64).to_le_bytes()));
+        size.set_align(8);
+        let arena_bytes = module.declare_data(&arena_name, Linkage::Export, false, false)?;
+        module.define_data(arena_bytes, &size)?;
+
+        let mut product = module.finish();
+        let (symbol, mut blob) = (product.data_symbol(constants), vec![0; self.constant_bytes().max(1)]);
+        self.copy_constants(&mut blob);
+        let object = &mut product.object;
+        let section_name = match object.format() {
+            BinaryFormat::MachO => "__weights",
+            BinaryFormat::Coff => ".rdata$weights",
+            _ => ".rodata.weights",
+        };
+        let segment = object.segment_name(StandardSegment::Text).to_vec();
+        let section = object.add_section(segment, section_name.into(), SectionKind::ReadOnlyData);
+        let symbol = object.symbol_mut(symbol);
+        (symbol.section, symbol.size) = (SymbolSection::Section(section), blob.len() as u64);
+        (symbol.kind, symbol.scope) = (SymbolKind::Data, SymbolScope::Compilation);
+        object.set_section_data(section, blob, 64);
+
+        if object.format() == BinaryFormat::Elf {
+            let functions =
+                ids.iter().zip(&self.functions).map(|(&id, function)| (product.function_symbol(id), &function.code));
+            let functions: Vec<_> = functions.collect();
+            unwind::add_eh_frame(&mut product.object, &self.target, &functions)?;
+        }
+        product.emit().map_err(|error| LinkError::Layout(error.to_string()))
+    }
+}

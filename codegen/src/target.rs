@@ -1,0 +1,246 @@
+//! The machine that code is made for: its triple, its CPU's features and its vector width.
+
+use std::fmt;
+use std::str::FromStr;
+
+use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::settings::{self, Configurable, SettingKind};
+use target_lexicon::{Architecture, BinaryFormat, Triple};
+
+/// Why a target cannot be compiled for.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("`{triple}` is not a target triple ({cause}); write one such as aarch64-unknown-linux-gnu")]
+    BadTriple { triple: String, cause: String },
+    #[error(
+        "the target `{0}` is not supported; choose x86_64 on Linux, macOS or Windows, aarch64 on Linux or macOS, or riscv64gc on Linux"
+    )]
+    UnsupportedTriple(String),
+    #[error("the CPU `{cpu}` is not known for {triple}; choose {choices}")]
+    UnknownCpu { cpu: String, triple: String, choices: &'static str },
+    #[error("the CPU `native` means this machine, which is not {0}")]
+    ForeignNative(String),
+    #[error("the CPU `{0}` is below x86-64-v2, the oldest that is supported")]
+    TooOld(String),
+    #[error("the CPU `{cpu}` has no {bits}-bit vectors; choose 0 or a power of two from 128 up to its {widest} bits")]
+    VectorBits { cpu: String, bits: u32, widest: u32 },
+}
+
+/// The instruction sets that code is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    X86,
+    Arm,
+    Riscv,
+}
+
+/// A triple, a CPU and a vector width. Cheap to clone.
+#[derive(Clone)]
+pub struct Target {
+    isa: OwnedTargetIsa,
+    family: Family,
+    cpu: String,
+    vector_bits: u32,
+}
+
+const X86_V2: &[&str] = &["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"];
+const X86_V3: &[&str] = &["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"];
+const X86_V4: &[&str] = &["has_avx512f", "has_avx512dq", "has_avx512vl"];
+
+impl Target {
+    /// The triple defaults to this machine's, the CPU to the triple's baseline (`x86-64-v3` on x86-64), and the vector
+    /// width to the CPU's widest. A width of 0 asks for scalar code.
+    pub fn new(triple: Option<&str>, cpu: Option<&str>, vector_bits: Option<u32>) -> Result<Self, TargetError> {
+        let triple = match triple {
+            None => Triple::host(),
+            Some(text) => Triple::from_str(text)
+                .map_err(|cause| TargetError::BadTriple { triple: text.to_owned(), cause: cause.to_string() })?,
+        };
+        let unsupported = || TargetError::UnsupportedTriple(triple.to_string());
+        let family = match (triple.architecture, triple.binary_format) {
+            _ if triple.pointer_width() != Ok(target_lexicon::PointerWidth::U64) => return Err(unsupported()),
+            _ if triple.endianness() != Ok(target_lexicon::Endianness::Little) => return Err(unsupported()),
+            (Architecture::X86_64, BinaryFormat::Elf | BinaryFormat::Macho | BinaryFormat::Coff) => Family::X86,
+            (Architecture::Aarch64(_), BinaryFormat::Elf | BinaryFormat::Macho) => Family::Arm,
+            (Architecture::Riscv64(_), BinaryFormat::Elf) => Family::Riscv,
+            _ => return Err(unsupported()),
+        };
+        let cpu = cpu.unwrap_or(if family == Family::X86 { "x86-64-v3" } else { "generic" });
+        let mut builder = isa::lookup(triple.clone()).map_err(|_| unsupported())?;
+        enable_cpu(&mut builder, family, cpu)?;
+        let isa = builder.finish(shared_flags(&triple)).map_err(|_| unsupported())?;
+
+        let mut target = Target { isa, family, cpu: cpu.to_owned(), vector_bits: 0 };
+        let has_all = |flags: &[&str]| flags.iter().all(|flag| has_flag(&*target.isa, flag));
+        let widest = match family {
+            Family::X86 if !has_all(X86_V2) => return Err(TargetError::TooOld(target.cpu)),
+            Family::X86 if has_all(X86_V3) && has_all(X86_V4) => 512,
+            Family::X86 if has_all(X86_V3) => 256,
+            Family::X86 | Family::Arm => 128,
+            Family::Riscv => 0,
+        };
+        target.vector_bits = match vector_bits {
+            None => widest,
+            Some(bits @ (0 | 128 | 256 | 512)) if bits <= widest => bits,
+            Some(bits) => return Err(TargetError::VectorBits { cpu: target.cpu, bits, widest }),
+        };
+        Ok(target)
+    }
+
+    /// This machine, with all its features.
+    pub fn native() -> Result<Self, TargetError> {
+        Self::new(None, Some("native"), None)
+    }
+
+    pub fn triple(&self) -> &Triple {
+        self.isa.triple()
+    }
+
+    pub fn family(&self) -> Family {
+        self.family
+    }
+
+    pub fn cpu(&self) -> &str {
+        &self.cpu
+    }
+
+    /// 0, 128, 256 or 512.
+    pub fn vector_bits(&self) -> u32 {
+        self.vector_bits
+    }
+
+    /// How many vector (or, without vectors, floating-point) registers a kernel of the target's width has.
+    pub fn vector_registers(&self) -> usize {
+        self.registers_at(self.vector_bits)
+    }
+
+    pub(crate) fn registers_at(&self, bits: u32) -> usize {
+        if self.family == Family::X86 && bits < 512 { 16 } else { 32 }
+    }
+
+    pub fn has_fma(&self) -> bool {
+        self.family != Family::X86 || self.has("has_fma")
+    }
+
+    /// Whether the target has this machine's architecture and operating system.
+    pub fn is_host(&self) -> bool {
+        is_host(self.triple())
+    }
+
+    /// Whether this machine can run the target's code.
+    pub fn runs_here(&self) -> bool {
+        self.is_host() && Self::native().is_ok_and(|here| self.features().all(|feature| here.has(feature)))
+    }
+
+    /// The names of the Cranelift feature flags that are on.
+    pub(crate) fn features(&self) -> impl Iterator<Item = &'static str> {
+        let flags = self.isa.isa_flags().into_iter();
+        flags.filter(|flag| flag.name.starts_with("has_") && flag.as_bool() == Some(true)).map(|flag| flag.name)
+    }
+
+    pub(crate) fn has(&self, feature: &str) -> bool {
+        has_flag(&*self.isa, feature)
+    }
+
+    pub(crate) fn isa(&self) -> &OwnedTargetIsa {
+        &self.isa
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}, {}-bit vectors)", self.triple(), self.cpu, self.vector_bits)
+    }
+}
+
+fn is_host(triple: &Triple) -> bool {
+    let host = Triple::host();
+    let both_apple = triple.operating_system.is_like_darwin() && host.operating_system.is_like_darwin();
+    triple.architecture == host.architecture && (triple.operating_system == host.operating_system || both_apple)
+}
+
+fn has_flag(isa: &dyn TargetIsa, name: &str) -> bool {
+    isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
+}
+
+fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(), TargetError> {
+    let triple = builder.triple().clone();
+    let is_preset = builder.iter().any(|setting| setting.kind == SettingKind::Preset && setting.name == cpu);
+    let levels: &[&[&str]] = match (family, cpu) {
+        (_, "native") if !is_host(&triple) => return Err(TargetError::ForeignNative(triple.to_string())),
+        (_, "native") => {
+            return cranelift_native::infer_native_flags(builder).map_err(|_| TargetError::TooOld(cpu.to_owned()));
+        }
+        (Family::X86, "x86-64-v2") => &[X86_V2],
+        (Family::X86, "x86-64-v3") => &[X86_V2, X86_V3],
+        (Family::X86, "x86-64-v4") => &[X86_V2, X86_V3, X86_V4],
+        (Family::X86, _) if is_preset => &[&[cpu]],
+        (Family::Arm, "generic") => &[],
+        (Family::Riscv, "generic") => &[&["has_c"]],
+        (Family::X86, _) => {
+            let choices = "native, x86-64-v2, x86-64-v3, x86-64-v4, or a model such as skylake or znver3";
+            return Err(TargetError::UnknownCpu { cpu: cpu.to_owned(), triple: triple.to_string(), choices });
+        }
+        _ => {
+            let choices = "native or generic";
+            return Err(TargetError::UnknownCpu { cpu: cpu.to_owned(), triple: triple.to_string(), choices });
+        }
+    };
+    for flag in levels.iter().copied().flatten() {
+        builder.enable(flag).expect("Cranelift knows its own flags");
+    }
+    // Some presets name AVX2 or FMA and leave out AVX, without which Cranelift uses neither.
+    if let Ok(isa) = builder.finish(shared_flags(&triple))
+        && (has_flag(&*isa, "has_avx2") || has_flag(&*isa, "has_fma"))
+    {
+        builder.enable("has_avx").expect("Cranelift knows its own flags");
+    }
+    Ok(())
+}
+
+fn shared_flags(triple: &Triple) -> settings::Flags {
+    let mut flags = settings::builder();
+    let settings = [
+        // The emitter numbers, folds and hoists values itself, and orders them to keep the pipelines full.
+        ("opt_level", "none"),
+        ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+        // COFF has no global offset table: its loader patches absolute addresses.
+        ("is_pic", if triple.binary_format == BinaryFormat::Coff { "false" } else { "true" }),
+        ("preserve_frame_pointers", "true"),
+        ("enable_probestack", "true"),
+        ("probestack_strategy", "inline"),
+    ];
+    for (name, value) in settings {
+        flags.set(name, value).expect("Cranelift knows its own flags");
+    }
+    settings::Flags::new(flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINUX: Option<&str> = Some("x86_64-unknown-linux-gnu");
+
+    #[test]
+    fn a_cpu_decides_the_width_and_fma() {
+        let cpus = [("x86-64-v2", 128, false), ("haswell", 256, true), ("znver3", 256, true), ("x86-64-v4", 512, true)];
+        for (cpu, bits, fma) in cpus {
+            let target = Target::new(LINUX, Some(cpu), None).unwrap();
+            assert_eq!((target.vector_bits(), target.has_fma()), (bits, fma), "{cpu}");
+        }
+        assert_eq!(Target::new(Some("riscv64gc-unknown-linux-gnu"), None, None).unwrap().vector_bits(), 0);
+    }
+
+    #[test]
+    fn what_cannot_be_compiled_for_is_refused() {
+        assert!(matches!(Target::new(LINUX, Some("has_avx"), None), Err(TargetError::UnknownCpu { .. })));
+        assert!(matches!(Target::new(LINUX, Some("core2"), None), Err(TargetError::TooOld(_))));
+        assert!(matches!(Target::new(LINUX, None, Some(512)), Err(TargetError::VectorBits { .. })));
+        assert!(matches!(
+            Target::new(Some("i686-unknown-linux-gnu"), None, None),
+            Err(TargetError::UnsupportedTriple(_))
+        ));
+        assert!(matches!(Target::new(Some("toaster"), None, None), Err(TargetError::BadTriple { .. })));
+    }
+}

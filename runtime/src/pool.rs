@@ -1,0 +1,304 @@
+//! The thread pool.
+//!
+//! A region's tasks are split into one contiguous share for each thread, the same from one region to the next, so that a
+//! thread finds in its cache what it wrote last. A thread takes half of what is left of its share at a time, from the
+//! front, and then helps with the others' from the back. The caller is one of the threads, and waits only for tasks that
+//! have been claimed: a worker that is asleep or has no core costs nothing but its help. A region never allocates.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::hint::spin_loop;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+
+use crate::system::{self, Bell, Thread};
+use crate::{Context, Kernel};
+
+const MOST_THREADS: usize = 1024;
+/// A kernel's scratch is at most half of this.
+const STACK_BYTES: usize = 512 << 10;
+/// A waiting thread spins for some tens of microseconds, and then offers its core between looks.
+const SPINS: u32 = 1000;
+/// After about a millisecond of that, a worker sleeps.
+const YIELDS: u32 = 1500;
+
+/// Keeps a value apart from its neighbours in the cache, which fetches lines in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
+/// One thread's part of the current region.
+#[derive(Default)]
+struct Share {
+    /// The unclaimed tasks: the first in the low half, and their end in the high half.
+    tasks: AtomicU64,
+    kernel: AtomicPtr<()>,
+    pointers: AtomicPtr<*mut u8>,
+}
+
+fn decode(tasks: u64) -> Range<usize> {
+    tasks as u32 as usize..(tasks >> 32) as usize
+}
+
+fn encode(tasks: Range<usize>) -> u64 {
+    tasks.start as u64 | (tasks.end as u64) << 32
+}
+
+impl Share {
+    fn is_empty(&self) -> bool {
+        decode(self.tasks.load(Relaxed)).is_empty()
+    }
+
+    /// Claims and runs half of what is left. Returns how many tasks that was.
+    fn run_some(&self, from_front: bool) -> Option<usize> {
+        let mut claimed = 0..0;
+        let claim = |tasks| {
+            let Range { start, end } = Some(decode(tasks)).filter(|tasks| !tasks.is_empty())?;
+            let count = (end - start).div_ceil(2);
+            claimed = if from_front { start..start + count } else { end - count..end };
+            Some(encode(if from_front { start + count..end } else { start..end - count }))
+        };
+        self.tasks.fetch_update(AcqRel, Relaxed, claim).ok()?;
+        // SAFETY: the claim pairs with the store that opened the region, which lasts until these tasks are reported done.
+        // So the kernel and its pointers are that region's, and its caller vouches for them.
+        unsafe {
+            let kernel = core::mem::transmute::<*mut (), Kernel>(self.kernel.load(Relaxed));
+            kernel(self.pointers.load(Relaxed), claimed.start, claimed.end);
+        }
+        Some(claimed.len())
+    }
+}
+
+#[repr(C)]
+struct Shared {
+    context: Context,
+    /// The caller's share is the first.
+    shares: Box<[Apart<Share>]>,
+    /// Hands each worker its share when it starts.
+    started: AtomicUsize,
+    stopping: AtomicBool,
+    sleepers: AtomicUsize,
+    bell: Bell,
+    /// Whether a region is running.
+    busy: Apart<AtomicBool>,
+    /// How many of the region's tasks have not been reported done.
+    unfinished: Apart<AtomicUsize>,
+}
+
+impl Shared {
+    /// Runs tasks until none is left to claim.
+    fn work(&self, own: usize) {
+        let done: usize = core::iter::from_fn(|| self.shares[own].0.run_some(true)).sum();
+        self.unfinished.0.fetch_sub(done, Release);
+        for share in self.shares[own + 1..].iter().chain(&self.shares[..own]) {
+            while let Some(done) = share.0.run_some(false) {
+                self.unfinished.0.fetch_sub(done, Release);
+            }
+        }
+    }
+
+    fn serve(&self) {
+        let own = self.started.fetch_add(1, Relaxed) + 1;
+        let idle = || self.shares[own].0.is_empty();
+        let mut looks = 0;
+        while !self.stopping.load(Relaxed) {
+            looks += 1;
+            if !idle() {
+                self.work(own);
+                looks = 0;
+            } else if looks < SPINS + YIELDS {
+                pause(looks);
+            } else {
+                self.sleepers.fetch_add(1, Relaxed);
+                // With the caller's fence, either this thread sees the new share or the caller sees a sleeper.
+                fence(SeqCst);
+                self.bell.wait_if(|| idle() && !self.stopping.load(Relaxed));
+                self.sleepers.fetch_sub(1, Relaxed);
+                looks = 0;
+            }
+        }
+    }
+}
+
+fn pause(looks: u32) {
+    if looks < SPINS { spin_loop() } else { system::yield_core() }
+}
+
+unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers: *const *mut u8, task_count: usize) {
+    // SAFETY: only a `Shared` holds this function, in the context that is its first field.
+    let shared = unsafe { &*context.cast::<Shared>() };
+    let threads = shared.shares.len().min(task_count);
+    if threads <= 1 || task_count > u32::MAX as usize || shared.busy.0.swap(true, Acquire) {
+        // SAFETY: the caller vouches for the kernel and its pointers.
+        return unsafe { kernel(pointers, 0, task_count) };
+    }
+    shared.unfinished.0.store(task_count, Relaxed);
+    for (index, Apart(share)) in shared.shares[..threads].iter().enumerate() {
+        share.kernel.store(kernel as *mut (), Relaxed);
+        share.pointers.store(pointers.cast_mut(), Relaxed);
+        let start = |index: usize| (index * task_count).div_ceil(threads);
+        share.tasks.store(encode(start(index)..start(index + 1)), Release);
+    }
+    fence(SeqCst);
+    if shared.sleepers.load(Relaxed) > 0 {
+        shared.bell.ring();
+    }
+    shared.work(0);
+    let mut looks = 0u32;
+    while shared.unfinished.0.load(Acquire) != 0 {
+        looks = looks.saturating_add(1);
+        pause(looks);
+    }
+    shared.busy.0.store(false, Release);
+}
+
+/// Threads for compiled functions to run on. While one call is using them, another runs on its own thread alone.
+pub struct ThreadPool {
+    shared: NonNull<Shared>,
+}
+
+/// What a context's pointer leads to.
+#[repr(C)]
+struct Whole {
+    shared: Shared,
+    workers: core::cell::UnsafeCell<Vec<Thread>>,
+}
+
+// SAFETY: all that threads share is atomic, and the workers' handles are touched only by `new` and `drop`.
+unsafe impl Send for ThreadPool {}
+// SAFETY: as above.
+unsafe impl Sync for ThreadPool {}
+
+impl ThreadPool {
+    /// A pool of so many threads, the caller's included; 0 means one for each core that this process may use.
+    /// If the system refuses some, the others do their work.
+    pub fn new(threads: usize) -> Self {
+        let threads = if threads == 0 { system::core_count() } else { threads }.clamp(1, MOST_THREADS);
+        let shared = Shared {
+            context: Context { parallel },
+            shares: (0..threads).map(|_| Apart::default()).collect(),
+            started: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+            sleepers: AtomicUsize::new(0),
+            bell: Bell::new(),
+            busy: Apart::default(),
+            unfinished: Apart::default(),
+        };
+        let whole = Box::into_raw(Box::new(Whole { shared, workers: Default::default() }));
+        extern "C" fn serve(shared: *mut core::ffi::c_void) -> *mut core::ffi::c_void {
+            // SAFETY: the pool joins its workers before it frees what they share.
+            unsafe { &*shared.cast::<Shared>() }.serve();
+            ptr::null_mut()
+        }
+        let workers = (1..threads).map_while(|_| Thread::spawn(serve, whole.cast(), STACK_BYTES)).collect();
+        // SAFETY: the box was just made, and no worker looks at this field.
+        unsafe {
+            *(*whole).workers.get() = workers;
+            ThreadPool { shared: NonNull::new_unchecked(whole.cast()) }
+        }
+    }
+
+    /// How many threads share a region, the caller's included.
+    pub fn threads(&self) -> usize {
+        // SAFETY: the pool owns what it points to.
+        unsafe { self.shared.as_ref() }.shares.len()
+    }
+
+    /// The last argument of a compiled function, valid while the pool lives.
+    pub fn context(&self) -> *mut Context {
+        self.shared.as_ptr().cast()
+    }
+}
+
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        let whole = self.shared.as_ptr().cast::<Whole>();
+        // SAFETY: this is the box of `new`, which is freed only once the workers that borrow it have ended.
+        unsafe {
+            (*whole).shared.stopping.store(true, Relaxed);
+            (*whole).shared.bell.ring();
+            core::mem::take(&mut *(*whole).workers.get()).into_iter().for_each(Thread::join);
+            drop(Box::from_raw(whole));
+        }
+    }
+}
+
+/// Makes a context with so many threads, the caller's included; 0 means one for each core.
+#[unsafe(no_mangle)]
+pub extern "C" fn hlolift_context_new(threads: u32) -> *mut Context {
+    core::mem::ManuallyDrop::new(ThreadPool::new(threads as usize)).context()
+}
+
+/// Stops a context's threads and frees it. A null pointer is ignored.
+///
+/// # Safety
+/// The context came from [`hlolift_context_new`], and no call is using it or will.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hlolift_context_free(context: *mut Context) {
+    drop(NonNull::new(context).map(|context| ThreadPool { shared: context.cast() }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    unsafe extern "C" fn count_up(pointers: *const *mut u8, first: usize, end: usize) {
+        for task in first..end {
+            // SAFETY: `run` passes an array with a counter for each task, and each task runs on one thread.
+            unsafe { *(*pointers).cast::<u32>().add(task) += 1 };
+        }
+    }
+
+    fn run(pool: &ThreadPool, counters: &mut [u32]) {
+        let pointers = [counters.as_mut_ptr().cast::<u8>()];
+        // SAFETY: the context is live, and the kernel stays within the counters.
+        unsafe { ((*pool.context()).parallel)(pool.context(), count_up, pointers.as_ptr(), counters.len()) };
+    }
+
+    #[test]
+    fn each_task_runs_once_with_any_number_of_threads() {
+        for threads in [0, 1, 2, 3, 16] {
+            let pool = ThreadPool::new(threads);
+            for region in 0..3000 {
+                let mut counters = alloc::vec![0; region % 97];
+                run(&pool, &mut counters);
+                assert!(counters.iter().all(|&count| count == 1), "{threads} threads: {counters:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn two_callers_may_share_a_pool() {
+        let pool = ThreadPool::new(3);
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    let mut counters = [0; 50];
+                    (0..2000).for_each(|_| run(&pool, &mut counters));
+                    assert_eq!(counters, [2000; 50]);
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_sleeping_worker_wakes_for_its_share() {
+        /// Each task waits for the other, so they end only if two threads run them.
+        unsafe extern "C" fn meet(pointers: *const *mut u8, _: usize, _: usize) {
+            // SAFETY: the test passes a barrier.
+            unsafe { &*(*pointers).cast::<std::sync::Barrier>() }.wait();
+        }
+        let (pool, barrier) = (ThreadPool::new(2), std::sync::Barrier::new(2));
+        // SAFETY: the pool is live.
+        let shared = unsafe { pool.shared.as_ref() };
+        while shared.sleepers.load(Relaxed) == 0 {
+            std::thread::yield_now();
+        }
+        let pointers = [(&raw const barrier).cast_mut().cast::<u8>()];
+        // SAFETY: the context is live, and the kernel only reads the barrier.
+        unsafe { parallel(pool.context(), meet, pointers.as_ptr(), 2) };
+        assert_eq!(shared.unfinished.0.load(Relaxed), 0);
+    }
+}
