@@ -48,9 +48,15 @@ pub fn fold_constants(root: &Body) -> Body {
             };
             let effort = match &instruction.op {
                 op if is_fast(op) => 0,
-                Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::RuntimeCall(_) | Op::Extended(_) => return None,
-                Op::Fusion { .. } | Op::Convolution { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } => return None,
-                op if op.bodies().iter().flat_map(|b| b.instructions()).any(|i| !i.op.bodies().is_empty()) => return None,
+                Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::RuntimeCall(_) | Op::Extended(_) => {
+                    return None;
+                }
+                Op::Fusion { .. } | Op::Convolution { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } => {
+                    return None;
+                }
+                op if op.bodies().iter().flat_map(|b| b.instructions()).any(|i| !i.op.bodies().is_empty()) => {
+                    return None;
+                }
                 _ => work(body, instruction),
             };
             let bytes = instruction.results.iter().map(|&value| body.ty(value).bytes()).sum();
@@ -78,11 +84,19 @@ impl Folder {
         let (op, operands) = term.producer()?;
         let operands: Option<Vec<Literal>> = operands.iter().map(|&operand| self.evaluate(operand)).collect();
         let literal = evaluate_op(&op, &operands?).ok()?.pop()?;
-        self.known.get_mut(&term.value.index())?.literal = (literal.bytes().len() <= PASSING_BYTES).then(|| literal.clone());
+        self.known.get_mut(&term.value.index())?.literal =
+            (literal.bytes().len() <= PASSING_BYTES).then(|| literal.clone());
         Some(literal)
     }
 
-    fn fold<'b>(&mut self, builder: &'b Builder, op: &Op, operands: &[Term<'b>], bytes: usize, effort: usize) -> Option<Terms<'b>> {
+    fn fold<'b>(
+        &mut self,
+        builder: &'b Builder,
+        op: &Op,
+        operands: &[Term<'b>],
+        bytes: usize,
+        effort: usize,
+    ) -> Option<Terms<'b>> {
         if let Op::Constant(literal) = op {
             return one(self.constant(builder, literal.clone()));
         }
@@ -94,18 +108,23 @@ impl Folder {
             let splat = Op::Broadcast { shape: operands[0].shape(), dimensions: Default::default() };
             return self.fold(builder, &splat, &[scalar], bytes, 0);
         }
-        let known: Vec<&Known> = operands.iter().map(|operand| self.known.get(&operand.value.index())).collect::<Option<_>>()?;
-        let (weight, depth) = (known.iter().map(|k| k.weight).sum::<usize>(), known.iter().map(|k| k.depth + 1).max().unwrap_or(0));
+        let known: Vec<&Known> =
+            operands.iter().map(|operand| self.known.get(&operand.value.index())).collect::<Option<_>>()?;
+        let (weight, depth) =
+            (known.iter().map(|k| k.weight).sum::<usize>(), known.iter().map(|k| k.depth + 1).max().unwrap_or(0));
         if effort > SLOW_WORK || self.slow_work + effort > ALL_SLOW_WORK {
             return None;
         }
         self.slow_work += effort;
         // Packing pads a matrix to whole panels.
         let limit = SMALL_BYTES.max(if matches!(op, Op::Pad(_)) { 2 * weight } else { weight });
-        let spreads = matches!(op, Op::Iota { .. }) || matches!(op, Op::Broadcast { .. }) && bytes > operands[0].ty().bytes();
+        let spreads =
+            matches!(op, Op::Iota { .. }) || matches!(op, Op::Broadcast { .. }) && bytes > operands[0].ty().bytes();
         if bytes <= limit && !spreads {
             let operands: Option<Vec<Literal>> = operands.iter().map(|&operand| self.evaluate(operand)).collect();
-            return Some(evaluate_op(op, &operands?).ok()?.into_iter().map(|literal| self.constant(builder, literal)).collect());
+            return Some(
+                evaluate_op(op, &operands?).ok()?.into_iter().map(|literal| self.constant(builder, literal)).collect(),
+            );
         }
         let results = builder.push(op.clone(), operands);
         if results.len() == 1 && depth <= MOST_DEPTH && bytes <= PASSING_BYTES.max(PASSING_GROWTH * weight) {

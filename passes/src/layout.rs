@@ -28,7 +28,11 @@ pub fn assign_layouts(root: &Body) -> Body {
 }
 
 /// Where a loop's body ends by transposing a carried value, carries it as it was before that.
-fn carry_through_loop<'b>(builder: &'b Builder, instruction: &hlolift_frontend::Instruction, x: &[Term<'b>]) -> Option<Terms<'b>> {
+fn carry_through_loop<'b>(
+    builder: &'b Builder,
+    instruction: &hlolift_frontend::Instruction,
+    x: &[Term<'b>],
+) -> Option<Terms<'b>> {
     let Op::While { condition, body } = &instruction.op else { return None };
     let ending = |&result: &_| match body.producer(result).map(|last| &last.op) {
         Some(Op::Transpose(permutation)) => permutation.clone(),
@@ -41,7 +45,8 @@ fn carry_through_loop<'b>(builder: &'b Builder, instruction: &hlolift_frontend::
     }
     let state = each(x, &inward);
     let types: Vec<_> = state.iter().map(|term| term.ty()).collect();
-    let condition = Builder::function(condition.name(), &types, |b, p| b.inline(condition, &each(p, &outward)).to_vec());
+    let condition =
+        Builder::function(condition.name(), &types, |b, p| b.inline(condition, &each(p, &outward)).to_vec());
     let body = Builder::function(body.name(), &types, |b, p| each(&b.inline(body, &each(p, &outward)), &inward));
     Some(each(&builder.push(Op::While { condition, body }, &state), &outward).into())
 }

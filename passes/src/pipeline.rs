@@ -38,9 +38,13 @@ const INLINE: Pass = required("inline", "Inlines all but large functions with ma
 const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f));
 const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
 const LOOPS: Pass = optional("while-simplifier", "Moves invariant work out of loops", |f, _| loops::simplify_loops(f));
-const FOLD: Pass = optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
-const LAYOUT: Pass = optional("layout-assignment", "Puts features last in and between convolutions", |f, _| layout::assign_layouts(f));
-const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| reshape_mover::move_reshapes(f));
+const FOLD: Pass =
+    optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
+const LAYOUT: Pass =
+    optional("layout-assignment", "Puts features last in and between convolutions", |f, _| layout::assign_layouts(f));
+const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| {
+    reshape_mover::move_reshapes(f)
+});
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
         lower::lower(f, o.machine)

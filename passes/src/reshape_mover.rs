@@ -39,7 +39,8 @@ pub fn transposed<'b>(term: Term<'b>, permutation: &[usize]) -> Term<'b> {
 fn sink_transpose<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>]) -> Option<Terms<'b>> {
     let arrays = || x.iter().copied().filter(|term| term.rank() > 0);
     let permutation = arrays().find_map(permutation_of)?;
-    let is_free = |term: &Term| matches!(term.producer(), Some((Op::Broadcast { .. } | Op::Iota { .. } | Op::Constant(_), _)));
+    let is_free =
+        |term: &Term| matches!(term.producer(), Some((Op::Broadcast { .. } | Op::Iota { .. } | Op::Constant(_), _)));
     let (alike, unlike): (Vec<_>, Vec<_>) =
         arrays().filter(|term| !is_free(term)).partition(|&term| permutation_of(term).as_ref() == Some(&permutation));
     if unlike.len() > alike.len() {
@@ -60,7 +61,9 @@ fn sink_transpose<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>]) -> Option<T
         Op::SelectAndScatter { window, .. } if is_order_kept(&permutation, |d| window[d].sliding.size > 1) => {
             *window = moved(window, &places);
         }
-        Op::Reduce { dimensions, body } if body.as_reorderable().is_some() || is_order_kept(&permutation, |d| dimensions.contains(&d)) => {
+        Op::Reduce { dimensions, body }
+            if body.as_reorderable().is_some() || is_order_kept(&permutation, |d| dimensions.contains(&d)) =>
+        {
             let kept = pick(&permutation, &other_dims(permutation.len(), dimensions));
             after = kept.iter().map(|d| kept.iter().filter(|other| *other < d).count()).collect();
             *dimensions = pick(&permutation, dimensions);
@@ -69,7 +72,8 @@ fn sink_transpose<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>]) -> Option<T
         op if op.is_elementwise() => {}
         _ => return None,
     }
-    let operands: Terms = x.iter().map(|&term| if term.rank() > 0 { transposed(term, &places) } else { term }).collect();
+    let operands: Terms =
+        x.iter().map(|&term| if term.rank() > 0 { transposed(term, &places) } else { term }).collect();
     Some(builder.push(op, &operands).iter().map(|result| result.transpose(&after)).collect())
 }
 

@@ -22,7 +22,9 @@ fn only_selects(body: &Body) -> bool {
             Op::Select => input[instruction.result().index()] = of[1],
             Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum) => input[instruction.result().index()] = of[0],
             Op::Compare(_) => {}
-            Op::Binary(BinaryOp::And | BinaryOp::Or) | Op::Unary(UnaryOp::Not) => return of.iter().all(Option::is_none),
+            Op::Binary(BinaryOp::And | BinaryOp::Or) | Op::Unary(UnaryOp::Not) => {
+                return of.iter().all(Option::is_none);
+            }
             _ => return false,
         }
         of[of.len() - 1] == of[of.len() - 2]

@@ -31,7 +31,7 @@ pub fn lower(root: &Body, machine: Machine) -> Body {
             Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
             Op::Scatter { dims, body } => scatter::as_update(x, dims, body),
             Op::Sort { dimension, comparator } => Some(sort::along_rows(builder, x, *dimension, comparator)),
-            Op::TopK { k, largest } => Some(sort::top_k(x[0], *k, *largest)),
+            Op::TopK { k, largest } => sort::top_k(x[0], *k, *largest),
             _ => None,
         });
     // Cropping may have left a window nothing but padding.

@@ -1,11 +1,16 @@
 //! A scatter of one window is a dynamic update, which fuses and can live in registers.
 
-use hlolift_frontend::{Body, Dims, ElementType, IndexingDims, Op, Term, Terms};
+use hlolift_frontend::{Body, Dims, ElementType, Function, IndexingDims, Instruction, Op, Term, Terms, Value};
 
-/// Whether a function is made of scalar constants and elementwise operations on scalars.
+/// Whether an instruction on scalars means the same on whole arrays.
+pub fn applies_to_arrays(function: &Function, instruction: &Instruction) -> bool {
+    let is_scalar = |value: &Value| function.ty(*value).rank() == 0;
+    let is_pointwise = instruction.op.is_elementwise() || matches!(instruction.op, Op::Constant(_) | Op::Bitcast(_));
+    is_pointwise && instruction.operands.iter().chain(&instruction.results).all(is_scalar)
+}
+
 pub fn is_elementwise(body: &Body) -> bool {
-    let fits = |op: &Op| op.is_elementwise() || matches!(op, Op::Constant(literal) if literal.ty().rank() == 0);
-    body.instructions().iter().all(|instruction| fits(&instruction.op))
+    body.instructions().iter().all(|instruction| applies_to_arrays(body, instruction))
 }
 
 /// Applies a function that [`is_elementwise`] to whole arrays.

@@ -1,0 +1,11 @@
+//! Index arithmetic, with no code generation in it.
+
+mod expr;
+mod maps;
+mod nest;
+mod survey;
+
+pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};
+pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
+pub use nest::{Axis, Nest, Piece, Role, Width};
+pub use survey::{Order, Survey, reduction_order};

@@ -1,0 +1,237 @@
+//! The schedule of a loop nest: its axes, their order, the vector axis, and where each axis is cut into pieces.
+//!
+//! A nest starts as one loop over row-major positions, and is split only where an index would need a division. So
+//! dimensions that every access treats alike are one long loop. An axis is cut where a range check changes its answer,
+//! which leaves a stencil an interior without checks, and where its last vector is short.
+
+use hlolift_frontend::{Dims, Function, row_major_strides};
+
+use super::expr::gcd;
+use super::survey::Access;
+use super::{Algebra, Atom, Expr, Kind, Survey};
+
+/// How many instructions the copies of a body for the pieces of further axes may add up to.
+const MOST_CODE: usize = 3000;
+
+/// What one step along an axis covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Copies of the body, one after the other. Usually one.
+    Copies,
+    /// Copies whose loads are read as a square of rows, and transposed in registers.
+    Transposed,
+    Lanes,
+}
+
+/// `trips` steps of `step` positions each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub start: usize,
+    pub step: usize,
+    pub trips: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub extent: usize,
+    /// In row-major positions.
+    pub stride: usize,
+    pub role: Role,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Nest {
+    /// Outermost first.
+    pub axes: Vec<Axis>,
+    /// An estimate for the whole nest.
+    pub cycles: f64,
+}
+
+/// The vectors that a nest is planned for.
+#[derive(Clone, Copy, Debug)]
+pub struct Width {
+    pub bits: usize,
+    pub registers: usize,
+}
+
+impl Axis {
+    /// Steps of `step` between the cuts, each run with a shorter last step if it needs one.
+    pub fn new(extent: usize, stride: usize, role: Role, step: usize, cuts: &[usize]) -> Self {
+        let mut pieces = Vec::new();
+        let mut start = 0;
+        for &end in cuts.iter().chain([&extent]) {
+            let (trips, rest) = ((end - start) / step, (end - start) % step);
+            pieces.extend((trips > 0).then_some(Piece { start, step, trips }));
+            pieces.extend((rest > 0).then_some(Piece { start: end - rest, step: rest, trips: 1 }));
+            start = end;
+        }
+        Self { extent, stride, role, pieces }
+    }
+}
+
+/// A survey of a nest's body, with the counter of each axis.
+struct Trial<'a> {
+    survey: Survey<'a>,
+    counters: Vec<Atom>,
+}
+
+impl Nest {
+    /// Plans a nest of `count` points. `body` notes what the point at a position does. With `accumulators`, the points
+    /// are the elements of a reduction, which keeps that many values.
+    pub fn plan(
+        algebra: &mut Algebra,
+        (function, strides): (&Function, &[Dims]),
+        width: Width,
+        (count, accumulators): (usize, usize),
+        body: &dyn Fn(&mut Survey, Expr),
+    ) -> Self {
+        let mut extents: Vec<usize> = if count > 1 { vec![count] } else { Vec::new() };
+        loop {
+            let variables: Vec<Expr> = extents.iter().map(|&extent| algebra.variable(extent)).collect();
+            let counters = variables.iter().filter_map(|&x| algebra.as_atom(x)).collect();
+            let position = algebra.position(&variables, &extents);
+            let mut trial = Trial { survey: Survey::new(algebra, function, strides), counters };
+            body(&mut trial.survey, position);
+            match trial.split() {
+                Some((axis, inner)) => drop(extents.splice(axis..=axis, [extents[axis] / inner, inner])),
+                None => return trial.schedule(&extents, width, accumulators),
+            }
+        }
+    }
+}
+
+impl Trial<'_> {
+    /// An axis to split, and the extent of its inner part, that would remove a division.
+    fn split(&self) -> Option<(usize, usize)> {
+        let offsets = self.survey.accesses.iter().map(|access| access.offset);
+        offsets
+            .chain(self.survey.conditions.iter().map(|condition| condition.expr))
+            .find_map(|expr| self.split_for(expr))
+    }
+
+    fn split_for(&self, expr: Expr) -> Option<(usize, usize)> {
+        let algebra = &*self.survey.algebra;
+        algebra.sum(expr).terms.iter().find_map(|&(atom, _)| {
+            let inner = algebra.arguments(atom).iter().find_map(|&x| self.split_for(x));
+            let (&Kind::Quotient(x, divisor) | &Kind::Remainder(x, divisor)) = algebra.kind(atom) else { return inner };
+            inner.or_else(|| {
+                algebra.sum(x).terms.iter().find_map(|&(counter, coefficient)| {
+                    let axis = self.counters.iter().position(|&c| c == counter)?;
+                    let (period, extent) = (divisor / gcd(coefficient, divisor), algebra.max(counter) + 1);
+                    let inner = gcd(period, extent);
+                    (1 < inner && inner < extent).then_some((axis, inner as usize))
+                })
+            })
+        })
+    }
+
+    /// An axis along which a load is contiguous, and long enough to transpose squares of.
+    fn transposable(&self, access: &Access, lanes: usize) -> Option<usize> {
+        let algebra = &*self.survey.algebra;
+        let suits = |&counter: &Atom| {
+            algebra.stride(access.offset, counter) == Some(1) && algebra.max(counter) + 1 >= lanes as i64
+        };
+        let is_plain = !access.is_store && access.count == 1.0 && access.bytes * 8 == self.survey.widest && lanes > 1;
+        self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
+    }
+
+    /// The cycles for one point if vectors run along this counter.
+    fn cycles(&self, counter: Atom, lanes: usize) -> f64 {
+        let (survey, algebra) = (&self.survey, &*self.survey.algebra);
+        let extent = algebra.max(counter) as usize + 1;
+        let registers =
+            (extent.div_ceil(lanes) as f64 + if extent.is_multiple_of(lanes) { 0.0 } else { 0.5 }) / extent as f64;
+        let is_reduced = !self.counters.contains(&counter);
+        let one_by_one = extent.min(lanes).max(2) as f64;
+        let access = |access: &Access| {
+            let cost = match algebra.stride(access.offset, counter) {
+                Some(0) => 0.5,
+                Some(1) => 1.0,
+                Some(-1 | 2) => 2.0,
+                Some(_) if extent >= lanes && self.transposable(access, lanes).is_some() => 4.0,
+                Some(_) if access.is_store => 1.5 * one_by_one,
+                Some(_) => one_by_one,
+                None => 2.0 * one_by_one,
+            };
+            access.count * if is_reduced && access.count <= 1.0 { 1.0 } else { cost * registers }
+        };
+        let outside =
+            if is_reduced { survey.work.0 + 12.0 * survey.accumulators as f64 } else { survey.work.0 * registers };
+        (survey.accesses.iter().map(access).sum::<f64>() + outside + survey.work.1 * registers) / 2.0
+    }
+
+    /// Where a range check on this counter starts or stops holding for all values of a window's counters.
+    fn cuts(&self, counter: Atom) -> Vec<usize> {
+        let algebra = &*self.survey.algebra;
+        let extent = algebra.max(counter) + 1;
+        let mut cuts = Vec::new();
+        for condition in &self.survey.conditions {
+            let terms = &algebra.sum(condition.expr).terms;
+            let is_window =
+                |atom: Atom| matches!(algebra.kind(atom), Kind::Variable(_)) && !self.counters.contains(&atom);
+            let Some(stride) = algebra.stride(condition.expr, counter).filter(|&stride| stride != 0) else { continue };
+            if !terms.iter().all(|term| term.0 == counter || is_window(term.0)) {
+                continue;
+            }
+            // The least and greatest value where the counter is 0, mirrored if the expression falls.
+            let ((low, high), swing) = (algebra.bounds(condition.expr), stride * (extent - 1));
+            let (low, high) = (low - swing.min(0), high - swing.max(0));
+            let (low, high) = if stride > 0 { (low, high) } else { (condition.max - high, condition.max - low) };
+            cuts.push((stride.abs() - 1 - low).div_euclid(stride.abs()));
+            cuts.push((condition.max - high).div_euclid(stride.abs()) + 1);
+        }
+        cuts.retain(|cut| (1..extent).contains(cut));
+        cuts.sort_unstable();
+        cuts.dedup();
+        cuts.into_iter().map(|cut| cut as usize).collect()
+    }
+
+    fn schedule(&self, extents: &[usize], width: Width, accumulators: usize) -> Nest {
+        let survey = &self.survey;
+        let lanes = (width.bits / survey.widest).max(1);
+        let inner = survey.reduction_axes.iter().filter(|_| accumulators == 0);
+        let costs = self.counters.iter().rev().chain(inner).map(|&counter| (counter, self.cycles(counter, lanes)));
+        let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };
+        let vector = self.counters.iter().position(|&counter| counter == best);
+        let is_strided = |access: &&Access| survey.algebra.stride(access.offset, best).is_some_and(|s| s.abs() > 2);
+        let transposed =
+            vector.filter(|&axis| extents[axis] >= lanes && accumulators == 0 && survey.size <= 60).and_then(|_| {
+                survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
+            });
+
+        // Independent registers hide latency, until they no longer fit or only make the code longer.
+        let kept = accumulators.max(survey.accumulators);
+        let registers = match survey.size {
+            _ if transposed.is_some() => 1,
+            0..=8 if kept == 1 && accumulators == 0 => width.registers.min(16) / 2,
+            0..=24 if kept <= 1 => 4,
+            0..=120 => width.registers / 8,
+            _ => width.registers / 16,
+        };
+        let registers = registers.clamp(1, if width.bits == 0 { 4 } else { 8 });
+
+        let strides = row_major_strides(extents);
+        let mut order: Vec<usize> = (0..extents.len()).collect();
+        order.sort_by_key(|&axis| (Some(axis) == vector, Some(axis) == transposed));
+        let mut copies = 1;
+        let mut axes = Vec::new();
+        for &axis in order.iter().rev() {
+            let mut cuts = self.cuts(self.counters[axis]);
+            if copies > 1 && copies * (cuts.len() + 1) * survey.size > MOST_CODE {
+                cuts.clear();
+            }
+            let (role, step) = match Some(axis) {
+                this if this == vector && transposed.is_none() && extents[axis] <= lanes * (registers + 1) => {
+                    (Role::Lanes, extents[axis])
+                }
+                this if this == vector => (Role::Lanes, lanes * registers),
+                this if this == transposed => (Role::Transposed, lanes),
+                _ => (Role::Copies, 1),
+            };
+            copies *= cuts.len() + 1;
+            axes.insert(0, Axis::new(extents[axis], strides[axis], role, step, &cuts));
+        }
+        Nest { axes, cycles: cycles * extents.iter().product::<usize>() as f64 }
+    }
+}

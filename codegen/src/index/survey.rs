@@ -1,0 +1,159 @@
+//! A dry run of a kernel: what it would load, test and compute for one symbolic index. Schedules are chosen from this.
+
+use hlolift_frontend::{BinaryOp, Body, Dims, Function, Op, Origin, Value, pick};
+use hlolift_passes::cost::element_cost;
+use hlolift_passes::selection::is_commutative_selection;
+use rustc_hash::FxHashSet;
+
+use super::{Algebra, Atom, Condition, Edges, Expr, Index, Kind, choices, unreduced};
+
+/// In what order a reduction may take its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Any, from the operation's identity.
+    Operation(BinaryOp),
+    /// Any, and an element may count twice: the body picks the best of its arguments, as `argmax` does. A result
+    /// with a NaN must be found again in order.
+    Selection,
+    /// Row-major.
+    Fixed,
+}
+
+pub fn reduction_order(body: &Body) -> Order {
+    match body.as_reorderable() {
+        Some(op) if body.ty(body.results()[0]).element.is_core() => Order::Operation(op),
+        _ if is_commutative_selection(body) => Order::Selection,
+        _ => Order::Fixed,
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub offset: Expr,
+    /// How often it happens for each point of the nest.
+    pub count: f64,
+    pub is_store: bool,
+    pub bytes: usize,
+}
+
+pub struct Survey<'a> {
+    pub algebra: &'a mut Algebra,
+    function: &'a Function,
+    /// Of each parameter.
+    strides: &'a [Dims],
+    seen: FxHashSet<(Value, Index)>,
+    pub accesses: Vec<Access>,
+    pub conditions: Vec<Condition>,
+    /// The cost of the arithmetic for one point, outside and inside reductions.
+    pub work: (f64, f64),
+    /// The instructions that one point emits, roughly.
+    pub size: usize,
+    /// The bits in the widest element that it meets.
+    pub widest: usize,
+    /// The counters of the reductions that vectors could run along.
+    pub reduction_axes: Vec<Atom>,
+    /// The registers that a reduction keeps for each register of lanes, if there is a reduction with a loop.
+    pub accumulators: usize,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(algebra: &'a mut Algebra, function: &'a Function, strides: &'a [Dims]) -> Self {
+        Self {
+            algebra,
+            function,
+            strides,
+            seen: FxHashSet::default(),
+            accesses: Vec::new(),
+            conditions: Vec::new(),
+            work: (0.0, 0.0),
+            size: 0,
+            widest: 32,
+            reduction_axes: Vec::new(),
+            accumulators: 0,
+        }
+    }
+
+    /// Notes the evaluation of a value at a row-major position.
+    pub fn read_at(&mut self, value: Value, position: Expr) -> Index {
+        let index = self.algebra.index_at(position, &self.function.ty(value).shape);
+        self.read(value, index.clone());
+        index
+    }
+
+    pub fn read(&mut self, value: Value, index: Index) {
+        self.visit(value, index, 1.0);
+    }
+
+    pub fn write(&mut self, index: &[Expr], strides: &[usize], bytes: usize) {
+        let offset = self.algebra.offset(index, strides);
+        self.accesses.push(Access { offset, count: 1.0, is_store: true, bytes });
+    }
+
+    fn visit(&mut self, value: Value, index: Index, count: f64) {
+        let function = self.function;
+        let value = function.producer(value).map_or(value, |instruction| instruction.result());
+        if !self.seen.insert((value, index.clone())) {
+            return;
+        }
+        let ty = function.ty(value);
+        if ty.count() > 1 {
+            self.widest = self.widest.max(ty.element.bits());
+        }
+        let instruction = match function.origin(value) {
+            Origin::Instruction(position) => &function.instructions()[position],
+            Origin::Parameter(i) => {
+                let offset = self.algebra.offset(&index, &self.strides[i]);
+                self.accesses.push(Access { offset, count, is_store: false, bytes: ty.element.bytes() });
+                self.size += 1;
+                return self.visit_elements(offset, count);
+            }
+        };
+        if let Some(choices) = choices(self.algebra, function, instruction, &index, Edges::Open) {
+            let share = if choices.len() > 2 { count / choices.len() as f64 } else { count };
+            for choice in choices {
+                self.conditions.extend(choice.conditions);
+                self.visit(choice.value, choice.index, share);
+            }
+            return;
+        }
+        let cost = element_cost(&instruction.op);
+        self.size += cost;
+        let mut index = index;
+        let mut count = count;
+        let mut operands = &instruction.operands[..];
+        match &instruction.op {
+            Op::Iota { dimension, .. } => {
+                self.accesses.push(Access { offset: index[*dimension], count: 0.0, is_store: false, bytes: 4 });
+            }
+            Op::Reduce { dimensions, body } => {
+                let sizes = pick(&function.ty(operands[0]).shape, dimensions);
+                let counters: Index = sizes.iter().map(|&size| self.algebra.variable(size)).collect();
+                let combined = sizes.iter().product::<usize>();
+                if combined > 4 {
+                    self.accumulators = self.accumulators.max(instruction.results.len());
+                    if reduction_order(body) != Order::Fixed {
+                        self.reduction_axes.extend(counters.iter().filter_map(|&x| self.algebra.as_atom(x)));
+                    }
+                }
+                (index, operands) = (unreduced(&index, dimensions, &counters), &operands[..operands.len() / 2]);
+                count *= combined as f64;
+            }
+            // The contraction kernel has the product in registers.
+            Op::Dot { .. } => return,
+            _ => {}
+        }
+        *if count > 4.0 { &mut self.work.1 } else { &mut self.work.0 } += cost as f64 * count;
+        operands.iter().for_each(|&operand| self.visit(operand, index.clone(), count));
+    }
+
+    /// Visits the indices that an offset looks up.
+    fn visit_elements(&mut self, offset: Expr, count: f64) {
+        for (atom, _) in self.algebra.sum(offset).terms.clone() {
+            match self.algebra.kind(atom).clone() {
+                Kind::Element(value, index) => self.visit(value, index, count),
+                Kind::Quotient(x, _) | Kind::Remainder(x, _) | Kind::Clamped(x) => self.visit_elements(x, count),
+                Kind::Lane | Kind::Variable(_) => {}
+            }
+        }
+    }
+}

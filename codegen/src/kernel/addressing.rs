@@ -1,0 +1,234 @@
+//! Index expressions as code: words for what all lanes share, packs for the rest, and the loads and stores at them.
+
+use hlolift_frontend::ElementType::{self, S32, S64, U64};
+use hlolift_frontend::{BinaryOp, Comparison};
+use smallvec::SmallVec;
+
+use super::elements::{Elements, Mode, Source};
+use crate::emit::{Access, Address, Pack, Word};
+use crate::index::{Atom, Condition, Expr, Kind, Sum};
+
+/// How the lanes' elements lie, from the address that they share.
+enum Spread {
+    Strided { lanes: usize, stride: i64 },
+    Scattered(Pack),
+}
+
+impl Elements<'_> {
+    /// The part of an expression that all lanes share, and the rest.
+    fn parts(&mut self, expr: Expr) -> (Expr, SmallVec<[(Atom, i64); 3]>) {
+        let Sum { constant, terms } = self.algebra.sum(expr).clone();
+        let is_lanewise = matches!(self.mode, Mode::Lanewise(_));
+        let (varying, terms) = terms.into_iter().partition(|term| is_lanewise || self.algebra.varies(term.0));
+        (self.algebra.intern(Sum { constant, terms }), varying)
+    }
+
+    /// A uniform integer as a word. An unsigned one that is too large for that becomes one that is merely large.
+    pub fn index_word(&mut self, pack: &Pack) -> Word {
+        let word = self.e.to_word(pack);
+        if pack.element != U64 {
+            return word;
+        }
+        let large = self.e.word(i64::MAX / 2);
+        let fits = self.e.compare_unsigned_words(Comparison::Lt, word, large);
+        self.e.select_word(fits, word, large)
+    }
+
+    fn atom_word(&mut self, atom: Atom) -> Word {
+        let unclamped = match self.algebra.kind(atom).clone() {
+            Kind::Lane => unreachable!("lanes differ"),
+            Kind::Variable(_) => return self.words[&atom],
+            Kind::Quotient(x, divisor) => {
+                let x = self.word(x);
+                return self.e.div(x, divisor);
+            }
+            Kind::Remainder(x, divisor) => {
+                let x = self.word(x);
+                return self.e.rem(x, divisor);
+            }
+            Kind::Clamped(x) => self.word(x),
+            Kind::Element(value, index) => {
+                let element = self.value(value, &index);
+                self.index_word(&element)
+            }
+        };
+        let (zero, max) = (self.e.word(0), self.e.word(self.algebra.max(atom)));
+        let positive = self.e.max(unclamped, zero);
+        self.e.min(positive, max)
+    }
+
+    /// `base + scale * expr`, summed from the outermost term in, so that the most is hoisted.
+    fn sum_onto(&mut self, base: Word, expr: Expr, scale: i64) -> Address {
+        let Sum { mut constant, terms } = self.algebra.sum(expr).clone();
+        let mut words: SmallVec<[Word; 4]> = SmallVec::new();
+        for (atom, coefficient) in terms {
+            let word = self.atom_word(atom);
+            match self.e.known(word) {
+                Some(known) => constant += known * coefficient,
+                None => words.push(self.e.mul_constant(word, coefficient * scale)),
+            }
+        }
+        words.sort_by_key(|&word| self.e.word_depth(word));
+        Address { base: words.into_iter().fold(base, |sum, word| self.e.add(sum, word)), offset: constant * scale }
+    }
+
+    /// An expression that all lanes share.
+    pub fn word(&mut self, expr: Expr) -> Word {
+        let zero = self.e.word(0);
+        let sum = self.sum_onto(zero, expr, 1);
+        self.e.address_word(sum)
+    }
+
+    fn atom_pack(&mut self, atom: Atom) -> Pack {
+        let max = self.algebra.max(atom);
+        let with = |pack: &Pack, op: BinaryOp, constant: i64, this: &mut Self| {
+            let constant = this.e.constant(pack.element, constant as u64);
+            this.e.binary(op, pack, &constant)
+        };
+        let unclamped = match self.algebra.kind(atom).clone() {
+            Kind::Lane => return self.e.iota(S32, max as usize + 1),
+            Kind::Variable(_) => unreachable!("lanes share a variable"),
+            Kind::Quotient(x, divisor) => return with(&self.pack(x), BinaryOp::Divide, divisor, self),
+            Kind::Remainder(x, divisor) => return with(&self.pack(x), BinaryOp::Remainder, divisor, self),
+            Kind::Clamped(x) => self.pack(x),
+            Kind::Element(value, index) => {
+                let element = self.value(value, &index);
+                let bits = if i32::try_from(max).is_ok() { element.element.bits().max(32) } else { 64 };
+                self.e.convert(&element, ElementType::integer(element.element.is_signed(), bits))
+            }
+        };
+        let positive = with(&unclamped, BinaryOp::Maximum, 0, self);
+        with(&positive, BinaryOp::Minimum, max, self)
+    }
+
+    /// An expression's value in each lane, as s32 if that holds it, and else as s64.
+    pub fn pack(&mut self, expr: Expr) -> Pack {
+        let (low, high) = self.algebra.bounds(expr);
+        let element = if i32::try_from(low).is_ok() && i32::try_from(high).is_ok() { S32 } else { S64 };
+        let mask = u64::MAX >> (64 - element.bits());
+        let (shared, varying) = self.parts(expr);
+        let shared = self.word(shared);
+        varying.into_iter().fold(self.e.from_word(element, shared), |sum, (atom, coefficient)| {
+            let term = self.atom_pack(atom);
+            let mut term = self.e.convert(&term, element);
+            if coefficient != 1 {
+                let factor = self.e.constant(element, coefficient as u64 & mask);
+                term = self.e.binary(BinaryOp::Multiply, &term, &factor);
+            }
+            self.e.binary(BinaryOp::Add, &sum, &term)
+        })
+    }
+
+    /// Whether all of some conditions hold, in each lane.
+    pub fn all(&mut self, conditions: &[Condition]) -> Pack {
+        let mut all = self.e.constant(ElementType::Pred, 1);
+        for &Condition { expr, max } in conditions {
+            let (x, (low, high)) = (self.pack(expr), self.algebra.bounds(expr));
+            for (comparison, bound, matters) in [(Comparison::Ge, 0, low < 0), (Comparison::Le, max, high > max)] {
+                if matters {
+                    let bound = self.e.constant(x.element, bound as u64);
+                    let holds = self.e.compare(comparison, &x, &bound);
+                    all = self.e.binary(BinaryOp::And, &all, &holds);
+                }
+            }
+        }
+        all
+    }
+
+    /// One of some registers.
+    pub fn pick(&mut self, packs: &[Pack], position: Expr) -> Pack {
+        let (low, high) = self.algebra.bounds(position);
+        let (first, last) = (low.max(0) as usize, (high as usize).min(packs.len() - 1));
+        (first + 1..=last).fold(packs[first].clone(), |others, i| {
+            let positions = self.pack(position);
+            let this = self.e.constant(positions.element, i as u64);
+            let is_this = self.e.compare(Comparison::Eq, &positions, &this);
+            self.e.select(&is_this, &packs[i], &others)
+        })
+    }
+
+    /// The address of an element that all lanes share.
+    pub fn address(&mut self, base: Address, element: ElementType, offset: Expr) -> Address {
+        self.sum_onto(base.base, offset, element.bytes() as i64).plus(base.offset)
+    }
+
+    fn locate(&mut self, base: Address, element: ElementType, offset: Expr) -> (Address, Spread) {
+        let (shared, terms) = self.parts(offset);
+        let spread = match terms[..] {
+            [] => Spread::Strided { lanes: 1, stride: 1 },
+            [(atom, stride)] if *self.algebra.kind(atom) == Kind::Lane => {
+                Spread::Strided { lanes: self.algebra.max(atom) as usize + 1, stride }
+            }
+            _ => {
+                let varying = self.algebra.intern(Sum { constant: 0, terms });
+                Spread::Scattered(self.pack(varying))
+            }
+        };
+        (self.address(base, element, shared), spread)
+    }
+
+    pub fn load(&mut self, base: Address, element: ElementType, offset: Expr, access: Access) -> Pack {
+        match self.locate(base, element, offset) {
+            (address, Spread::Strided { lanes, stride }) => {
+                self.e.load_strided(element, lanes, address, stride, access)
+            }
+            (address, Spread::Scattered(offsets)) => self.e.gather(element, address, &offsets, access),
+        }
+    }
+
+    /// Reads a parameter.
+    pub fn read(&mut self, parameter: usize, offset: Expr) -> Pack {
+        let element = self.function.ty(self.function.parameters()[parameter]).element;
+        match self.sources[parameter].clone() {
+            Source::Registers(packs) => self.pick(&packs, offset),
+            Source::Memory(base, access) => self
+                .read_square(parameter, base, element, offset, access)
+                .unwrap_or_else(|| self.load(base, element, offset, access)),
+        }
+    }
+
+    /// A strided load that is contiguous from one copy of the body to the next, as a column of a square.
+    fn read_square(
+        &mut self,
+        parameter: usize,
+        base: Address,
+        element: ElementType,
+        offset: Expr,
+        access: Access,
+    ) -> Option<Pack> {
+        let (counter, squares) = self.squares.as_ref()?;
+        let (counter, copy) = (*counter, self.e.known(self.words[counter])? as usize);
+        if let Some(columns) = squares.get(&(parameter, offset)) {
+            return Some(columns[copy].clone());
+        }
+        (copy == 0 && self.algebra.stride(offset, counter) == Some(1)).then_some(())?;
+        let (address, Spread::Strided { lanes: lanes @ 2.., stride: stride @ (..-2 | 3..) }) =
+            self.locate(base, element, offset)
+        else {
+            return None;
+        };
+        let (length, step) = (self.algebra.max(counter) as usize + 1, stride * element.bytes() as i64);
+        let rows: Vec<Pack> =
+            (0..lanes as i64).map(|lane| self.e.load(element, length, address.plus(lane * step), access)).collect();
+        let columns = self.e.transpose(&rows);
+        Some(self.squares.as_mut()?.1.entry((parameter, offset)).or_insert(columns)[0].clone())
+    }
+
+    pub fn store(&mut self, pack: &Pack, base: Address, offset: Expr) {
+        match self.locate(base, pack.element, offset) {
+            (address, Spread::Strided { lanes, stride }) => {
+                let pack = self.e.splat(pack, lanes);
+                self.e.store_strided(&pack, address, stride);
+            }
+            (address, Spread::Scattered(offsets)) => {
+                let lane_address = |lane| {
+                    let offset = self.e.lane_word(&offsets, lane);
+                    self.e.element_address(address.base, offset, pack.element.bytes() as i64).plus(address.offset)
+                };
+                let addresses: Vec<Address> = (0..offsets.lanes).map(lane_address).collect();
+                let pack = self.e.splat(pack, offsets.lanes);
+                self.e.store_each(&pack, &addresses);
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! The contraction kernel: a dot, summed a register tile at a time, with its epilogue applied before the tile is stored.
+//!
+//! The operands are read through their index maps, so one tile serves any transposition, packed panels, narrow
+//! storage and a convolution's windows. A task is one panel of columns against one block of rows. The panel changes
+//! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past.
+
+use hlolift_frontend::{Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
+use hlolift_passes::machine::RegisterTile;
+
+use super::elements::Elements;
+use super::loops::{PARALLEL_CYCLES, sequential};
+use crate::emit::{Access, Address, Likelihood, Pack};
+use crate::index::{Expr, Index, Kind, Survey};
+
+/// The bytes of the left operand in one block of rows.
+const BLOCK_BYTES: usize = 200 << 10;
+/// Enough tasks for this many threads, if the work allows.
+const THREADS: usize = 64;
+/// An epilogue of more instructions for the whole tile becomes a loop over its rows.
+const UNROLLED_EPILOGUE: usize = 100;
+
+struct Contraction<'c> {
+    dot: &'c Instruction,
+    dims: &'c DotDims,
+    element: ElementType,
+    /// The sizes of each group of dimensions.
+    batch: Dims,
+    rows: Dims,
+    columns: Dims,
+    depth: Dims,
+    results: &'c [Address],
+    /// The instructions in the epilogue for one register, and a place on the stack for a tile.
+    epilogue: usize,
+    spill: Address,
+}
+
+/// A tile's first row and column, and its size.
+#[derive(Clone, Copy)]
+struct Tile {
+    batch: Expr,
+    row: Expr,
+    column: Expr,
+    size: RegisterTile,
+}
+
+fn count(sizes: &[usize]) -> usize {
+    sizes.iter().product()
+}
+
+/// An operand's index, from its parts.
+fn assembled(side: &DotSide, batch: &[Expr], contracting: &[Expr], free: &[Expr]) -> Index {
+    let mut index: Index = [batch, contracting, free].concat().into();
+    let order = [&side.batch[..], &side.contracting, &side.free(index.len())].concat();
+    order.iter().zip(index.clone()).for_each(|(&d, x)| index[d] = x);
+    index
+}
+
+impl Elements<'_> {
+    /// Returns the number of tasks.
+    pub(super) fn contraction(
+        &mut self,
+        dot: &Instruction,
+        dims: &DotDims,
+        results: &[Address],
+        is_parallel: bool,
+    ) -> usize {
+        let function = self.function;
+        let (lhs, rhs, element) =
+            (function.ty(dot.operands[0]), function.ty(dot.operands[1]), function.ty(dot.result()).element);
+        let mut c = Contraction {
+            dot,
+            dims,
+            element,
+            batch: pick(&lhs.shape, &dims.lhs.batch),
+            rows: pick(&lhs.shape, &dims.lhs.free(lhs.rank())),
+            columns: pick(&rhs.shape, &dims.rhs.free(rhs.rank())),
+            depth: pick(&lhs.shape, &dims.lhs.contracting),
+            results,
+            epilogue: 0,
+            spill: results[0],
+        };
+        let (batch, rows, columns, depth) = (count(&c.batch), count(&c.rows), count(&c.columns), count(&c.depth));
+        let machine = super::machine(self.e.target(), self.e.bits());
+        let mut size = machine.register_tile(element, rows, columns);
+        if let Some(panel) = self.panel_width(&c).filter(|&panel| panel <= 16 * machine.lanes(element)) {
+            size = RegisterTile { rows: machine.tile_rows(element, panel).min(rows), columns: panel };
+        }
+        c.epilogue = self
+            .surveyed(function.results()[0], |survey, position| drop(survey.read_at(function.results()[0], position)))
+            .0;
+        c.spill = self.e.stack_slot(size.rows * size.columns * element.bytes()).into();
+
+        let cycles = machine.tile_cycles(element, size, rows, columns) * (batch * (depth + c.epilogue + 4)) as f64;
+        let is_parallel = is_parallel && cycles >= PARALLEL_CYCLES;
+        let (tiles, panels) = (rows / size.rows, columns.div_ceil(size.columns));
+        // Windows overlap, so rows may share what they read.
+        let row_bytes = depth.min(self.stored_count(dot.operands[0]).div_ceil(batch * rows)) * element.bytes();
+        let mut block = (BLOCK_BYTES / (row_bytes * size.rows)).max(4);
+        if is_parallel {
+            block = block.min((tiles * batch * panels / THREADS).max(8));
+        }
+        let blocks = tiles.div_ceil(block);
+        let block = tiles.div_ceil(blocks);
+        let tasks = batch * blocks * panels;
+
+        let range = super::task_range(self.e, is_parallel, tasks);
+        self.repeat(range, tasks, &mut Vec::new(), &mut |this, task, _| {
+            let index = this.algebra.index_at(task, &[batch, blocks, panels]);
+            let (batch, this_block, panel) = (index[0], this.word(index[1]), this.word(index[2]));
+            let whole_panels = columns / size.columns;
+            for (is_whole, width) in [(true, size.columns), (false, columns % size.columns)] {
+                let bound = this.e.word(whole_panels as i64);
+                let is_this = match (is_whole, whole_panels) {
+                    _ if width == 0 => this.e.word(0),
+                    (_, 0) => this.e.word(i64::from(!is_whole)),
+                    (true, _) if whole_panels == panels => this.e.word(1),
+                    _ => this.e.compare_words(if is_whole { Comparison::Lt } else { Comparison::Eq }, panel, bound),
+                };
+                this.when(is_this, Likelihood::Even, |this| {
+                    let panel = if is_whole { this.bind(panel, whole_panels) } else { this.bind(bound, 1) };
+                    let column = this.algebra.linear(0, [(panel, size.columns as i64)]);
+                    let tile = |row, rows| Tile { batch, row, column, size: RegisterTile { rows, columns: width } };
+                    let first = this.e.mul_constant(this_block, block as i64);
+                    let (end, all) = (this.e.add_constant(first, block as i64), this.e.word(tiles as i64));
+                    let end = this.e.min(end, all);
+                    this.repeat(first..end, tiles, &mut Vec::new(), &mut |this, number, _| {
+                        let row = this.algebra.linear(0, [(number, size.rows as i64)]);
+                        this.tile(&c, tile(row, size.rows));
+                    });
+                    if rows > tiles * size.rows {
+                        let (is_last, row) = (
+                            this.e.compare_words(Comparison::Eq, end, all),
+                            this.algebra.constant((tiles * size.rows) as i64),
+                        );
+                        this.when(is_last, Likelihood::Even, |this| this.tile(&c, tile(row, rows % size.rows)));
+                    }
+                });
+            }
+        });
+        if is_parallel { tasks } else { 1 }
+    }
+
+    /// The size of the code for an element of a value, and the offsets that it loads from.
+    fn surveyed(&mut self, value: Value, read: impl FnOnce(&mut Survey, Expr)) -> (usize, Vec<Expr>) {
+        let position = self.algebra.variable(self.function.ty(value).count());
+        let mut survey = Survey::new(&mut self.algebra, self.function, &self.strides);
+        read(&mut survey, position);
+        (survey.size, survey.accesses.iter().map(|access| access.offset).collect())
+    }
+
+    /// How many columns of the right operand lie side by side, if not all.
+    fn panel_width(&mut self, c: &Contraction) -> Option<usize> {
+        let (zero, column) = (self.algebra.constant(0), self.algebra.variable(count(&c.columns)));
+        let free = self.algebra.index_at(column, &c.columns);
+        let index = assembled(&c.dims.rhs, &vec![zero; c.batch.len()], &vec![zero; c.depth.len()], &free);
+        let offsets = self.surveyed(c.dot.operands[1], |survey, _| survey.read(c.dot.operands[1], index)).1;
+        offsets.iter().flat_map(|&offset| &self.algebra.sum(offset).terms).find_map(|term| {
+            match *self.algebra.kind(term.0) {
+                Kind::Remainder(x, width) if x == column && term.1 == 1 => Some(width as usize),
+                _ => None,
+            }
+        })
+    }
+
+    /// The elements of the parameter that a value is a view of.
+    fn stored_count(&self, mut value: Value) -> usize {
+        while let Some(&operand) = self.function.producer(value).and_then(|instruction| instruction.operands.first()) {
+            value = operand;
+        }
+        self.function.ty(value).count()
+    }
+
+    fn tile(&mut self, c: &Contraction, tile: Tile) {
+        let RegisterTile { rows, columns } = tile.size;
+        let lane = self.algebra.lane(columns);
+        let (batch, column) = (self.algebra.index_at(tile.batch, &c.batch), self.algebra.add(tile.column, lane));
+        let column = self.algebra.index_at(column, &c.columns);
+        let row = |this: &mut Self, offset: Expr| {
+            let row = this.algebra.add(tile.row, offset);
+            this.algebra.index_at(row, &c.rows)
+        };
+        let offsets: Index = (0..rows).map(|i| self.algebra.constant(i as i64)).collect();
+        let row_indices: Vec<Index> = offsets.into_iter().map(|i| row(self, i)).collect();
+
+        let zero = self.e.constant(c.element, 0);
+        let mut sums = vec![self.e.splat(&zero, columns); rows];
+        let registers = rows * sums[0].registers();
+        let nest = sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
+        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
+            let depth = this.algebra.index_at(point.position, &c.depth);
+            let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, &batch, &depth, &column));
+            for (sum, row) in sums.iter_mut().zip(&row_indices) {
+                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, &batch, &depth, row));
+                *sum = this.e.multiply_add(&left, &right, sum);
+            }
+        });
+
+        let finish = |this: &mut Self, row: &[Expr], sum: Pack| {
+            let position = this.result_position(c.dot.result(), [&batch[..], row, &column].concat().into());
+            this.product = Some(sum);
+            this.scoped(|this| this.store_results(c.results, position));
+        };
+        if rows == 1 || c.epilogue * registers <= UNROLLED_EPILOGUE {
+            return row_indices.iter().zip(sums).for_each(|(row, sum)| finish(self, row, sum));
+        }
+        for (i, sum) in sums.iter().enumerate() {
+            let sum = self.e.splat(sum, columns);
+            self.e.store(&sum, c.spill.plus((i * columns * c.element.bytes()) as i64));
+        }
+        self.count_to(rows, &mut |this, i| {
+            let (offset, row) = (this.algebra.linear(0, [(i, columns as i64), (lane, 1)]), row(this, i));
+            let sum = this.load(c.spill, c.element, offset, Access::Ordered);
+            finish(this, &row, sum);
+        });
+    }
+
+    /// Follows an element of the dot through the epilogue's reshapes and transposes, to its position in the result.
+    fn result_position(&mut self, mut value: Value, mut index: Index) -> Expr {
+        let function = self.function;
+        for instruction in function.instructions() {
+            if instruction.operands.contains(&value) {
+                let (from, to) = (&function.ty(value).shape, &function.ty(instruction.result()).shape);
+                index = match &instruction.op {
+                    Op::Transpose(permutation) => permutation.iter().map(|&d| index[d]).collect(),
+                    _ => self.algebra.reshaped(&index, from, to),
+                };
+                value = instruction.result();
+            }
+        }
+        self.algebra.position(&index, &function.ty(value).shape)
+    }
+}

@@ -1,0 +1,177 @@
+//! Emits the elements of a fusion's values, on demand: `value(v, index)` walks back to the parameters.
+//!
+//! An index that holds the lane atom gives a vector. Each element is emitted once within a loop's body.
+
+use hlolift_frontend::{Dims, ElementType, Function, Instruction, Op, Origin, Value};
+use rustc_hash::FxHashMap;
+
+use crate::emit::{Access, Address, Emitter, Pack, Word};
+use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
+
+/// Where a parameter's elements are.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Memory(Address, Access),
+    /// In row-major order.
+    Registers(Vec<Pack>),
+}
+
+/// What the indices stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Points of a loop nest.
+    Loops,
+    /// Constants: reductions are unrolled too.
+    Unrolled,
+    /// Constants, in a reducer or a comparator, whose every value has this many lanes of its own.
+    Lanewise(usize),
+}
+
+pub struct Elements<'a> {
+    pub e: &'a mut Emitter,
+    pub algebra: Algebra,
+    pub function: &'a Function,
+    pub mode: Mode,
+    pub sources: Vec<Source>,
+    /// Of each parameter, and then of each result in a kernel.
+    pub strides: Vec<Dims>,
+    /// The value of each variable.
+    pub words: FxHashMap<Atom, Word>,
+    /// The part of the fusion's dot that its epilogue is working on.
+    pub product: Option<Pack>,
+    /// While copies of a body share transposed loads: their counter, and the squares loaded so far.
+    pub squares: Option<(Atom, FxHashMap<(usize, Expr), Vec<Pack>>)>,
+    known: FxHashMap<(Value, Index), Pack>,
+    /// The keys of `known`, oldest first.
+    history: Vec<(Value, Index)>,
+}
+
+impl<'a> Elements<'a> {
+    /// The parameters are dense until `strides` says otherwise.
+    pub fn new(e: &'a mut Emitter, function: &'a Function, sources: Vec<Source>, mode: Mode) -> Self {
+        Self {
+            e,
+            algebra: Algebra::default(),
+            function,
+            mode,
+            sources,
+            strides: function.parameters().iter().map(|&value| function.ty(value).strides()).collect(),
+            words: FxHashMap::default(),
+            product: None,
+            squares: None,
+            known: FxHashMap::default(),
+            history: Vec::new(),
+        }
+    }
+
+    /// Forgets afterwards what `body` emits, which is inside a loop or a branch.
+    pub fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        let mark = self.history.len();
+        let result = body(self);
+        self.history.drain(mark..).for_each(|key| drop(self.known.remove(&key)));
+        result
+    }
+
+    /// A word that is known to be below `count`, as an expression.
+    pub fn bind(&mut self, word: Word, count: usize) -> Expr {
+        if let Some(constant) = self.e.known(word) {
+            return self.algebra.constant(constant);
+        }
+        let variable = self.algebra.variable(count);
+        self.words.extend(self.algebra.as_atom(variable).map(|atom| (atom, word)));
+        variable
+    }
+
+    pub fn remember(&mut self, value: Value, index: &[Expr], pack: Pack) {
+        self.history.push((value, index.into()));
+        self.known.insert((value, index.into()), pack);
+    }
+
+    pub fn value_at(&mut self, value: Value, position: Expr) -> Pack {
+        let index = self.algebra.index_at(position, &self.function.ty(value).shape);
+        self.value(value, &index)
+    }
+
+    /// All of a small value's elements.
+    pub fn whole(&mut self, value: Value) -> Vec<Pack> {
+        let count = self.function.ty(value).count();
+        let element = |position| {
+            let position = self.algebra.constant(position as i64);
+            self.value_at(value, position)
+        };
+        (0..count).map(element).collect()
+    }
+
+    pub fn value(&mut self, value: Value, index: &[Expr]) -> Pack {
+        let key = (value, Index::from(index));
+        if let Some(pack) = self.known.get(&key) {
+            return pack.clone();
+        }
+        let function = self.function;
+        let pack = match function.origin(value) {
+            Origin::Parameter(i) => {
+                let offset = self.algebra.offset(index, &self.strides[i]);
+                self.read(i, offset)
+            }
+            Origin::Instruction(position) => self.compute(&function.instructions()[position], value, index),
+        };
+        self.remember(value, index, pack.clone());
+        pack
+    }
+
+    fn compute(&mut self, instruction: &Instruction, value: Value, index: &[Expr]) -> Pack {
+        let ty = self.function.ty(value);
+        if let Some(choices) = choices(&mut self.algebra, self.function, instruction, index, Edges::Clamped) {
+            let mut chosen: Option<Pack> = None;
+            for choice in choices.iter().rev() {
+                let element = self.value(choice.value, &choice.index);
+                chosen = Some(match chosen {
+                    None => element,
+                    Some(otherwise) => {
+                        let holds = self.all(&choice.conditions);
+                        self.e.select(&holds, &element, &otherwise)
+                    }
+                });
+            }
+            return chosen.expect("there is a last choice");
+        }
+        match &instruction.op {
+            Op::Constant(literal) => {
+                let packs: Vec<Pack> = (0..ty.count()).map(|i| self.e.constant(ty.element, literal.bits(i))).collect();
+                let position = self.algebra.position(index, &ty.shape);
+                self.pick(&packs, position)
+            }
+            Op::Iota { dimension, .. } => {
+                let positions = self.pack(index[*dimension]);
+                let needs_f32 = matches!(ty.element, ElementType::F16 | ElementType::Bf16);
+                let positions = if needs_f32 { self.e.convert(&positions, ElementType::F32) } else { positions };
+                self.e.convert(&positions, ty.element)
+            }
+            Op::Dot { .. } => self.product.clone().expect("a dot is in a contraction kernel"),
+            Op::Reduce { dimensions, body } => {
+                let packs = self.reduce(instruction, dimensions, body, index);
+                instruction
+                    .results
+                    .iter()
+                    .zip(&packs)
+                    .for_each(|(&result, pack)| self.remember(result, index, pack.clone()));
+                packs[value.index() - instruction.result().index()].clone()
+            }
+            Op::Barrier => self.value(instruction.operands[value.index() - instruction.result().index()], index),
+            Op::While { .. } | Op::Case(_) | Op::Call(_) => self.control(instruction, value, index),
+            op => {
+                let x: Vec<Pack> = instruction.operands.iter().map(|&operand| self.value(operand, index)).collect();
+                match op {
+                    Op::Unary(op) => self.e.unary(*op, &x[0]),
+                    Op::Binary(op) => self.e.binary(*op, &x[0], &x[1]),
+                    Op::Compare(comparison) => self.e.compare(*comparison, &x[0], &x[1]),
+                    Op::Select => self.e.select(&x[0], &x[1], &x[2]),
+                    Op::Fma => self.e.fma(&x[0], &x[1], &x[2]),
+                    Op::Convert(element) => self.e.convert(&x[0], *element),
+                    Op::Bitcast(element) => self.e.bitcast(&x[0], *element),
+                    _ => panic!("a kernel cannot hold {}", op.name()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Reductions. Where the result's index has lanes, each lane is a reduction of its own. Where it has none, and the
+//! order is free, the lanes run along the reduced elements and are combined at the end.
+
+use hlolift_frontend::{BinaryOp, Body, Comparison, Instruction, Op, Value, pick};
+
+use super::elements::{Elements, Mode};
+use super::loops::{Point, sequential};
+use crate::emit::{Carried, Likelihood, Pack};
+use crate::index::{Expr, Index, Order, Role, reduction_order, unreduced};
+
+/// Up to this many elements are combined without a loop, so that a window's range checks fold away.
+const UNROLLED: usize = 27;
+/// How many independent registers hide the latency of an addition.
+const CHAINS: usize = 4;
+
+struct Reduction<'r> {
+    inputs: &'r [Value],
+    dimensions: &'r [usize],
+    sizes: &'r [usize],
+    body: &'r Body,
+    order: Order,
+    index: &'r [Expr],
+}
+
+impl Elements<'_> {
+    pub(super) fn reduce(
+        &mut self,
+        instruction: &Instruction,
+        dimensions: &[usize],
+        body: &Body,
+        index: &[Expr],
+    ) -> Vec<Pack> {
+        let (inputs, initial) = instruction.operands.split_at(instruction.results.len());
+        let mut dimensions = dimensions.to_vec();
+        dimensions.sort_unstable();
+        let sizes = pick(&self.function.ty(inputs[0]).shape, &dimensions);
+        let reduction =
+            Reduction { inputs, dimensions: &dimensions, sizes: &sizes, body, order: reduction_order(body), index };
+        let initial: Vec<Pack> = initial.iter().map(|&value| self.value(value, &[])).collect();
+        let neutral = match reduction.order {
+            Order::Operation(op) => {
+                vec![self.e.constant(initial[0].element, op.identity(initial[0].element).expect("a core type"))]
+            }
+            Order::Selection | Order::Fixed => initial.clone(),
+        };
+        let leaves =
+            index.iter().flat_map(|&x| &self.algebra.sum(x).terms).flat_map(|term| self.algebra.leaves(term.0));
+        let lanes =
+            leaves.filter(|&&leaf| self.algebra.varies(leaf)).map(|&lane| self.algebra.max(lane) as usize + 1).max();
+        let count: usize = sizes.iter().product();
+        if lanes.is_some() || self.mode != Mode::Loops || reduction.order == Order::Fixed || count <= 4 {
+            return self.reduce_each(&reduction, &initial, &neutral, lanes.unwrap_or(1));
+        }
+        let total = self.reduce_along(&reduction, &neutral);
+        let total = self.combine(&reduction, &initial, &total);
+        if reduction.order != Order::Selection {
+            return total;
+        }
+        let has_nan = total.iter().filter(|pack| pack.element.is_float()).fold(self.e.word(0), |others, pack| {
+            let is_nan = self.e.compare(Comparison::Ne, pack, pack);
+            let is_nan = self.e.to_word(&is_nan);
+            self.e.or(others, is_nan)
+        });
+        let mut branch = self.e.begin_if(has_nan, Likelihood::Cold);
+        let in_order = self.scoped(|this| this.reduce_each(&reduction, &initial, &neutral, 1));
+        self.e.begin_else(&mut branch, &Carried::packs(in_order));
+        self.e.end_if(branch, &Carried::packs(total)).packs
+    }
+
+    /// One reduction in each lane.
+    fn reduce_each(&mut self, reduction: &Reduction, initial: &[Pack], neutral: &[Pack], lanes: usize) -> Vec<Pack> {
+        let (inputs, sizes, count) = (reduction.inputs, reduction.sizes, reduction.sizes.iter().product::<usize>());
+        let registers = lanes.div_ceil(self.e.lanes_per_register(initial[0].element)) * inputs.len();
+        let chains =
+            if matches!(reduction.order, Order::Operation(_)) { (CHAINS / registers).min(count / 3).max(1) } else { 1 };
+        let starts = initial.iter().chain((1..chains).flat_map(|_| neutral));
+        let mut carried: Vec<Pack> = starts.map(|pack| self.e.splat(pack, lanes.max(pack.lanes))).collect();
+        let mut step = |this: &mut Self, point: Point, carried: &mut Vec<Pack>| {
+            let chain = &mut carried[point.copy % chains * inputs.len()..][..inputs.len()];
+            this.accumulate(reduction, point.position, chain);
+        };
+        if self.mode == Mode::Loops && count > UNROLLED {
+            self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
+        } else {
+            for copy in 0..count {
+                let position = self.algebra.constant(copy as i64);
+                step(self, Point { position, lanes, copy }, &mut carried);
+            }
+        }
+        self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect())
+    }
+
+    /// Keeps one set of accumulators for each length of vector that the nest has.
+    fn reduce_along(&mut self, reduction: &Reduction, neutral: &[Pack]) -> Vec<Pack> {
+        let nest = self.plan(reduction.sizes.iter().product(), neutral.len(), &|survey, position| {
+            let reduced = survey.algebra.index_at(position, reduction.sizes);
+            let index = unreduced(reduction.index, reduction.dimensions, &reduced);
+            reduction.inputs.iter().for_each(|&input| survey.read(input, index.clone()));
+        });
+        let vector =
+            nest.axes.iter().find(|axis| axis.role == Role::Lanes).expect("a reduction's nest has a vector axis");
+        let mut lengths: Vec<usize> = vector.pieces.iter().map(|piece| piece.step).collect();
+        lengths.sort_unstable();
+        lengths.dedup();
+        let pairs = lengths.iter().flat_map(|&lanes| neutral.iter().map(move |pack| (pack, lanes)));
+        let mut carried: Vec<Pack> = pairs.map(|(pack, lanes)| self.e.splat(pack, lanes)).collect();
+        self.walk(&nest, None, &mut carried, &mut |this, point, carried| {
+            let set = lengths.iter().position(|&lanes| lanes == point.lanes).expect("every length has a set");
+            this.accumulate(reduction, point.position, &mut carried[set * neutral.len()..][..neutral.len()]);
+        });
+        let sets = carried.chunks(neutral.len()).zip(&lengths).map(|(set, &lanes)| (lanes, set.to_vec())).collect();
+        self.across_lanes(reduction, sets)
+    }
+
+    /// Combines all lanes of some sets of packs, by halving the longest until it meets another of its length.
+    fn across_lanes(&mut self, reduction: &Reduction, mut sets: Vec<(usize, Vec<Pack>)>) -> Vec<Pack> {
+        loop {
+            sets.sort_by_key(|set| set.0);
+            let (lanes, set) = sets.pop().expect("there is a set");
+            if let Some(other) = sets.last_mut().filter(|other| other.0 == lanes) {
+                other.1 = self.combine(reduction, &other.1, &set);
+            } else if lanes == 1 {
+                return set;
+            } else {
+                let half = lanes.next_power_of_two() / 2;
+                for (start, count) in [(0, half), (half, lanes - half)] {
+                    let part =
+                        |pack: &Pack| if pack.is_uniform() { pack.clone() } else { self.e.slice(pack, start, count) };
+                    sets.push((count, set.iter().map(part).collect()));
+                }
+            }
+        }
+    }
+
+    fn combine_all(&mut self, reduction: &Reduction, mut sets: Vec<Vec<Pack>>) -> Vec<Pack> {
+        while sets.len() > 1 {
+            let pair =
+                |pair: &[Vec<Pack>]| if let [a, b] = pair { self.combine(reduction, a, b) } else { pair[0].clone() };
+            sets = sets.chunks(2).map(pair).collect();
+        }
+        sets.remove(0)
+    }
+
+    fn combine(&mut self, reduction: &Reduction, a: &[Pack], b: &[Pack]) -> Vec<Pack> {
+        match reduction.order {
+            Order::Operation(op) => vec![self.e.binary(op, &a[0], &b[0])],
+            Order::Selection | Order::Fixed => super::bodies::apply(self.e, reduction.body, &[a, b].concat()),
+        }
+    }
+
+    /// Takes in the inputs' elements at a position among the reduced ones.
+    fn accumulate(&mut self, reduction: &Reduction, position: Expr, accumulators: &mut [Pack]) {
+        let reduced = self.algebra.index_at(position, reduction.sizes);
+        let index: Index = unreduced(reduction.index, reduction.dimensions, &reduced);
+        let function = self.function;
+        if reduction.order == Order::Operation(BinaryOp::Add)
+            && accumulators[0].element.is_float()
+            && let Some(Instruction { op: Op::Binary(BinaryOp::Multiply), operands, .. }) =
+                function.producer(reduction.inputs[0])
+        {
+            let [a, b] = [0, 1].map(|side| self.value(operands[side], &index));
+            accumulators[0] = self.e.multiply_add(&a, &b, &accumulators[0]);
+        } else {
+            let elements: Vec<Pack> = reduction.inputs.iter().map(|&input| self.value(input, &index)).collect();
+            let combined = self.combine(reduction, accumulators, &elements);
+            accumulators.clone_from_slice(&combined);
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Emits a plan as scalar code: its loops and branches, its small arrays in registers, and the launches between.
+
+use hlolift_frontend::{Comparison, Dims, ElementType, Instruction, Literal, Op, Value};
+use hlolift_passes::plan::{Action, Place, Plan, Step, Transfer, is_small};
+
+use super::Assembly;
+use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Signature, Word};
+use crate::kernel::{Elements, Mode, Source, regrouped, stored};
+use crate::link::FunctionId;
+
+/// That of the compiled function: `int32_t (args, results, arena, context)`.
+pub const SIGNATURE: Signature = Signature { words: 4, status: true };
+
+/// The elements of a small array, in row-major order.
+type Registers = Vec<Pack>;
+
+/// An array that a function is given: in memory, in registers, or both.
+#[derive(Clone, Default)]
+pub struct Argument {
+    pub address: Option<Address>,
+    pub registers: Option<Registers>,
+}
+
+/// One run of a plan.
+pub struct Frame<'p> {
+    pub plan: &'p Plan,
+    pub parameters: Vec<Argument>,
+    /// `None` for a result that is not returned in memory.
+    pub results: Vec<Option<Address>>,
+    pub arena: Address,
+    /// By value: the strides of an array that is part of a larger one. Empty if there is none.
+    pub strides: Vec<Option<Dims>>,
+    /// By value.
+    registers: Vec<Option<Registers>>,
+}
+
+pub struct Driver<'d, 'a> {
+    pub assembly: &'d mut Assembly<'a>,
+    pub e: Emitter,
+    /// `None` inside a tile, whose kernels run on the thread that has it.
+    pub context: Option<Word>,
+    /// Room on the stack for the pointers of any launch.
+    pub table: Word,
+}
+
+impl<'p> Frame<'p> {
+    pub fn new(plan: &'p Plan, parameters: Vec<Argument>, results: Vec<Option<Address>>, arena: Address) -> Self {
+        Self { plan, parameters, results, arena, strides: Vec::new(), registers: vec![None; plan.body.value_count()] }
+    }
+}
+
+impl From<Address> for Argument {
+    fn from(address: Address) -> Self {
+        Self { address: Some(address), registers: None }
+    }
+}
+
+/// Emits a plan as a function with the compiled function's own signature.
+pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId {
+    let mut driver = Driver::new(assembly, SIGNATURE, &[plan]);
+    driver.context = Some(driver.e.parameter(3));
+    let parameters = driver.pointers(0, plan.body.parameters().len()).into_iter().map(Argument::from).collect();
+    let results = driver.pointers(1, plan.body.results().len()).into_iter().map(Some).collect();
+    let mut frame = Frame::new(plan, parameters, results, driver.e.parameter(2).into());
+    driver.run(&mut frame, &[]);
+    let function = driver.e.finish();
+    assembly.define(name, function)
+}
+
+/// The most words that a launch in this plan passes.
+fn table_words(plan: &Plan) -> usize {
+    let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
+        (Action::While { condition, body }, _) => table_words(condition).max(table_words(body)),
+        (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
+        (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
+        _ => instruction.operands.len() + instruction.results.len(),
+    };
+    // A copy has two pointers, and every launch its scratch.
+    plan.steps.iter().zip(plan.body.instructions()).map(words).max().unwrap_or(0).max(2) + 1
+}
+
+impl<'d, 'a> Driver<'d, 'a> {
+    pub fn new(assembly: &'d mut Assembly<'a>, signature: Signature, plans: &[&Plan]) -> Self {
+        let mut e = Emitter::new(assembly.target, 0, signature);
+        // One word before the table numbers an instrumented launch.
+        let slot = e.stack_slot(8 * plans.iter().map(|plan| table_words(plan) + 1).max().unwrap_or(0));
+        let table = e.add_constant(slot, 8);
+        Self { assembly, e, context: None, table }
+    }
+
+    /// The addresses in the list that a parameter points to.
+    pub fn pointers(&mut self, parameter: usize, count: usize) -> Vec<Address> {
+        let list = Address::from(self.e.parameter(parameter));
+        (0..count)
+            .map(|i| self.e.load_word(ElementType::U64, list.plus(8 * i as i64), Access::ReadOnly).into())
+            .collect()
+    }
+
+    fn literal<'p>(frame: &Frame<'p>, position: usize) -> &'p Literal {
+        match &frame.plan.body.instructions()[position].op {
+            Op::Constant(literal) => literal,
+            _ => unreachable!("a constant's place is its instruction"),
+        }
+    }
+
+    fn place(&mut self, frame: &Frame, place: Place) -> Address {
+        match place {
+            Place::Parameter(i) => frame.parameters[i].address.expect("it is passed in memory"),
+            Place::Result(j) => frame.results[j].expect("it is returned in memory"),
+            Place::Arena(offset) => frame.arena.plus(offset as i64),
+            Place::Constant(position) => {
+                let offset = self.assembly.constant(Self::literal(frame, position));
+                Address::from(self.e.constants_address()).plus(offset as i64)
+            }
+        }
+    }
+
+    pub fn address(&mut self, frame: &Frame, value: Value) -> Address {
+        self.place(frame, frame.plan.places[value.index()].expect("it is planned in memory"))
+    }
+
+    /// Where to read a value from, at the least cost.
+    fn source(&mut self, frame: &Frame, value: Value) -> Source {
+        let ty = frame.plan.body.ty(value);
+        match (&frame.registers[value.index()], frame.plan.places[value.index()]) {
+            (Some(registers), _) => Source::Registers(registers.clone()),
+            (_, Some(Place::Constant(position))) if is_small(ty.count()) => Source::Registers(
+                (0..ty.count()).map(|i| self.e.constant(ty.element, Self::literal(frame, position).bits(i))).collect(),
+            ),
+            _ => Source::Memory(self.address(frame, value), Access::Ordered),
+        }
+    }
+
+    fn registers(&mut self, frame: &Frame, value: Value) -> Registers {
+        let ty = frame.plan.body.ty(value);
+        match self.source(frame, value) {
+            Source::Registers(registers) => registers,
+            Source::Memory(address, access) => (0..ty.count())
+                .map(|i| self.e.load(ty.element, 1, address.plus((i * ty.element.bytes()) as i64), access))
+                .collect(),
+        }
+    }
+
+    /// Gives a value its registers, and stores them if it has a place.
+    fn define(&mut self, frame: &mut Frame, value: Value, registers: Registers) {
+        if let Some(place) = frame.plan.places[value.index()] {
+            let address = self.place(frame, place);
+            for (i, pack) in registers.iter().enumerate() {
+                self.e.store(pack, address.plus((i * pack.element.bytes()) as i64));
+            }
+        }
+        frame.registers[value.index()] = Some(registers);
+    }
+
+    fn transfer(&mut self, frame: &Frame, transfers: &[Transfer]) {
+        for transfer in transfers {
+            let (from, to) = (self.place(frame, transfer.from), self.place(frame, transfer.to));
+            self.copy(from, to, transfer.bytes);
+        }
+    }
+
+    /// Emits all steps, and returns the results at these positions in registers.
+    pub fn run(&mut self, frame: &mut Frame, in_registers: &[usize]) -> Vec<Registers> {
+        let plan = frame.plan;
+        for (i, &parameter) in plan.body.parameters().iter().enumerate() {
+            match frame.parameters[i].clone() {
+                Argument { address: None, registers: Some(registers) } => self.define(frame, parameter, registers),
+                Argument { registers, .. } => frame.registers[parameter.index()] = registers,
+            }
+        }
+        for (step, instruction) in plan.steps.iter().zip(plan.body.instructions()) {
+            self.transfer(frame, &step.transfers);
+            let scratch = frame.arena.plus(step.scratch as i64);
+            match &step.action {
+                Action::Alias => {
+                    for (result, operand) in instruction.results.iter().zip(&instruction.operands) {
+                        frame.registers[result.index()] = frame.registers[operand.index()].clone();
+                    }
+                }
+                Action::Inline => self.inline(frame, instruction),
+                Action::Launch { overwritten } => self.launch_kernel(frame, instruction, overwritten, scratch),
+                Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
+                Action::While { condition, body } => self.repeat(frame, instruction, condition, body, scratch),
+                Action::Case(branches) => self.branch(frame, instruction, branches, scratch),
+                Action::Call(callee) => self.call(frame, instruction, callee, scratch),
+            }
+        }
+        let results = in_registers.iter().map(|&j| self.registers(frame, plan.body.results()[j])).collect();
+        self.transfer(frame, &plan.epilogue);
+        results
+    }
+
+    fn inline(&mut self, frame: &mut Frame, instruction: &Instruction) {
+        let Op::Fusion { body, .. } = &instruction.op else { unreachable!("only fusions are unrolled") };
+        let sources = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
+        let is_update = stored(body, body.results()[0]) != body.results()[0];
+        let target = is_update.then(|| self.address(frame, instruction.result()));
+        let mut elements = Elements::new(&mut self.e, body, sources, Mode::Unrolled);
+        if let Some(target) = target {
+            return elements.update(target);
+        }
+        let results: Vec<Registers> = body.results().iter().map(|&result| elements.whole(result)).collect();
+        instruction.results.iter().zip(results).for_each(|(&result, registers)| self.define(frame, result, registers));
+    }
+
+    fn repeat(&mut self, frame: &mut Frame, instruction: &Instruction, condition: &Plan, body: &Plan, arena: Address) {
+        let is_fixed = |i: usize| body.body.parameters()[i] == body.body.results()[i];
+        let (mut arguments, mut results, mut small, mut initial) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (i, (&operand, &result)) in instruction.operands.iter().zip(&instruction.results).enumerate() {
+            let mut argument = Argument::default();
+            if is_fixed(i) {
+                argument = Argument {
+                    address: Some(self.address(frame, operand)),
+                    registers: frame.registers[operand.index()].clone(),
+                };
+                frame.registers[result.index()].clone_from(&argument.registers);
+            } else if is_small(frame.plan.body.ty(operand).count()) {
+                small.push(i);
+                initial.push(self.registers(frame, operand));
+            } else {
+                argument.address = Some(self.address(frame, result));
+            }
+            results.push(argument.address);
+            arguments.push(argument);
+        }
+        let (mut open, state) = self.e.begin_while(&Carried::packs(initial.concat()));
+        for (&i, registers) in small.iter().zip(regrouped(state.packs.clone(), &initial)) {
+            arguments[i].registers = Some(registers);
+        }
+        let holds = self.run(&mut Frame::new(condition, arguments.clone(), vec![None], arena), &[0]);
+        let holds = self.e.to_word(&holds[0][0]);
+        self.e.exit_unless(&mut open, holds, &state);
+        let next = self.run(&mut Frame::new(body, arguments, results, arena), &small);
+        let last = self.e.end_while(open, &Carried::packs(next.concat()));
+        for (&i, registers) in small.iter().zip(regrouped(last.packs, &initial)) {
+            self.define(frame, instruction.results[i], registers);
+        }
+    }
+
+    fn branch(&mut self, frame: &mut Frame, instruction: &Instruction, branches: &[Plan], arena: Address) {
+        let is_small = |value: Value| is_small(frame.plan.body.ty(value).count());
+        let argument = |&operand: &Value| match is_small(operand) {
+            true => Argument { address: None, registers: Some(self.registers(frame, operand)) },
+            false => self.address(frame, operand).into(),
+        };
+        let mut arguments: Vec<Argument> = instruction.operands.iter().map(argument).collect();
+        let index = self.e.to_word(&arguments.remove(0).registers.expect("the index is a scalar")[0]);
+        let results: Vec<_> = instruction
+            .results
+            .iter()
+            .map(|&result| (!is_small(result)).then(|| self.address(frame, result)))
+            .collect();
+        let small: Vec<usize> = (0..results.len()).filter(|&j| results[j].is_none()).collect();
+
+        let run = |this: &mut Self, branch: &Plan| {
+            this.run(&mut Frame::new(branch, arguments.clone(), results.clone(), arena), &small)
+        };
+        let (last, others) = branches.split_last().expect("there is a branch");
+        let mut open = Vec::new();
+        for (i, branch) in others.iter().enumerate() {
+            let this = self.e.word(i as i64);
+            let is_this = self.e.compare_words(Comparison::Eq, index, this);
+            let mut arm = self.e.begin_if(is_this, Likelihood::Even);
+            let registers = run(self, branch);
+            self.e.begin_else(&mut arm, &Carried::packs(registers.concat()));
+            open.push(arm);
+        }
+        let like = run(self, last);
+        let joined =
+            open.into_iter().rev().fold(Carried::packs(like.concat()), |inner, arm| self.e.end_if(arm, &inner));
+        for (&j, registers) in small.iter().zip(regrouped(joined.packs, &like)) {
+            self.define(frame, instruction.results[j], registers);
+        }
+    }
+}

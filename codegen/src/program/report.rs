@@ -1,0 +1,79 @@
+//! What there is to say of each launch, for symbols, `explain` and the profile.
+
+use hlolift_frontend::{ArrayType, Body, Location, Op};
+use hlolift_passes::cost::{combined, element_cost, is_movement};
+
+/// One place where a kernel is launched.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The kernel's symbol, less the program's name.
+    pub name: String,
+    /// 0 for scalar code.
+    pub vector_bits: u32,
+    /// How many threads it can use.
+    pub tasks: usize,
+    /// Each opcode inside, with where it came from.
+    pub operations: Vec<(&'static str, Location)>,
+    pub results: Vec<ArrayType>,
+    /// Why its results go to memory, and not straight into the kernels that read them.
+    pub refusal: Option<&'static str>,
+    /// Arithmetic operations, with an elementary function as one.
+    pub flops: u64,
+    /// The size of its operands and results.
+    pub bytes: u64,
+}
+
+/// Calls `visit` with each instruction of a fusion, and of the fusions in it.
+fn for_each_inside(body: &Body, visit: &mut dyn FnMut(&Body, &hlolift_frontend::Instruction)) {
+    for instruction in body.instructions() {
+        match &instruction.op {
+            Op::Fusion { body, .. } => for_each_inside(body, visit),
+            _ => visit(body, instruction),
+        }
+    }
+}
+
+impl Launch {
+    pub(super) fn of(op: &Op, operands: &[ArrayType], location: &Location) -> Self {
+        let results = op.result_types(&operands.iter().collect::<Vec<_>>()).expect("the graph is valid");
+        let bytes = operands.iter().chain(&results).map(|ty| ty.bytes() as u64).sum();
+        let mut launch = Self { results, refusal: location.remark, bytes, ..Self::default() };
+        let Op::Fusion { body, .. } = op else {
+            return Self { operations: vec![(op.name(), location.clone())], ..launch };
+        };
+        for_each_inside(body, &mut |function, instruction| {
+            let each = match &instruction.op {
+                Op::Constant(_) => return,
+                Op::Dot { .. } => 2,
+                Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Convert(_) | Op::Bitcast(_) => 0,
+                op => u64::from(!is_movement(op)),
+            };
+            let count = function.ty(instruction.result()).count().saturating_mul(combined(function, instruction));
+            launch.flops = launch.flops.saturating_add((count as u64).saturating_mul(each));
+            launch.operations.push((instruction.op.name(), instruction.location.clone()));
+        });
+        launch
+    }
+}
+
+/// An identifier made of a kernel's most telling operations.
+pub(super) fn name(op: &Op) -> String {
+    let mut ranked = Vec::new();
+    match op {
+        Op::Fusion { body, .. } => for_each_inside(body, &mut |_, instruction| {
+            let rank = match &instruction.op {
+                Op::Constant(_) | Op::Reshape(_) => return,
+                Op::Dot { .. } | Op::Scatter { .. } | Op::Windows(_) => 1000,
+                Op::Reduce { .. } | Op::Gather { .. } | Op::DynamicUpdateSlice => 100,
+                op => element_cost(op),
+            };
+            if !ranked.iter().any(|&(_, name)| name == instruction.op.name()) {
+                ranked.push((rank, instruction.op.name()));
+            }
+        }),
+        _ => ranked.push((0, op.name())),
+    }
+    ranked.sort_by_key(|&(rank, _)| std::cmp::Reverse(rank));
+    let names: Vec<&str> = ranked.iter().take(3).map(|&(_, name)| name).collect();
+    if names.is_empty() { "copy".into() } else { names.join("_").replace('-', "_") }
+}

@@ -1,0 +1,159 @@
+//! Compiled random graphs against the evaluator, at each vector width that this machine has, and each pass alone.
+//!
+//! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones.
+
+mod generator;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use fastrand::Rng;
+use hlolift_codegen::target::Target;
+use hlolift_codegen::{CodegenOptions, compile, machine};
+use hlolift_frontend::{Donation, Literal, Module, Parameter, print};
+use hlolift_passes::evaluate::evaluate;
+use hlolift_passes::pipeline::{self, Options};
+use hlolift_runtime::ThreadPool;
+
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("HLOLIFT_SEEDS") else { return usual };
+    let (start, end) = range.split_once("..").expect("a range of seeds");
+    start.parse().expect("a first seed")..end.parse().expect("an end")
+}
+
+/// Checks each seed's program, some of whose parameters are donated, with its arguments and its right results.
+fn for_each_case(usual: Range<u64>, check: impl Fn(u64, &Module, &[Literal], &[Literal])) {
+    let mut failed = Vec::new();
+    for seed in seeds(usual) {
+        let mut rng = Rng::with_seed(seed);
+        let entry = generator::program(&mut rng);
+        let parameter = |(number, ty)| Parameter {
+            number,
+            name: None,
+            ty,
+            donation: if rng.bool() { Donation::Donor } else { Donation::None },
+        };
+        let parameters: Vec<Parameter> =
+            entry.types(entry.parameters()).into_iter().enumerate().map(parameter).collect();
+        let arguments: Vec<Literal> = parameters.iter().map(|p| generator::literal(&mut rng, p.ty.clone())).collect();
+        let wanted = evaluate(&entry, &arguments).expect("the program is in the core");
+        let module = Module {
+            name: "random".into(),
+            results: entry.types(entry.results()),
+            entry,
+            parameters,
+            is_seeded: false,
+        };
+        if catch_unwind(AssertUnwindSafe(|| check(seed, &module, &arguments, &wanted))).is_err() {
+            if failed.is_empty() {
+                println!("seed {seed}:\n{}", print(&module));
+            }
+            failed.push(seed);
+        }
+    }
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+}
+
+/// The sign of a zero may differ, as it depends on the order of a sum.
+fn assert_same(got: &[Literal], wanted: &[Literal], what: &str) {
+    for (j, (got, wanted)) in got.iter().zip(wanted).enumerate() {
+        let differs =
+            |&i: &usize| got.bits(i) != wanted.bits(i) && (got.float(i), wanted.float(i)) != (Some(0.0), Some(0.0));
+        if let Some(i) = (0..wanted.ty().count()).find(differs) {
+            panic!("{what}: result {j} of type {} has {:?} at {i}, not {:?}", got.ty(), got.float(i), wanted.float(i));
+        }
+    }
+}
+
+#[derive(Clone)]
+#[repr(align(64))]
+struct Line([u8; 64]);
+
+/// Garbage, with a line more that must stay so.
+fn buffer(bytes: usize) -> Vec<Line> {
+    vec![Line([0xA5; 64]); bytes.div_ceil(64) + 1]
+}
+
+fn bytes_of(buffer: &[Line]) -> Vec<u8> {
+    buffer.iter().flat_map(|line| line.0).collect()
+}
+
+/// Compiles and calls a module. Each donated argument shares its result's buffer.
+fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal], pool: &ThreadPool) -> Vec<Literal> {
+    let (mut module, options) =
+        (module.clone(), Options { machine: machine(target), unoptimised, ..Options::default() });
+    pipeline::run(&mut module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
+    let compilation = compile(&module, target, CodegenOptions::default());
+    assert!(
+        compilation.launches.iter().all(|launch| launch.vector_bits % target.vector_bits().max(1) == 0),
+        "a kernel fell back"
+    );
+    let mut arena = buffer(compilation.program.arena_bytes);
+    let mut results: Vec<Vec<Line>> = module.results.iter().map(|ty| buffer(ty.bytes())).collect();
+    let outputs: Vec<*mut u8> = results.iter_mut().map(|result| result.as_mut_ptr().cast()).collect();
+    let input = |(argument, alias): (&Literal, Option<usize>)| match alias {
+        None => argument.bytes().as_ptr(),
+        // SAFETY: an alias has its result's size.
+        Some(j) => unsafe {
+            outputs[j].copy_from(argument.bytes().as_ptr(), argument.bytes().len());
+            outputs[j].cast_const()
+        },
+    };
+    let inputs: Vec<*const u8> = arguments.iter().zip(hlolift_passes::plan::aliases(&module)).map(input).collect();
+    let arena_bytes = compilation.program.arena_bytes;
+    let loaded = compilation.program.load(&|_| None).expect("it needs nothing outside");
+    // SAFETY: the buffers have the program's sizes and alignments, and the target is this machine.
+    let status = unsafe {
+        loaded.entry()(
+            inputs.as_ptr().cast(),
+            outputs.as_ptr().cast(),
+            arena.as_mut_ptr().cast(),
+            pool.context().cast(),
+        )
+    };
+    assert_eq!(status, 0);
+    let contents = |buffer: &[Line], bytes: usize| {
+        let mut all = bytes_of(buffer);
+        assert!(all.split_off(bytes).iter().all(|&byte| byte == 0xA5), "a write past a buffer");
+        all
+    };
+    contents(&arena, arena_bytes);
+    module
+        .results
+        .iter()
+        .zip(&results)
+        .map(|(ty, result)| Literal::new(ty.clone(), contents(result, ty.bytes())))
+        .collect()
+}
+
+#[test]
+fn compiled_code_agrees_with_the_evaluator() {
+    let native = Target::native().expect("this machine is supported");
+    let (widths, missing): (Vec<u32>, Vec<u32>) =
+        [0, 128, 256, 512].iter().partition(|&&bits| bits <= native.vector_bits());
+    println!("running at {widths:?} bits; this machine cannot run {missing:?}");
+    let pool = ThreadPool::new(3);
+    for_each_case(0..200, |seed, module, arguments, wanted| {
+        for &bits in &widths {
+            let (target, unoptimised) =
+                (Target::new(None, Some("native"), Some(bits)).expect("it has this width"), seed % 5 == 0);
+            assert_same(
+                &run(module, &target, unoptimised, arguments, &pool),
+                wanted,
+                &format!("seed {seed} at {bits} bits"),
+            );
+        }
+    });
+}
+
+#[test]
+fn each_pass_alone_keeps_the_results() {
+    for_each_case(1000..1100, |seed, module, arguments, wanted| {
+        for pass in pipeline::passes() {
+            let mut module = module.clone();
+            pipeline::run(&mut module, &[pass], &Options::default(), &mut |_, _, _| {});
+            let got = evaluate(&module.entry, arguments).expect("the pass stays in the core");
+            assert_same(&got, wanted, &format!("seed {seed} after {}", pass.name));
+        }
+    });
+}
