@@ -1,1 +1,45 @@
-//! An ahead-of-time compiler for HLO and StableHLO.
+//! Compiles HLO and StableHLO text, as JAX, TensorFlow and PyTorch export it, to plain native functions.
+//!
+//! A [`Program`] is the text. Compiling it gives a [`Compiled`], which is written as an object file or a library, or
+//! loaded into this process as a [`Function`].
+//!
+//! ```
+//! use hlolift::{Options, Program};
+//!
+//! let program = Program::from_text(
+//!     "ENTRY main {
+//!        x = f32[3] parameter(0)
+//!        ROOT y = f32[3] multiply(x, x)
+//!      }",
+//! );
+//! let function = program.compile(&Options::native())?.load()?;
+//! let mut instance = function.instance(1)?;
+//! let (x, mut y) = ([1.0f32, 2.0, 3.0], [0.0f32; 3]);
+//! instance.call(&[x[..].into()], &mut [(&mut y[..]).into()])?;
+//! assert_eq!(y, [1.0, 4.0, 9.0]);
+//! # Ok::<(), hlolift::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod arrays;
+mod bindings;
+mod compiled;
+mod error;
+mod files;
+mod graph;
+mod jit;
+mod options;
+mod program;
+mod signature;
+
+pub use arrays::{Array, Arrays, Element};
+pub use compiled::Compiled;
+pub use error::{Error, ErrorKind, Result};
+pub use files::write_file;
+pub use graph::{Graph, PassInfo, passes};
+pub use hlolift_frontend::{ArrayType, ElementType};
+pub use jit::{Function, Input, Instance, Output};
+pub use options::{Options, Rounding};
+pub use program::Program;
+pub use signature::{Parameter, Signature};

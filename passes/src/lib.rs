@@ -14,5 +14,6 @@ pub mod machine;
 pub mod pipeline;
 pub mod plan;
 mod reshape_mover;
+pub mod precision;
 pub mod rewrite;
 pub mod selection;

@@ -6,6 +6,7 @@ use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
 use crate::{cse, dce, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
+use crate::precision::Precision;
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +16,7 @@ pub struct Options {
     pub unoptimised: bool,
     /// Names of optional passes to skip.
     pub disabled: Vec<String>,
+    pub precision: Precision,
 }
 
 pub struct Pass {

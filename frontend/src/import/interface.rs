@@ -126,10 +126,11 @@ fn parameter_type<'t>(
     name: Option<&str>,
     shapes: ShapeSource,
 ) -> Parsed<'t, ArrayType> {
+    let shape = shapes(number, name);
     if let Some(ty) = leaf.fixed() {
         return Ok(ty);
     }
-    let Some(shape) = shapes(number, name) else {
+    let Some(shape) = shape else {
         return invalid(
             argument.ty,
             format!("the shape of {leaf} is open; fix it with `--shape arr_{number}=SIZExSIZE...`"),

@@ -37,7 +37,7 @@ pub type ShapeSource<'a> = &'a dyn Fn(usize, Option<&str>) -> Option<Dims>;
 
 #[derive(Clone, Copy)]
 pub struct ImportOptions<'a> {
-    /// Asked for each parameter that has symbolic dimensions.
+    /// Asked once for each parameter, in order. Its answer counts where a dimension is symbolic.
     pub shapes: ShapeSource<'a>,
     /// Evaluates one operation on constants, for the arithmetic on sizes.
     pub evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,

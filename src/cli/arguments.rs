@@ -1,0 +1,215 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use hlolift::{Arrays, ElementType, Options, Program, Result, Rounding};
+
+const EXAMPLES: &str = "\
+Examples:
+  aot-compile model.mlir --weights weights.npz --header model.h -o model.a
+  aot-compile run model.mlir --input 2x3xf32=1,2,3,4,5,6
+  aot-compile opt model.mlir --passes inline,algebraic-simplifier,dce
+  aot-compile explain model.mlir";
+
+/// Compiles HLO or StableHLO text to a native function.
+#[derive(Parser)]
+#[command(name = "aot-compile", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub compile: Compile,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compiles a program for this machine and calls it
+    Run(Run),
+    /// Times a program on this machine
+    Bench(Bench),
+    /// Prints the program as HLO text, after some passes
+    Opt(Opt),
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// The object (.o), or a static (.a) or shared (.so) library with the runtime
+    #[arg(short, long, value_name = "OUT", required = true)]
+    pub output: Option<PathBuf>,
+    /// Also write a header for C and C++
+    #[arg(long, value_name = "FILE.h")]
+    pub header: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct Call {
+    /// An .npz, .npy or .safetensors file of arguments, keyed arr_N or by name
+    #[arg(long, value_name = "FILE")]
+    pub inputs: Option<PathBuf>,
+    /// The next argument: 2x3xf32=1,2,3,4,5,6 or @FILE.npy
+    #[arg(long, value_name = "VALUE")]
+    pub input: Vec<String>,
+    /// How many threads; 0 means one for each core
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1024))]
+    pub threads: u32,
+    /// The seed of a program's unseeded random numbers
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Write the results to an .npz, .npy or .safetensors file, and do not print them
+    #[arg(short, long, value_name = "RESULTS.npz")]
+    pub output: Option<PathBuf>,
+    /// Compare the results with the arrays of this file, and fail if they differ
+    #[arg(long, value_name = "FILE")]
+    pub expect: Option<PathBuf>,
+    /// A float passes --expect if it is within atol + rtol * |expected|
+    #[arg(long, default_value_t = 1e-4, requires = "expect")]
+    pub rtol: f64,
+    /// See --rtol
+    #[arg(long, default_value_t = 1e-6, requires = "expect")]
+    pub atol: f64,
+    #[command(flatten)]
+    pub call: Call,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// How long to keep calling
+    #[arg(long, default_value_t = 1.0)]
+    pub seconds: f64,
+    #[command(flatten)]
+    pub call: Call,
+}
+
+#[derive(Args)]
+#[command(mut_arg("program", |program| program.required(false).required_unless_present("list")))]
+pub struct Opt {
+    /// Just these passes, in order, or `none`; the default is all that compiling runs
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    pub passes: Option<Vec<String>>,
+    /// Describe the passes
+    #[arg(long)]
+    pub list: bool,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "OUT.hlo")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+/// The program, and every option that shapes its code.
+#[derive(Args)]
+pub struct Source {
+    /// HLO or StableHLO text; - is standard input
+    #[arg(required = true)]
+    program: Option<PathBuf>,
+    /// The function's name [default: the program file's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Bind the parameters that this .npz or .safetensors file names, as constants
+    #[arg(long, value_name = "FILE")]
+    weights: Vec<PathBuf>,
+    /// Fix the symbolic dimensions of a parameter
+    #[arg(long, value_name = "PARAMETER=8x128", value_parser = shape)]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Let a result of its size take over this parameter's buffer
+    #[arg(long, value_name = "PARAMETER", value_parser = |text: &str| Ok::<_, String>(key(text)))]
+    donate: Vec<String>,
+
+    /// The target triple [default: this machine's]
+    #[arg(long, value_name = "TRIPLE", help_heading = "Target")]
+    target: Option<String>,
+    /// native, x86-64-v2, x86-64-v3, x86-64-v4 or a model [default: native to run, else x86-64-v3]
+    #[arg(long, help_heading = "Target")]
+    cpu: Option<String>,
+    /// A vector width below the CPU's widest
+    #[arg(long, value_name = "BITS", help_heading = "Target")]
+    vector_bits: Option<u32>,
+
+    /// Drop the roundings between operations on half-precision floats
+    #[arg(long, help_heading = "Precision")]
+    excess_precision: bool,
+    /// Keep weights, and values that only contractions read, as bf16 or f16
+    #[arg(long, value_name = "TYPE", value_parser = element, help_heading = "Precision")]
+    store_as: Option<ElementType>,
+    /// Compute one element type as another
+    #[arg(long, value_name = "f64=f32", value_parser = conversion, help_heading = "Precision")]
+    convert: Vec<(ElementType, ElementType)>,
+    /// Round after these operations, or after all
+    #[arg(long, value_name = "e5m10[:OPCODE,...]", help_heading = "Precision")]
+    reduce_precision: Vec<Rounding>,
+
+    /// 0 runs only the passes that code generation needs
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=3), help_heading = "Passes")]
+    optimisation: Option<u8>,
+    /// Skip an optional pass
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Passes")]
+    disable_pass: Vec<String>,
+    /// Save the graph after each pass, the Cranelift IR and the assembly
+    #[arg(long, value_name = "DIR", help_heading = "Passes")]
+    dump: Option<PathBuf>,
+    /// Show where the compile time went
+    #[arg(long, help_heading = "Passes")]
+    pub timings: bool,
+}
+
+/// A parameter's key, for which its bare number may stand.
+fn key(text: &str) -> String {
+    text.parse::<usize>().map_or(text.to_owned(), |number| format!("arr_{number}"))
+}
+
+fn shape(text: &str) -> std::result::Result<(String, Vec<usize>), String> {
+    let parsed = || {
+        let (parameter, sizes) = text.rsplit_once('=')?;
+        Some((key(parameter), sizes.split_terminator('x').map(|size| size.parse().ok()).collect::<Option<_>>()?))
+    };
+    parsed().ok_or("expected a parameter and its sizes, such as x=8x128".to_owned())
+}
+
+fn element(text: &str) -> std::result::Result<ElementType, String> {
+    hlolift_frontend::element_type_named(text).ok_or(format!("`{text}` is no element type"))
+}
+
+fn conversion(text: &str) -> std::result::Result<(ElementType, ElementType), String> {
+    let (from, to) = text.split_once('=').ok_or("expected two element types, such as f64=f32")?;
+    Ok((element(from)?, element(to)?))
+}
+
+impl Source {
+    pub fn program(&self) -> Result<Program> {
+        match &self.program {
+            Some(path) if path.as_os_str() != "-" => Program::read(path),
+            _ => Program::from_reader(std::io::stdin().lock(), "stdin"),
+        }
+    }
+
+    /// The options, over defaults that depend on the command.
+    pub fn options(&self, mut options: Options) -> Result<Options> {
+        for path in &self.weights {
+            options.weights.append(Arrays::read(path)?);
+        }
+        options.name = self.name.clone();
+        options.shapes = self.shape.clone();
+        options.donated = self.donate.clone();
+        options.target = self.target.clone();
+        options.cpu = self.cpu.clone().or(options.cpu);
+        options.vector_bits = self.vector_bits;
+        options.excess_precision = self.excess_precision;
+        options.store_as = self.store_as;
+        options.conversions = self.convert.clone();
+        options.roundings = self.reduce_precision.clone();
+        options.unoptimised = self.optimisation == Some(0);
+        options.disabled_passes = self.disable_pass.clone();
+        options.dump = self.dump.clone();
+        Ok(options)
+    }
+}

@@ -1,0 +1,89 @@
+//! `aot-compile`: the command line over the library.
+
+mod arguments;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use arguments::{Command, CommandLine, Compile, Opt, Source};
+use clap::Parser;
+use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Result, write_file};
+
+const FAULTY_INPUT: u8 = 1;
+const WRONG_COMMAND_LINE: u8 = 2;
+const OUR_BUG: u8 = 70;
+
+fn main() -> ExitCode {
+    let command_line = CommandLine::parse();
+    let outcome = std::panic::catch_unwind(|| match command_line.command {
+        None => compile(&command_line.compile),
+        Some(Command::Run(arguments)) => run::run(&arguments),
+        Some(Command::Bench(arguments)) => run::bench(&arguments),
+        Some(Command::Opt(arguments)) => opt(&arguments),
+    });
+    let Ok(outcome) = outcome else { return OUR_BUG.into() };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::from(match error.kind() {
+        ErrorKind::Usage => WRONG_COMMAND_LINE,
+        ErrorKind::Internal => OUR_BUG,
+        _ => FAULTY_INPUT,
+    })
+}
+
+/// Writes to standard output. A reader that has had enough, as `head` does, is no fault.
+fn print(text: &str) -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::new(ErrorKind::System, format!("cannot write to standard output: {cause}"))),
+        _ => Ok(()),
+    }
+}
+
+fn import(source: &Source, defaults: Options) -> Result<Graph> {
+    let graph = source.program()?.import(&source.options(defaults)?)?;
+    graph.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(graph)
+}
+
+fn generate(source: &Source, graph: Graph) -> Result<Compiled> {
+    let compiled = graph.compile()?;
+    show_timings(source, compiled.timings());
+    Ok(compiled)
+}
+
+fn show_timings(source: &Source, timings: &[(&str, Duration)]) {
+    let total = ("total", timings.iter().map(|&(_, time)| time).sum());
+    for (step, time) in timings.iter().chain([&total]).filter(|_| source.timings) {
+        eprintln!("{:10.2} ms  {step}", time.as_secs_f64() * 1e3);
+    }
+}
+
+fn compile(arguments: &Compile) -> Result<()> {
+    let compiled = generate(&arguments.source, import(&arguments.source, Options::default())?)?;
+    arguments.output.iter().try_for_each(|path| compiled.write(path))?;
+    arguments.header.iter().try_for_each(|path| write_file(path, compiled.header()))
+}
+
+/// The graph after the passes named, or after all.
+fn after_passes(source: &Source, passes: Option<&[String]>) -> Result<Graph> {
+    let mut graph = import(source, Options::default())?;
+    match passes {
+        Some(names) => graph.run_passes(&names.iter().filter(|name| *name != "none").collect::<Vec<_>>())?,
+        None => graph.optimise()?,
+    }
+    show_timings(source, graph.timings());
+    Ok(graph)
+}
+
+fn opt(arguments: &Opt) -> Result<()> {
+    let text = if arguments.list {
+        let line = |pass: hlolift::PassInfo| format!("{:24}{}{}\n", pass.name, pass.summary, if pass.is_optional { " (optional)" } else { "" });
+        hlolift::passes().into_iter().map(line).collect()
+    } else {
+        after_passes(&arguments.source, arguments.passes.as_deref())?.to_hlo()
+    };
+    arguments.output.as_ref().map_or_else(|| print(&text), |path| write_file(path, &text))
+}

@@ -1,0 +1,79 @@
+//! The commands that call a program: `run` and `bench`.
+
+use std::time::Instant;
+
+use hlolift::{Array, Arrays, ElementType, Error, ErrorKind, Function, Input, Options, Output, Result};
+use hlolift_frontend::element_text;
+
+use crate::arguments::{Bench, Call, Run};
+use crate::{generate, import, print};
+
+/// The function and its arguments. Wrong arrays are refused before any time goes into compiling.
+fn prepare(call: &Call) -> Result<(Function, Vec<Array>)> {
+    let mut inputs = call.inputs.as_ref().map_or(Ok(Arrays::default()), Arrays::read)?;
+    for value in &call.input {
+        match value.strip_prefix('@') {
+            Some(path) => inputs.append(Arrays::read(path)?),
+            None => inputs.push(value.parse().map_err(|error: Error| Error::new(ErrorKind::Usage, format!("--input: {error}")))?),
+        }
+    }
+    let mut defaults = Options::native();
+    defaults.shapes_like = inputs.clone();
+    let graph = import(&call.source, defaults)?;
+    let arguments = graph.signature().arrange(&inputs, call.seed)?;
+    Ok((generate(&call.source, graph)?.load()?, arguments))
+}
+
+pub fn run(arguments: &Run) -> Result<()> {
+    let (function, inputs) = prepare(&arguments.call)?;
+    let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&function.signature().results)).transpose()?;
+    let results = function.instance(arguments.call.threads)?.run(&inputs)?;
+    if let Some(path) = &arguments.output {
+        Arrays::write(path, &results)?;
+    } else if expected.is_none() {
+        results.iter().enumerate().try_for_each(|(number, result)| print(&format!("arr_{number}: {}\n{result}\n", result.ty())))?;
+    }
+    let pairs = results.iter().zip(expected.iter().flatten()).enumerate();
+    let faults: Vec<_> = pairs.filter_map(|(number, (got, wanted))| Some(format!("result {number}: {}", mismatch(got, wanted, arguments)?))).collect();
+    if faults.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Invalid, faults.join("\nerror: "))) }
+}
+
+/// Whether two elements agree: floats within the tolerance or both NaN, and all else exactly.
+fn agree(element: ElementType, got: &[u8], wanted: &[u8], Run { atol, rtol, .. }: &Run) -> bool {
+    let Some(format) = element.real().float_format() else { return got == wanted };
+    let parts = |bytes: &[u8]| -> Vec<f64> {
+        bytes.chunks(element.real().bytes()).map(|part| format.decode(part.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))).collect()
+    };
+    let (got, wanted) = (parts(got), parts(wanted));
+    let bound = atol + rtol * wanted.iter().filter(|part| part.is_finite()).fold(0.0, |size: f64, part| size.hypot(*part));
+    got.iter().zip(&wanted).all(|(a, b)| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= bound)
+}
+
+fn mismatch(got: &Array, wanted: &Array, tolerance: &Run) -> Option<String> {
+    let (ty, width) = (got.ty(), got.ty().element.bytes());
+    let pairs = got.bytes().chunks(width).zip(wanted.bytes().chunks(width)).enumerate();
+    let mut differing = pairs.filter(|(_, (a, b))| a != b && !agree(ty.element, a, b, tolerance));
+    let (position, (a, b)) = differing.next()?;
+    let index: Vec<_> = ty.strides().iter().zip(&ty.shape).map(|(stride, size)| position / stride % size).collect();
+    let [a, b] = [a, b].map(|bytes| element_text(ty.element, bytes));
+    Some(format!("{} of {} elements differ; at {index:?} it is {a}, not {b}", differing.count() + 1, ty.count()))
+}
+
+pub fn bench(arguments: &Bench) -> Result<()> {
+    let (function, inputs) = prepare(&arguments.call)?;
+    let mut instance = function.instance(arguments.call.threads)?;
+    // The first call warms up, and shows that the results fit in memory.
+    let first = instance.run(&inputs)?;
+    let mut buffers: Vec<Vec<u64>> = first.iter().map(|result| vec![0; result.bytes().len().div_ceil(8)]).collect();
+    let room = |(result, buffer): (&Array, _)| Output::from_bytes(result.ty().element, &mut bytemuck::cast_slice_mut(Vec::as_mut_slice(buffer))[..result.bytes().len()]);
+    let mut results: Vec<_> = first.iter().zip(&mut buffers).map(room).collect();
+    let inputs: Vec<_> = inputs.iter().map(Input::from).collect();
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 3 || start.elapsed().as_secs_f64() < arguments.seconds && times.len() < 10_000_000 {
+        let call = Instant::now();
+        instance.call(&inputs, &mut results)?;
+        times.push(call.elapsed());
+    }
+    times.sort_unstable();
+    print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))
+}

@@ -1,0 +1,83 @@
+//! Machine code, and the forms in which it leaves the compiler.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use hlolift_codegen::LinkError;
+
+use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
+
+/// A compiled program.
+pub struct Compiled {
+    pub(crate) graph: Graph,
+    pub(crate) program: hlolift_codegen::Program,
+    signature: Signature,
+}
+
+impl From<LinkError> for Error {
+    fn from(error: LinkError) -> Self {
+        let kind = match error {
+            LinkError::NameTaken(_) | LinkError::Foreign(_) => ErrorKind::Usage,
+            LinkError::Undefined(_) => ErrorKind::Unsupported,
+            LinkError::Memory { .. } => ErrorKind::System,
+            LinkError::Layout(_) => ErrorKind::Internal,
+        };
+        Error::new(kind, error.to_string())
+    }
+}
+
+impl Compiled {
+    pub(crate) fn generate(mut graph: Graph) -> Result<Self> {
+        let start = Instant::now();
+        let program = hlolift_codegen::compile(&graph.module, &graph.target);
+        graph.timings.push(("code generation", start.elapsed()));
+        let listing = |function: &hlolift_codegen::NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
+        graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
+        Ok(Compiled { signature: graph.signature(), graph, program })
+    }
+
+    /// The function's C name.
+    pub fn name(&self) -> &str {
+        &self.graph.name
+    }
+
+    /// What the function takes and gives.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// The size of the scratch memory that a call needs.
+    pub fn arena_bytes(&self) -> usize {
+        self.program.arena_bytes
+    }
+
+    /// What was odd but not wrong, such as weights that no parameter takes.
+    pub fn warnings(&self) -> &[String] {
+        self.graph.warnings()
+    }
+
+    /// How long each step of compiling took, in order.
+    pub fn timings(&self) -> &[(&'static str, Duration)] {
+        self.graph.timings()
+    }
+
+    /// The bytes of an object file for the target.
+    pub fn object(&self) -> Result<Vec<u8>> {
+        Ok(self.program.to_object(self.name())?)
+    }
+
+    /// A header that declares the function, for C99 and C++.
+    pub fn header(&self) -> String {
+        bindings::c_header(self)
+    }
+
+    /// Writes the object file.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_file(path, self.object()?)
+    }
+
+    /// Makes it callable in this process. The target must be one that this machine can run.
+    pub fn load(&self) -> Result<Function> {
+        Ok(Function::new(self.program.load(&hlolift_runtime::symbol)?, self.signature.clone()))
+    }
+}

@@ -1,0 +1,115 @@
+//! A program between its text and its machine code, and the passes over it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hlolift_codegen::Target;
+use hlolift_frontend::Module;
+use hlolift_passes::pipeline::{self, Pass};
+
+use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
+
+/// An imported program, which passes rewrite. See [`Program::import`](crate::Program::import).
+#[derive(Clone)]
+pub struct Graph {
+    pub(crate) module: Module,
+    pub(crate) name: String,
+    pub(crate) target: Target,
+    pub(crate) pipeline: pipeline::Options,
+    pub(crate) dump: Option<PathBuf>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) timings: Vec<(&'static str, Duration)>,
+}
+
+/// A pass that [`Graph::run_passes`] can run.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PassInfo {
+    /// What it is called in options.
+    pub name: &'static str,
+    /// What it does, in a line.
+    pub summary: &'static str,
+    /// Whether it can be disabled.
+    pub is_optional: bool,
+}
+
+/// Every pass, in the order in which compiling first runs it.
+pub fn passes() -> Vec<PassInfo> {
+    pipeline::passes().iter().map(|pass| PassInfo { name: pass.name, summary: pass.summary, is_optional: pass.optional }).collect()
+}
+
+pub(crate) fn pass_named(name: &str) -> Result<&'static Pass> {
+    let all = pipeline::passes();
+    let names = || all.iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
+    all.iter().copied().find(|pass| pass.name == name).ok_or_else(|| Error::usage(format!("there is no pass `{name}`; there are {}", names())))
+}
+
+/// Runs part of the compiler on a stack that holds the deepest nesting allowed, whatever thread the caller is on.
+/// A panic there is the compiler's own bug.
+pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name("hlolift".to_owned()).stack_size(256 << 20).spawn_scoped(scope, work);
+        let thread = thread.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
+        thread.join().unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program")))
+    })
+}
+
+impl Graph {
+    /// What the compiled function will take and give.
+    pub fn signature(&self) -> Signature {
+        Signature::of(&self.module)
+    }
+
+    /// What was odd but not wrong, such as weights that no parameter takes.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// How long each step so far took, in order.
+    pub fn timings(&self) -> &[(&'static str, Duration)] {
+        &self.timings
+    }
+
+    /// Runs just the passes named, in order.
+    pub fn run_passes(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
+        self.run(&names.iter().map(|name| pass_named(name.as_ref())).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Runs all the passes that compiling runs.
+    pub fn optimise(&mut self) -> Result<()> {
+        self.run(&pipeline::pipeline(&self.pipeline))
+    }
+
+    fn run(&mut self, passes: &[&'static Pass]) -> Result<()> {
+        on_large_stack(|| {
+            self.dump_step()?;
+            for pass in passes {
+                pipeline::run(&mut self.module, &[pass], &self.pipeline, &mut |_, _, time| self.timings.push((pass.name, time)));
+                self.dump_step()?;
+            }
+            Ok(())
+        })
+    }
+
+    fn dump_step(&self) -> Result<()> {
+        let step = self.timings.len() - 1;
+        self.dump_file(&format!("{step:02}-{}.hlo", self.timings[step].0), || hlolift_frontend::print(&self.module))
+    }
+
+    pub(crate) fn dump_file(&self, name: &str, contents: impl FnOnce() -> String) -> Result<()> {
+        let Some(folder) = &self.dump else { return Ok(()) };
+        std::fs::create_dir_all(folder).map_err(|cause| Error::file("create", folder, cause))?;
+        write_file(folder.join(name), contents())
+    }
+
+    /// The graph as HLO text.
+    pub fn to_hlo(&self) -> String {
+        hlolift_frontend::print(&self.module)
+    }
+
+    /// Runs all passes and makes machine code.
+    pub fn compile(mut self) -> Result<Compiled> {
+        self.optimise()?;
+        on_large_stack(|| Compiled::generate(self))
+    }
+}

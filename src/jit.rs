@@ -1,0 +1,149 @@
+//! Calls compiled code in this process, safely: every array is checked against the signature first.
+
+use std::ptr;
+
+use hlolift_codegen::Loaded;
+use hlolift_frontend::Literal;
+use hlolift_runtime::Context;
+use memmap2::MmapMut;
+
+use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Result, Signature};
+
+/// The most memory that one array or arena may take.
+const MAX_BYTES: usize = 1 << 38;
+
+/// A compiled program in executable memory, which is freed on drop. Threads may share it.
+pub struct Function {
+    loaded: Loaded,
+    signature: Signature,
+}
+
+/// What one call at a time needs: an arena, and threads.
+pub struct Instance<'f> {
+    function: &'f Function,
+    arena: MmapMut,
+    context: Option<Context>,
+    /// The addresses of the arguments and then of the results, during a call.
+    addresses: Vec<usize>,
+}
+
+/// An argument: a slice of elements in row-major order, or an [`Array`].
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    element: ElementType,
+    shape: Option<&'a [usize]>,
+    bytes: &'a [u8],
+}
+
+/// Room for a result: a mutable slice of elements, which is filled in row-major order.
+#[derive(Debug)]
+pub struct Output<'a> {
+    element: ElementType,
+    bytes: &'a mut [u8],
+}
+
+impl<'a, T: Element> From<&'a [T]> for Input<'a> {
+    fn from(elements: &'a [T]) -> Self {
+        Input { element: T::TYPE, shape: None, bytes: bytemuck::cast_slice(elements) }
+    }
+}
+
+impl<'a> From<&'a Array> for Input<'a> {
+    fn from(array: &'a Array) -> Self {
+        Input { element: array.ty().element, shape: Some(&array.ty().shape), bytes: array.bytes() }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
+    fn from(elements: &'a mut [T]) -> Self {
+        // SAFETY: the bytes are those of the slice, and only code that was compiled for results of `T::TYPE` writes
+        // to them. Every bit pattern is a valid number, and a pred result is 0 or 1.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
+        Output { element: T::TYPE, bytes }
+    }
+}
+
+impl<'a> Output<'a> {
+    /// Room for a result of a type that Rust lacks, such as bf16. The bytes need the element's alignment.
+    pub fn from_bytes(element: ElementType, bytes: &'a mut [u8]) -> Self {
+        Output { element, bytes }
+    }
+}
+
+/// Zeroed, page-aligned memory of at least this size.
+pub(crate) fn allocate(bytes: usize, purpose: &dyn std::fmt::Display) -> Result<MmapMut> {
+    let refuse = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{purpose} needs {bytes} bytes of memory: {cause}"));
+    if bytes > MAX_BYTES {
+        return Err(refuse(&format_args!("the limit is {} GiB", MAX_BYTES >> 30)));
+    }
+    MmapMut::map_anon(bytes.max(1)).map_err(|cause| refuse(&cause))
+}
+
+pub(crate) fn is_aligned(element: ElementType, bytes: &[u8]) -> bool {
+    bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(element.real().bytes())
+}
+
+fn check(what: &dyn std::fmt::Display, wanted: &ArrayType, Input { element, shape, bytes }: Input) -> Result<()> {
+    if element != wanted.element || bytes.len() != wanted.bytes() || shape.is_some_and(|shape| *shape != wanted.shape[..]) {
+        let given = shape.map_or_else(|| format!("{} elements of {element}", bytes.len() / element.bytes()), |shape| ArrayType::new(element, shape).to_string());
+        return Err(Error::invalid(format!("{what} is {wanted}, but is given {given}")));
+    }
+    if is_aligned(element, bytes) { Ok(()) } else { Err(Error::invalid(format!("the memory for {what} is not aligned for {element}"))) }
+}
+
+impl Function {
+    pub(crate) fn new(loaded: Loaded, signature: Signature) -> Self {
+        Function { loaded, signature }
+    }
+
+    /// What it takes and gives.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// Sets up for calls on this many threads, the caller's included. 0 means one for each core.
+    pub fn instance(&self, threads: u32) -> Result<Instance<'_>> {
+        let arena = allocate(self.loaded.arena_bytes(), &"the arena")?;
+        let no_threads = || Error::new(ErrorKind::System, format!("cannot start {threads} threads"));
+        let context = if threads == 1 { None } else { Some(Context::new(threads).ok_or_else(no_threads)?) };
+        let addresses = Vec::with_capacity(self.signature.parameters.len() + self.signature.results.len());
+        Ok(Instance { function: self, arena, context, addresses })
+    }
+}
+
+impl Instance<'_> {
+    /// Calls the function. It allocates nothing unless it fails.
+    pub fn call(&mut self, arguments: &[Input], results: &mut [Output]) -> Result<()> {
+        let signature = &self.function.signature;
+        let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
+        if wanted != given {
+            return Err(Error::invalid(format!("the function has {} arguments and {} results, not {} and {}", wanted.0, wanted.1, given.0, given.1)));
+        }
+        self.addresses.clear();
+        for (parameter, &argument) in signature.parameters.iter().zip(arguments) {
+            check(parameter, &parameter.ty, argument)?;
+            self.addresses.push(argument.bytes.as_ptr().expose_provenance());
+        }
+        for (position, (ty, result)) in signature.results.iter().zip(results).enumerate() {
+            check(&format_args!("result {position}"), ty, Input { element: result.element, shape: None, bytes: result.bytes })?;
+            self.addresses.push(result.bytes.as_mut_ptr().expose_provenance());
+        }
+        let (arguments, results) = self.addresses.split_at(arguments.len());
+        let context = self.context.as_ref().map_or(ptr::null_mut(), |context| context.as_ptr().cast());
+        // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
+        // all else. The arena is large enough, page-aligned and this instance's own, as is the context. The code lives
+        // as long as `self.function`, and touches nothing outside these buffers.
+        let status = unsafe { self.function.loaded.entry()(arguments.as_ptr().cast(), results.as_ptr().cast(), self.arena.as_mut_ptr(), context) };
+        if status == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Status(status), format!("the function failed with status {status}"))) }
+    }
+
+    /// Calls the function, and returns its results in new arrays.
+    pub fn run(&mut self, arguments: &[Array]) -> Result<Vec<Array>> {
+        let types = &self.function.signature.results;
+        let arguments = arguments.iter().map(Array::aligned).collect::<Result<Vec<_>>>()?;
+        let mut buffers = types.iter().map(|ty| allocate(ty.bytes(), &format_args!("the result {ty}"))).collect::<Result<Vec<_>>>()?;
+        let mut results: Vec<_> = types.iter().zip(&mut buffers).map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()])).collect();
+        self.call(&arguments.iter().map(Input::from).collect::<Vec<_>>(), &mut results)?;
+        Ok(types.iter().zip(buffers).map(|(ty, buffer)| Array(Literal::shared(ty.clone(), std::sync::Arc::new(buffer), 0..ty.bytes()))).collect())
+    }
+}
