@@ -3,14 +3,16 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use hlolift_codegen::LinkError;
+use hlolift_codegen::link::{LinkError, NamedCode, Program};
+use hlolift_codegen::{CodegenOptions, Compilation, Launch};
 
 use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
 
 /// A compiled program.
 pub struct Compiled {
     pub(crate) graph: Graph,
-    pub(crate) program: hlolift_codegen::Program,
+    pub(crate) program: Program,
+    pub(crate) launches: Vec<Launch>,
     signature: Signature,
 }
 
@@ -27,13 +29,16 @@ impl From<LinkError> for Error {
 }
 
 impl Compiled {
-    pub(crate) fn generate(mut graph: Graph) -> Result<Self> {
+    pub(crate) fn generate(mut graph: Graph, instrument: bool) -> Result<Self> {
         let start = Instant::now();
-        let program = hlolift_codegen::compile(&graph.module, &graph.target);
+        let options = CodegenOptions { keep_clif: graph.dump.is_some(), instrument };
+        let Compilation { program, launches, clif } = hlolift_codegen::compile(&graph.module, &graph.target, options);
         graph.timings.push(("code generation", start.elapsed()));
-        let listing = |function: &hlolift_codegen::NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
+        let listing =
+            |function: &NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
+        graph.dump_file("code.clif", || clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
-        Ok(Compiled { signature: graph.signature(), graph, program })
+        Ok(Compiled { signature: graph.signature(), graph, program, launches })
     }
 
     /// The function's C name.
@@ -78,6 +83,6 @@ impl Compiled {
 
     /// Makes it callable in this process. The target must be one that this machine can run.
     pub fn load(&self) -> Result<Function> {
-        Ok(Function::new(self.program.load(&hlolift_runtime::symbol)?, self.signature.clone()))
+        Ok(Function::new(self.program.load(&|_| None)?, self.signature.clone()))
     }
 }

@@ -25,7 +25,9 @@ pub(crate) fn write_with(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) 
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let temporary = builder.tempfile_in(path.parent().unwrap_or(Path::new(""))).map_err(|error| io::Error::from(error.kind()))?;
+        let temporary = builder
+            .tempfile_in(path.parent().unwrap_or(Path::new("")))
+            .map_err(|error| io::Error::from(error.kind()))?;
         fill(temporary.as_file())?;
         temporary.persist(path).map(drop).map_err(|failure| failure.error)
     };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hlolift_codegen::Target;
+use hlolift_codegen::target::Target;
 use hlolift_frontend::Module;
 use hlolift_passes::pipeline::{self, Pass};
 
@@ -14,6 +14,8 @@ use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
 pub struct Graph {
     pub(crate) module: Module,
     pub(crate) name: String,
+    /// The offset of each newline in the text.
+    pub(crate) line_ends: Vec<usize>,
     pub(crate) target: Target,
     pub(crate) pipeline: pipeline::Options,
     pub(crate) dump: Option<PathBuf>,
@@ -35,22 +37,32 @@ pub struct PassInfo {
 
 /// Every pass, in the order in which compiling first runs it.
 pub fn passes() -> Vec<PassInfo> {
-    pipeline::passes().iter().map(|pass| PassInfo { name: pass.name, summary: pass.summary, is_optional: pass.optional }).collect()
+    pipeline::passes()
+        .iter()
+        .map(|pass| PassInfo { name: pass.name, summary: pass.summary, is_optional: pass.optional })
+        .collect()
 }
 
 pub(crate) fn pass_named(name: &str) -> Result<&'static Pass> {
     let all = pipeline::passes();
     let names = || all.iter().map(|pass| pass.name).collect::<Vec<_>>().join(", ");
-    all.iter().copied().find(|pass| pass.name == name).ok_or_else(|| Error::usage(format!("there is no pass `{name}`; there are {}", names())))
+    all.iter()
+        .copied()
+        .find(|pass| pass.name == name)
+        .ok_or_else(|| Error::usage(format!("there is no pass `{name}`; there are {}", names())))
 }
 
 /// Runs part of the compiler on a stack that holds the deepest nesting allowed, whatever thread the caller is on.
 /// A panic there is the compiler's own bug.
 pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("hlolift".to_owned()).stack_size(256 << 20).spawn_scoped(scope, work);
-        let thread = thread.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
-        thread.join().unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program")))
+        let thread =
+            std::thread::Builder::new().name("hlolift".to_owned()).stack_size(256 << 20).spawn_scoped(scope, work);
+        let thread =
+            thread.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
+        thread.join().unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program"))
+        })
     })
 }
 
@@ -84,7 +96,9 @@ impl Graph {
         on_large_stack(|| {
             self.dump_step()?;
             for pass in passes {
-                pipeline::run(&mut self.module, &[pass], &self.pipeline, &mut |_, _, time| self.timings.push((pass.name, time)));
+                pipeline::run(&mut self.module, &[pass], &self.pipeline, &mut |_, _, time| {
+                    self.timings.push((pass.name, time))
+                });
                 self.dump_step()?;
             }
             Ok(())
@@ -110,6 +124,6 @@ impl Graph {
     /// Runs all passes and makes machine code.
     pub fn compile(mut self) -> Result<Compiled> {
         self.optimise()?;
-        on_large_stack(|| Compiled::generate(self))
+        on_large_stack(|| Compiled::generate(self, false))
     }
 }

@@ -1,16 +1,19 @@
 //! Calls compiled code in this process, safely: every array is checked against the signature first.
 
 use std::ptr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use hlolift_codegen::Loaded;
+use hlolift_codegen::link::Loaded;
 use hlolift_frontend::Literal;
-use hlolift_runtime::Context;
+use hlolift_runtime::{Context, ThreadPool};
 use memmap2::MmapMut;
 
 use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Result, Signature};
 
 /// The most memory that one array or arena may take.
 const MAX_BYTES: usize = 1 << 38;
+const MAX_TIMED_CALLS: usize = 10_000_000;
 
 /// A compiled program in executable memory, which is freed on drop. Threads may share it.
 pub struct Function {
@@ -22,7 +25,7 @@ pub struct Function {
 pub struct Instance<'f> {
     function: &'f Function,
     arena: MmapMut,
-    context: Option<Context>,
+    pool: Option<ThreadPool>,
     /// The addresses of the arguments and then of the results, during a call.
     addresses: Vec<usize>,
 }
@@ -72,7 +75,9 @@ impl<'a> Output<'a> {
 
 /// Zeroed, page-aligned memory of at least this size.
 pub(crate) fn allocate(bytes: usize, purpose: &dyn std::fmt::Display) -> Result<MmapMut> {
-    let refuse = |cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{purpose} needs {bytes} bytes of memory: {cause}"));
+    let refuse = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::System, format!("{purpose} needs {bytes} bytes of memory: {cause}"))
+    };
     if bytes > MAX_BYTES {
         return Err(refuse(&format_args!("the limit is {} GiB", MAX_BYTES >> 30)));
     }
@@ -84,11 +89,21 @@ pub(crate) fn is_aligned(element: ElementType, bytes: &[u8]) -> bool {
 }
 
 fn check(what: &dyn std::fmt::Display, wanted: &ArrayType, Input { element, shape, bytes }: Input) -> Result<()> {
-    if element != wanted.element || bytes.len() != wanted.bytes() || shape.is_some_and(|shape| *shape != wanted.shape[..]) {
-        let given = shape.map_or_else(|| format!("{} elements of {element}", bytes.len() / element.bytes()), |shape| ArrayType::new(element, shape).to_string());
+    if element != wanted.element
+        || bytes.len() != wanted.bytes()
+        || shape.is_some_and(|shape| *shape != wanted.shape[..])
+    {
+        let given = shape.map_or_else(
+            || format!("{} elements of {element}", bytes.len() / element.bytes()),
+            |shape| ArrayType::new(element, shape).to_string(),
+        );
         return Err(Error::invalid(format!("{what} is {wanted}, but is given {given}")));
     }
-    if is_aligned(element, bytes) { Ok(()) } else { Err(Error::invalid(format!("the memory for {what} is not aligned for {element}"))) }
+    if is_aligned(element, bytes) {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("the memory for {what} is not aligned for {element}")))
+    }
 }
 
 impl Function {
@@ -104,20 +119,31 @@ impl Function {
     /// Sets up for calls on this many threads, the caller's included. 0 means one for each core.
     pub fn instance(&self, threads: u32) -> Result<Instance<'_>> {
         let arena = allocate(self.loaded.arena_bytes(), &"the arena")?;
-        let no_threads = || Error::new(ErrorKind::System, format!("cannot start {threads} threads"));
-        let context = if threads == 1 { None } else { Some(Context::new(threads).ok_or_else(no_threads)?) };
+        let pool = (threads != 1).then(|| ThreadPool::new(threads as usize));
         let addresses = Vec::with_capacity(self.signature.parameters.len() + self.signature.results.len());
-        Ok(Instance { function: self, arena, context, addresses })
+        Ok(Instance { function: self, arena, pool, addresses })
     }
 }
 
 impl Instance<'_> {
     /// Calls the function. It allocates nothing unless it fails.
     pub fn call(&mut self, arguments: &[Input], results: &mut [Output]) -> Result<()> {
+        self.call_with(arguments, results, self.context())
+    }
+
+    fn context(&self) -> *const Context {
+        self.pool.as_ref().map_or(ptr::null(), |pool| pool.context())
+    }
+
+    /// The context is null or lives through the call.
+    fn call_with(&mut self, arguments: &[Input], results: &mut [Output], context: *const Context) -> Result<()> {
         let signature = &self.function.signature;
         let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
         if wanted != given {
-            return Err(Error::invalid(format!("the function has {} arguments and {} results, not {} and {}", wanted.0, wanted.1, given.0, given.1)));
+            return Err(Error::invalid(format!(
+                "the function has {} arguments and {} results, not {} and {}",
+                wanted.0, wanted.1, given.0, given.1
+            )));
         }
         self.addresses.clear();
         for (parameter, &argument) in signature.parameters.iter().zip(arguments) {
@@ -125,25 +151,74 @@ impl Instance<'_> {
             self.addresses.push(argument.bytes.as_ptr().expose_provenance());
         }
         for (position, (ty, result)) in signature.results.iter().zip(results).enumerate() {
-            check(&format_args!("result {position}"), ty, Input { element: result.element, shape: None, bytes: result.bytes })?;
+            check(
+                &format_args!("result {position}"),
+                ty,
+                Input { element: result.element, shape: None, bytes: result.bytes },
+            )?;
             self.addresses.push(result.bytes.as_mut_ptr().expose_provenance());
         }
         let (arguments, results) = self.addresses.split_at(arguments.len());
-        let context = self.context.as_ref().map_or(ptr::null_mut(), |context| context.as_ptr().cast());
         // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
-        // all else. The arena is large enough, page-aligned and this instance's own, as is the context. The code lives
+        // all else. The arena is large enough, page-aligned and this instance's own. The code lives
         // as long as `self.function`, and touches nothing outside these buffers.
-        let status = unsafe { self.function.loaded.entry()(arguments.as_ptr().cast(), results.as_ptr().cast(), self.arena.as_mut_ptr(), context) };
-        if status == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Status(status), format!("the function failed with status {status}"))) }
+        let status = unsafe {
+            self.function.loaded.entry()(
+                arguments.as_ptr().cast(),
+                results.as_ptr().cast(),
+                self.arena.as_mut_ptr(),
+                context.cast_mut().cast(),
+            )
+        };
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Status(status), format!("the function failed with status {status}")))
+        }
     }
 
     /// Calls the function, and returns its results in new arrays.
     pub fn run(&mut self, arguments: &[Array]) -> Result<Vec<Array>> {
+        self.repeat(arguments, self.context(), || false)
+    }
+
+    /// Calls the function for about this long, and returns how long each call took but the first, which warms up.
+    pub fn time(&mut self, arguments: &[Array], duration: Duration) -> Result<Vec<Duration>> {
+        let mut ends = Vec::new();
+        self.repeat(arguments, self.context(), || {
+            ends.push(Instant::now());
+            ends.len() < 4 || ends[ends.len() - 1] - ends[0] < duration && ends.len() < MAX_TIMED_CALLS
+        })?;
+        Ok(ends.windows(2).map(|pair| pair[1] - pair[0]).collect())
+    }
+
+    /// Calls the function until `again` says no, always with the same new arrays for its results.
+    pub(crate) fn repeat(
+        &mut self,
+        arguments: &[Array],
+        context: *const Context,
+        mut again: impl FnMut() -> bool,
+    ) -> Result<Vec<Array>> {
         let types = &self.function.signature.results;
         let arguments = arguments.iter().map(Array::aligned).collect::<Result<Vec<_>>>()?;
-        let mut buffers = types.iter().map(|ty| allocate(ty.bytes(), &format_args!("the result {ty}"))).collect::<Result<Vec<_>>>()?;
-        let mut results: Vec<_> = types.iter().zip(&mut buffers).map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()])).collect();
-        self.call(&arguments.iter().map(Input::from).collect::<Vec<_>>(), &mut results)?;
-        Ok(types.iter().zip(buffers).map(|(ty, buffer)| Array(Literal::shared(ty.clone(), std::sync::Arc::new(buffer), 0..ty.bytes()))).collect())
+        let arguments: Vec<_> = arguments.iter().map(Input::from).collect();
+        let mut buffers = types
+            .iter()
+            .map(|ty| allocate(ty.bytes(), &format_args!("the result {ty}")))
+            .collect::<Result<Vec<_>>>()?;
+        let mut results: Vec<_> = types
+            .iter()
+            .zip(&mut buffers)
+            .map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()]))
+            .collect();
+        self.call_with(&arguments, &mut results, context)?;
+        while again() {
+            self.call_with(&arguments, &mut results, context)?;
+        }
+        Ok(types
+            .iter()
+            .zip(buffers)
+            .map(|(ty, buffer)| Array(Literal::shared(ty.clone(), Arc::new(buffer), 0..ty.bytes())))
+            .collect())
     }
 }

@@ -26,10 +26,12 @@ mod arrays;
 mod bindings;
 mod compiled;
 mod error;
+mod explain;
 mod files;
 mod graph;
 mod jit;
 mod options;
+mod profile;
 mod program;
 mod signature;
 

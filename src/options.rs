@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use hlolift_codegen::Target;
+use hlolift_codegen::target::Target;
 use hlolift_passes::pipeline;
 use hlolift_passes::precision::{self, Precision};
 
@@ -56,9 +56,14 @@ impl FromStr for Rounding {
 
     fn from_str(text: &str) -> Result<Self> {
         let (format, opcodes) = text.split_once(':').unwrap_or((text, ""));
-        let bits = format.strip_prefix('e').and_then(|rest| rest.split_once('m')).and_then(|(e, m)| e.parse().ok().zip(m.parse().ok()));
+        let bits = format
+            .strip_prefix('e')
+            .and_then(|rest| rest.split_once('m'))
+            .and_then(|(e, m)| e.parse().ok().zip(m.parse().ok()));
         let Some((exponent_bits @ 1..=11, mantissa_bits @ 0..=52)) = bits else {
-            return Err(Error::usage("expected a format such as e5m10, with 1 to 11 exponent bits and up to 52 mantissa bits"));
+            return Err(Error::usage(
+                "expected a format such as e5m10, with 1 to 11 exponent bits and up to 52 mantissa bits",
+            ));
         };
         let opcodes: Vec<_> = opcodes.split_terminator(',').map(|opcode| opcode.replace('_', "-")).collect();
         let known = hlolift_frontend::operation_names();
@@ -76,10 +81,13 @@ impl Options {
     }
 
     pub(crate) fn resolve(&self) -> Result<(Target, pipeline::Options)> {
-        let target = Target::new(self.target.as_deref(), self.cpu.as_deref(), self.vector_bits).map_err(|error| Error::usage(error.to_string()))?;
+        let target = Target::new(self.target.as_deref(), self.cpu.as_deref(), self.vector_bits)
+            .map_err(|error| Error::usage(error.to_string()))?;
         for name in &self.disabled_passes {
             if !crate::graph::pass_named(name)?.optional {
-                return Err(Error::usage(format!("the pass `{name}` cannot be disabled, as no program compiles without it")));
+                return Err(Error::usage(format!(
+                    "the pass `{name}` cannot be disabled, as no program compiles without it"
+                )));
             }
         }
         if self.store_as.is_some_and(|element| !matches!(element, ElementType::F16 | ElementType::Bf16)) {
@@ -95,6 +103,14 @@ impl Options {
             roundings: self.roundings.iter().map(|rounding| rounding.0.clone()).collect(),
         };
         let machine = hlolift_codegen::machine(&target);
-        Ok((target, pipeline::Options { machine, unoptimised: self.unoptimised, disabled: self.disabled_passes.clone(), precision }))
+        Ok((
+            target,
+            pipeline::Options {
+                machine,
+                unoptimised: self.unoptimised,
+                disabled: self.disabled_passes.clone(),
+                precision,
+            },
+        ))
     }
 }

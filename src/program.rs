@@ -17,7 +17,8 @@ use crate::{Compiled, Error, Graph, Options, Result};
 /// The most text that is read.
 const MAX_TEXT_BYTES: u64 = 16 << 30;
 
-const EXPORT_TEXT: &str = "export text: `jax.jit(f).lower(*args).as_text()`, or `exported.mlir_module()` with jax.export";
+const EXPORT_TEXT: &str =
+    "export text: `jax.jit(f).lower(*args).as_text()`, or `exported.mlir_module()` with jax.export";
 
 /// The text of a program, in HLO or in StableHLO. The language is told from the text.
 #[derive(Clone)]
@@ -59,7 +60,9 @@ impl Program {
                 Ok(text) => Ok(Program { origin: origin.display().to_string(), text }),
                 Err(error) => {
                     let at = error.utf8_error().valid_up_to();
-                    Err(refuse(&format!("not UTF-8 text (at byte {at}); if it is a protobuf or a serialised export, {EXPORT_TEXT}")))
+                    Err(refuse(&format!(
+                        "not UTF-8 text (at byte {at}); if it is a protobuf or a serialised export, {EXPORT_TEXT}"
+                    )))
                 }
             },
         }
@@ -73,7 +76,8 @@ impl Program {
         donate(&mut module, &options.donated)?;
         let warnings = bind_weights(&mut module, options)?;
         let timings = vec![("import", start.elapsed())];
-        Ok(Graph { module, name, target, pipeline, dump: options.dump.clone(), warnings, timings })
+        let line_ends = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Ok(Graph { module, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })
     }
 
     /// Compiles it, as [`Program::import`] and then [`Graph::compile`] do.
@@ -84,16 +88,23 @@ impl Program {
     fn module(&self, options: &Options) -> Result<Module> {
         let matchers = RefCell::new([options.weights.matcher(), options.shapes_like.matcher()]);
         let shapes = |number, name: Option<&str>| {
-            let like = matchers.borrow_mut().iter_mut().find_map(|matcher| Some(matcher.take(number, name).ok()??.shape().into()));
+            let like = matchers
+                .borrow_mut()
+                .iter_mut()
+                .find_map(|matcher| Some(matcher.take(number, name).ok()??.shape().into()));
             options.shapes.iter().find(|(key, _)| is_key(key, number, name)).map(|(_, shape)| shape[..].into()).or(like)
         };
         let import_options = ImportOptions { shapes: &shapes, evaluate: |op, operands| evaluate_op(op, operands).ok() };
-        let mut module = hlolift_frontend::import(&self.text, &import_options).map_err(|error| Error::in_text(error, &self.origin, &self.text))?;
+        let mut module = hlolift_frontend::import(&self.text, &import_options)
+            .map_err(|error| Error::in_text(error, &self.origin, &self.text))?;
         for (key, shape) in &options.shapes {
             let parameter = keyed(&mut module, key)?;
             if parameter.ty.shape[..] != shape[..] {
                 let parameter_name = describe(parameter.number, parameter.name.as_deref());
-                return Err(Error::invalid(format!("{parameter_name} is {}, and cannot have the shape {shape:?}", parameter.ty)));
+                return Err(Error::invalid(format!(
+                    "{parameter_name} is {}, and cannot have the shape {shape:?}",
+                    parameter.ty
+                )));
             }
         }
         Ok(module)
@@ -106,7 +117,9 @@ fn too_large(path: &Path) -> Error {
 
 fn keyed<'m>(module: &'m mut Module, key: &str) -> Result<&'m mut hlolift_frontend::Parameter> {
     let found = module.parameters.iter_mut().find(|parameter| is_key(key, parameter.number, parameter.name.as_deref()));
-    found.ok_or_else(|| Error::invalid(format!("no parameter has the key `{}`; a key is `arr_N` or a parameter's name", printable(key))))
+    found.ok_or_else(|| {
+        Error::invalid(format!("no parameter has the key `{}`; a key is `arr_N` or a parameter's name", printable(key)))
+    })
 }
 
 fn donate(module: &mut Module, keys: &[String]) -> Result<()> {
@@ -138,7 +151,10 @@ fn bind_weights(module: &mut Module, options: &Options) -> Result<Vec<String>> {
     }
     let unused: Vec<_> = matcher.unused().collect();
     if remaining.len() == module.parameters.len() {
-        let example = module.parameters.first().map_or("the program has none".to_owned(), |p| format!("the first is {}", describe(0, p.name.as_deref())));
+        let example = module
+            .parameters
+            .first()
+            .map_or("the program has none".to_owned(), |p| format!("the first is {}", describe(0, p.name.as_deref())));
         return Err(Error::invalid(format!("no weight, such as {}, has the key of a parameter; {example}", unused[0])));
     }
     module.entry = builder.finish(&builder.inline(&module.entry, &arguments));
@@ -146,6 +162,8 @@ fn bind_weights(module: &mut Module, options: &Options) -> Result<Vec<String>> {
     Ok(match unused[..] {
         [] => Vec::new(),
         [only] => vec![format!("{only} is for no parameter, and is left out")],
-        [first, ..] => vec![format!("{first} and {} more arrays are for no parameter, and are left out", unused.len() - 1)],
+        [first, ..] => {
+            vec![format!("{first} and {} more arrays are for no parameter, and are left out", unused.len() - 1)]
+        }
     })
 }

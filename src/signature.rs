@@ -57,7 +57,13 @@ impl Signature {
         let mut parameters = Vec::new();
         for (parameter, alias) in module.parameters.iter().zip(hlolift_passes::plan::aliases(module)) {
             let is_seed = module.is_seeded && parameters.len() + 1 == module.parameters.len();
-            parameters.push(Parameter { number: parameter.number, name: parameter.name.clone(), ty: parameter.ty.clone(), alias, is_seed });
+            parameters.push(Parameter {
+                number: parameter.number,
+                name: parameter.name.clone(),
+                ty: parameter.ty.clone(),
+                alias,
+                is_seed,
+            });
         }
         Signature { parameters, results: module.results.clone() }
     }

@@ -13,7 +13,7 @@ mod lower;
 pub mod machine;
 pub mod pipeline;
 pub mod plan;
-mod reshape_mover;
 pub mod precision;
+mod reshape_mover;
 pub mod rewrite;
 pub mod selection;

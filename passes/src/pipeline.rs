@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
-use crate::{cse, dce, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
 use crate::precision::Precision;
+use crate::{cse, dce, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]

@@ -46,13 +46,22 @@ impl Arrays {
         let storage = file_bytes(path).map_err(|cause| Error::file("read", path, cause))?;
         let contents = match (*storage).as_ref() {
             [b'P', b'K', 3 | 5, 4 | 6, ..] => numpy::read_archive(&storage),
-            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => numpy::read_array(&storage, 0..(*storage).as_ref().len()).map(|array| vec![(None, array)]),
+            [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => {
+                numpy::read_array(&storage, 0..(*storage).as_ref().len()).map(|array| vec![(None, array)])
+            }
             [_, _, _, _, _, _, _, _, b'{', ..] => safetensors::read(&storage),
             _ => Err(Error::invalid("it is no .npz, .npy or .safetensors file")),
         };
-        let contents = contents.map_err(|cause| Error::invalid(format!("cannot read {}: {}", path.display(), printable(&cause.to_string()))))?;
+        let contents = contents.map_err(|cause| {
+            Error::invalid(format!("cannot read {}: {}", path.display(), printable(&cause.to_string())))
+        })?;
         let origin: Arc<str> = path.display().to_string().into();
-        Ok(Arrays { entries: contents.into_iter().map(|(key, contents)| Entry { key, origin: Some(origin.clone()), contents }).collect() })
+        Ok(Arrays {
+            entries: contents
+                .into_iter()
+                .map(|(key, contents)| Entry { key, origin: Some(origin.clone()), contents })
+                .collect(),
+        })
     }
 
     /// Writes arrays as `arr_0`, `arr_1` and so on: to `.safetensors` or `.npy` if the path ends so, else to `.npz`.
@@ -61,7 +70,11 @@ impl Arrays {
         match (path.extension().and_then(|extension| extension.to_str()), arrays) {
             (Some("safetensors"), _) => crate::write_file(path, safetensors::serialise(arrays)?),
             (Some("npy"), [only]) => crate::files::write_with(path, |file| numpy::write_array(file, only)),
-            (Some("npy"), _) => Err(Error::invalid(format!("{} can hold one array, but there are {}; write .npz", path.display(), arrays.len()))),
+            (Some("npy"), _) => Err(Error::invalid(format!(
+                "{} can hold one array, but there are {}; write .npz",
+                path.display(),
+                arrays.len()
+            ))),
             _ => crate::files::write_with(path, |file| numpy::write_archive(file, arrays)),
         }
     }
@@ -137,12 +150,15 @@ impl<'a> Matcher<'a> {
         match found[..] {
             [] => Ok(self.unkeyed.pop_front().map(|position| &self.entries[position])),
             [only] => Ok(Some(&self.entries[only])),
-            [a, b, ..] => Err(Error::invalid(format!("{} and {} are both for one parameter", self.entries[a], self.entries[b]))),
+            [a, b, ..] => {
+                Err(Error::invalid(format!("{} and {} are both for one parameter", self.entries[a], self.entries[b])))
+            }
         }
     }
 
     pub fn unused(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let (mut positions, entries): (Vec<_>, _) = (self.keyed.values().flatten().chain(&self.unkeyed).copied().collect(), self.entries);
+        let (mut positions, entries): (Vec<_>, _) =
+            (self.keyed.values().flatten().chain(&self.unkeyed).copied().collect(), self.entries);
         positions.sort_unstable();
         positions.into_iter().map(move |position| &entries[position])
     }
@@ -160,14 +176,24 @@ impl Entry {
     pub fn as_type(&self, wanted: &ArrayType, taker: &str) -> Result<Literal> {
         let (given, is_shaped) = match &self.contents {
             Contents::Typed(literal) if literal.ty() == wanted => return Ok(canonical(literal.clone())),
-            Contents::Void(literal) if numpy::is_void(wanted.element) && literal.ty().shape == wanted.shape && literal.ty().element.bytes() == wanted.element.bytes() => {
+            Contents::Void(literal)
+                if numpy::is_void(wanted.element)
+                    && literal.ty().shape == wanted.shape
+                    && literal.ty().element.bytes() == wanted.element.bytes() =>
+            {
                 return Ok(canonical(literal.reinterpreted(wanted.clone())));
             }
             Contents::Typed(literal) => (literal.ty().to_string(), literal.ty().shape == wanted.shape),
-            Contents::Void(literal) => (format!("void of {} bytes, with the shape {:?}", literal.ty().element.bytes(), self.shape()), false),
+            Contents::Void(literal) => {
+                (format!("void of {} bytes, with the shape {:?}", literal.ty().element.bytes(), self.shape()), false)
+            }
             Contents::Foreign(name) => (format!("of the type {}", printable(name)), false),
         };
-        let remedy = if is_shaped { format!("; cast it with `.astype({})`", python_name(wanted.element)) } else { String::new() };
+        let remedy = if is_shaped {
+            format!("; cast it with `.astype({})`", python_name(wanted.element))
+        } else {
+            String::new()
+        };
         Err(Error::invalid(format!("{self} is {given}, but {taker} is {wanted}{remedy}")))
     }
 }

@@ -64,7 +64,9 @@ fn canonical(literal: Literal) -> Literal {
     if element.bits() >= 8 || literal.bytes().iter().all(|byte| byte >> element.bits() == 0) {
         return literal;
     }
-    let clean = |&byte: &u8| if element == ElementType::Pred { u8::from(byte != 0) } else { byte & ((1 << element.bits()) - 1) };
+    let clean = |&byte: &u8| {
+        if element == ElementType::Pred { u8::from(byte != 0) } else { byte & ((1 << element.bits()) - 1) }
+    };
     Literal::new(literal.ty().clone(), literal.bytes().iter().map(clean).collect())
 }
 
@@ -78,7 +80,11 @@ impl Array {
     pub fn from_bytes(element: ElementType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
         let ty = checked_type(element, shape)?;
         if bytes.len() != ty.bytes() {
-            return Err(Error::invalid(format!("{ty} has {} elements, but {} are given", ty.count(), bytes.len() / element.bytes())));
+            return Err(Error::invalid(format!(
+                "{ty} has {} elements, but {} are given",
+                ty.count(),
+                bytes.len() / element.bytes()
+            )));
         }
         Array(canonical(Literal::new(ty, bytes))).aligned()
     }

@@ -49,15 +49,22 @@ pub(super) fn read_array(storage: &Storage, range: Range<usize>) -> Result<Conte
     let (header, header_bytes) = header(bytes)?;
     let DType::Plain(descriptor) = header.dtype() else { return Ok(Contents::Foreign(header.dtype().descr())) };
     let (kind, width) = (descriptor.type_char().to_str(), descriptor.size_field() as usize);
-    let fits = |element: &&ElementType| letter(**element) == if kind == "V" { "u" } else { kind } && element.bytes() == width;
-    let Some(&element) = ElementType::ALL.iter().find(fits) else { return Ok(Contents::Foreign(descriptor.to_string())) };
+    let fits =
+        |element: &&ElementType| letter(**element) == if kind == "V" { "u" } else { kind } && element.bytes() == width;
+    let Some(&element) = ElementType::ALL.iter().find(fits) else {
+        return Ok(Contents::Foreign(descriptor.to_string()));
+    };
     let mut shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
     if header.order() == Order::Fortran {
         shape.reverse();
     }
     let ty = checked_type(element, &shape)?;
     if bytes.len() - header_bytes != ty.bytes() {
-        return Err(damaged(format!("its header says {ty}, of {} bytes, but {} follow", ty.bytes(), bytes.len() - header_bytes)));
+        return Err(damaged(format!(
+            "its header says {ty}, of {} bytes, but {} follow",
+            ty.bytes(),
+            bytes.len() - header_bytes
+        )));
     }
     let mut literal = Literal::shared(ty.clone(), storage.clone(), range.start + header_bytes..range.end);
     if descriptor.endianness() == Endianness::Big {
@@ -66,7 +73,8 @@ pub(super) fn read_array(storage: &Storage, range: Range<usize>) -> Result<Conte
         literal = Literal::new(ty, swapped);
     }
     if header.order() == Order::Fortran {
-        let transposed = hlolift_passes::evaluate::evaluate_op(&Op::Transpose((0..shape.len()).rev().collect()), &[literal]);
+        let transposed =
+            hlolift_passes::evaluate::evaluate_op(&Op::Transpose((0..shape.len()).rev().collect()), &[literal]);
         literal = transposed.map_err(|_| damaged("it is too large to reorder from Fortran order"))?.remove(0);
     }
     Ok(if kind == "V" { Contents::Void(literal) } else { Contents::Typed(literal) })
@@ -78,7 +86,10 @@ fn inflate(mut member: impl Read) -> Result<Vec<u8>> {
     member.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(damaged)?;
     let (header, _) = header(&bytes)?;
     let width = header.dtype().num_bytes().unwrap_or(0) as u64;
-    member.take(header.shape().iter().fold(width, |bytes, &size| bytes.saturating_mul(size))).read_to_end(&mut bytes).map_err(damaged)?;
+    member
+        .take(header.shape().iter().fold(width, |bytes, &size| bytes.saturating_mul(size)))
+        .read_to_end(&mut bytes)
+        .map_err(damaged)?;
     Ok(bytes)
 }
 
@@ -111,7 +122,11 @@ pub(super) fn write_array(writer: &mut impl Write, array: &Array) -> io::Result<
     let element = array.ty().element;
     let order = if element.bytes() == 1 || is_void(element) { '|' } else { '<' };
     let shape: String = array.ty().shape.iter().map(|size| format!("{size}, ")).collect();
-    let fields = format!("{{'descr': '{order}{}{}', 'fortran_order': False, 'shape': ({shape}), }}", letter(element), element.bytes());
+    let fields = format!(
+        "{{'descr': '{order}{}{}', 'fortran_order': False, 'shape': ({shape}), }}",
+        letter(element),
+        element.bytes()
+    );
     // Ten bytes come before the header, and the data starts at a multiple of 64.
     let length = (10 + fields.len() + 1).next_multiple_of(64) - 10;
     writer.write_all(b"\x93NUMPY\x01\x00")?;

@@ -44,7 +44,9 @@ pub(super) fn read(storage: &Storage) -> Result<Vec<(Option<String>, Contents)>>
     for (name, info) in tensors {
         let range = 8 + header_bytes + info.data_offsets.0..8 + header_bytes + info.data_offsets.1;
         let contents = match TYPES.iter().find(|(dtype, _)| *dtype == info.dtype) {
-            Some(&(_, element)) => Contents::Typed(Literal::shared(checked_type(element, &info.shape)?, storage.clone(), range)),
+            Some(&(_, element)) => {
+                Contents::Typed(Literal::shared(checked_type(element, &info.shape)?, storage.clone(), range))
+            }
             None => Contents::Foreign(info.dtype.to_string()),
         };
         arrays.push((Some(name), contents));
@@ -58,7 +60,10 @@ pub(super) fn serialise(arrays: &[Array]) -> Result<Vec<u8>> {
         let Some(&(dtype, _)) = TYPES.iter().find(|(_, element)| *element == array.ty().element) else {
             return Err(Error::invalid(format!("a .safetensors file cannot hold {}; write .npz", array.ty())));
         };
-        views.push((format!("arr_{number}"), TensorView::new(dtype, array.ty().shape.to_vec(), array.bytes()).map_err(refused)?));
+        views.push((
+            format!("arr_{number}"),
+            TensorView::new(dtype, array.ty().shape.to_vec(), array.bytes()).map_err(refused)?,
+        ));
     }
     safetensors::serialize(views, None).map_err(refused)
 }

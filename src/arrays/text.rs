@@ -54,7 +54,9 @@ impl Array {
             return format!("{text:>width$}");
         };
         let stride = ty.strides()[depth];
-        let mut entry = |i: Option<usize>| i.map_or("...".to_owned(), |i| self.nested(position + i * stride, depth + 1, width, widest));
+        let mut entry = |i: Option<usize>| {
+            i.map_or("...".to_owned(), |i| self.nested(position + i * stride, depth + 1, width, widest))
+        };
         let separator = match ty.rank() - depth - 1 {
             0 => " ".to_owned(),
             inner => "\n".repeat(inner) + &" ".repeat(depth + 1),

@@ -25,7 +25,12 @@ fn c_string(text: &str) -> String {
 }
 
 fn describe(header: &mut String, prefix: &str, name: &str, ty: &ArrayType) {
-    let _ = writeln!(header, "\n/* {ty} */\n#define {prefix}_NAME {}\n#define {prefix}_TYPE \"{}\"", c_string(name), ty.element);
+    let _ = writeln!(
+        header,
+        "\n/* {ty} */\n#define {prefix}_NAME {}\n#define {prefix}_TYPE \"{}\"",
+        c_string(name),
+        ty.element
+    );
     let _ = writeln!(header, "#define {prefix}_RANK {}", ty.rank());
     for (dimension, size) in ty.shape.iter().enumerate() {
         let _ = writeln!(header, "#define {prefix}_DIM{dimension} {size}");
@@ -36,12 +41,19 @@ fn describe(header: &mut String, prefix: &str, name: &str, ty: &ArrayType) {
 pub(crate) fn c_header(compiled: &Compiled) -> String {
     let (name, signature) = (compiled.name(), compiled.signature());
     let upper = name.to_ascii_uppercase();
-    let (mut arrays, mut typed, mut arguments, mut results) = (String::new(), String::new(), String::new(), String::new());
+    let (mut arrays, mut typed, mut arguments, mut results) =
+        (String::new(), String::new(), String::new(), String::new());
     for (position, (parameter, word)) in signature.parameters.iter().zip(parameter_words(signature)).enumerate() {
-        let key = parameter.name.clone().unwrap_or_else(|| if parameter.is_seed { "seed".to_owned() } else { format!("arr_{}", parameter.number) });
+        let key = parameter
+            .name
+            .clone()
+            .unwrap_or_else(|| if parameter.is_seed { "seed".to_owned() } else { format!("arr_{}", parameter.number) });
         describe(&mut arrays, &format!("{upper}_ARG{position}"), &key, &parameter.ty);
         if let Some(result) = parameter.alias {
-            let _ = writeln!(arrays, "#define {upper}_ARG{position}_ALIAS {result} /* This result may share its buffer. */");
+            let _ = writeln!(
+                arrays,
+                "#define {upper}_ARG{position}_ALIAS {result} /* This result may share its buffer. */"
+            );
         }
         let _ = writeln!(typed, "    const {} *in_{word}, /* {} */", c_type(parameter.ty.element), parameter.ty);
         let _ = write!(arguments, "in_{word}, ");
@@ -51,7 +63,8 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
         let _ = writeln!(typed, "    {} *out_{position}, /* {ty} */", c_type(ty.element));
         let _ = write!(results, "out_{position}, ");
     }
-    let (arena_bytes, argument_count, result_count) = (compiled.arena_bytes(), signature.parameters.len(), signature.results.len());
+    let (arena_bytes, argument_count, result_count) =
+        (compiled.arena_bytes(), signature.parameters.len(), signature.results.len());
     format!(
         r#"/* Written by hlolift. Arrays are dense and row-major, and need only their element's alignment. */
 #ifndef HLOLIFT_{name}_H

@@ -34,7 +34,9 @@ fn is_function_name(name: &str) -> bool {
 pub(crate) fn function_name(given: Option<&str>, file: &Path) -> Result<String> {
     match given {
         Some(name) if is_function_name(name) => Ok(name.to_owned()),
-        Some(name) => Err(Error::usage(format!("{name:?} cannot name a C function; use letters, digits and `_`, and no keyword"))),
+        Some(name) => {
+            Err(Error::usage(format!("{name:?} cannot name a C function; use letters, digits and `_`, and no keyword")))
+        }
         None => {
             let stem = words(&file.file_stem().unwrap_or_default().to_string_lossy());
             Ok(if is_function_name(&stem) { stem } else { words(&format!("model {stem}")) })

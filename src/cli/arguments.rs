@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use hlolift::{Arrays, ElementType, Options, Program, Result, Rounding};
@@ -27,10 +28,12 @@ pub struct CommandLine {
 pub enum Command {
     /// Compiles a program for this machine and calls it
     Run(Run),
-    /// Times a program on this machine
+    /// Times a program on this machine, on the arguments given or on generated ones
     Bench(Bench),
     /// Prints the program as HLO text, after some passes
     Opt(Opt),
+    /// Lists the signature, the memory and the kernels
+    Explain(Explain),
 }
 
 #[derive(Args)]
@@ -84,8 +87,11 @@ pub struct Run {
 #[derive(Args)]
 pub struct Bench {
     /// How long to keep calling
-    #[arg(long, default_value_t = 1.0)]
-    pub seconds: f64,
+    #[arg(long, default_value = "1", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Also show each kernel's share of the time, and its speed
+    #[arg(long)]
+    pub profile: bool,
     #[command(flatten)]
     pub call: Call,
 }
@@ -102,6 +108,15 @@ pub struct Opt {
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "OUT.hlo")]
     pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// Write JSON
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub source: Source,
 }
@@ -173,6 +188,13 @@ fn shape(text: &str) -> std::result::Result<(String, Vec<usize>), String> {
         Some((key(parameter), sizes.split_terminator('x').map(|size| size.parse().ok()).collect::<Option<_>>()?))
     };
     parsed().ok_or("expected a parameter and its sizes, such as x=8x128".to_owned())
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected a number of seconds")
 }
 
 fn element(text: &str) -> std::result::Result<ElementType, String> {

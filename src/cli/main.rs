@@ -7,7 +7,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use arguments::{Command, CommandLine, Compile, Opt, Source};
+use arguments::{Command, CommandLine, Compile, Explain, Opt, Source};
 use clap::Parser;
 use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Result, write_file};
 
@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Bench(arguments)) => run::bench(&arguments),
         Some(Command::Opt(arguments)) => opt(&arguments),
+        Some(Command::Explain(arguments)) => explain(&arguments),
     });
     let Ok(outcome) = outcome else { return OUR_BUG.into() };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -37,7 +38,9 @@ fn main() -> ExitCode {
 fn print(text: &str) -> Result<()> {
     let mut output = std::io::stdout().lock();
     match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::new(ErrorKind::System, format!("cannot write to standard output: {cause}"))),
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::new(ErrorKind::System, format!("cannot write to standard output: {cause}")))
+        }
         _ => Ok(()),
     }
 }
@@ -67,6 +70,11 @@ fn compile(arguments: &Compile) -> Result<()> {
     arguments.header.iter().try_for_each(|path| write_file(path, compiled.header()))
 }
 
+fn explain(arguments: &Explain) -> Result<()> {
+    let compiled = generate(&arguments.source, import(&arguments.source, Options::default())?)?;
+    print(&if arguments.json { compiled.explain_json() } else { compiled.explain() })
+}
+
 /// The graph after the passes named, or after all.
 fn after_passes(source: &Source, passes: Option<&[String]>) -> Result<Graph> {
     let mut graph = import(source, Options::default())?;
@@ -80,7 +88,9 @@ fn after_passes(source: &Source, passes: Option<&[String]>) -> Result<Graph> {
 
 fn opt(arguments: &Opt) -> Result<()> {
     let text = if arguments.list {
-        let line = |pass: hlolift::PassInfo| format!("{:24}{}{}\n", pass.name, pass.summary, if pass.is_optional { " (optional)" } else { "" });
+        let line = |pass: hlolift::PassInfo| {
+            format!("{:24}{}{}\n", pass.name, pass.summary, if pass.is_optional { " (optional)" } else { "" })
+        };
         hlolift::passes().into_iter().map(line).collect()
     } else {
         after_passes(&arguments.source, arguments.passes.as_deref())?.to_hlo()

@@ -1,40 +1,55 @@
 //! The commands that call a program: `run` and `bench`.
 
-use std::time::Instant;
-
-use hlolift::{Array, Arrays, ElementType, Error, ErrorKind, Function, Input, Options, Output, Result};
+use hlolift::{Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind, Options, Result};
 use hlolift_frontend::element_text;
 
 use crate::arguments::{Bench, Call, Run};
 use crate::{generate, import, print};
 
 /// The function and its arguments. Wrong arrays are refused before any time goes into compiling.
-fn prepare(call: &Call) -> Result<(Function, Vec<Array>)> {
+fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
     let mut inputs = call.inputs.as_ref().map_or(Ok(Arrays::default()), Arrays::read)?;
     for value in &call.input {
         match value.strip_prefix('@') {
             Some(path) => inputs.append(Arrays::read(path)?),
-            None => inputs.push(value.parse().map_err(|error: Error| Error::new(ErrorKind::Usage, format!("--input: {error}")))?),
+            None => inputs
+                .push(value.parse().map_err(|error: Error| Error::new(ErrorKind::Usage, format!("--input: {error}")))?),
         }
     }
     let mut defaults = Options::native();
     defaults.shapes_like = inputs.clone();
     let graph = import(&call.source, defaults)?;
-    let arguments = graph.signature().arrange(&inputs, call.seed)?;
-    Ok((generate(&call.source, graph)?.load()?, arguments))
+    let signature = graph.signature();
+    if may_generate && inputs.is_empty() {
+        for parameter in signature.parameters.iter().filter(|parameter| !parameter.is_seed) {
+            inputs.push(generated(&parameter.ty)?);
+        }
+    }
+    let arguments = signature.arrange(&inputs, call.seed)?;
+    Ok((generate(&call.source, graph)?, arguments))
 }
 
 pub fn run(arguments: &Run) -> Result<()> {
-    let (function, inputs) = prepare(&arguments.call)?;
-    let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&function.signature().results)).transpose()?;
+    let (compiled, inputs) = prepare(&arguments.call, false)?;
+    let function = compiled.load()?;
+    let expected = arguments
+        .expect
+        .as_ref()
+        .map(|path| Arrays::read(path)?.as_results(&function.signature().results))
+        .transpose()?;
     let results = function.instance(arguments.call.threads)?.run(&inputs)?;
     if let Some(path) = &arguments.output {
         Arrays::write(path, &results)?;
     } else if expected.is_none() {
-        results.iter().enumerate().try_for_each(|(number, result)| print(&format!("arr_{number}: {}\n{result}\n", result.ty())))?;
+        results
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, result)| print(&format!("arr_{number}: {}\n{result}\n", result.ty())))?;
     }
     let pairs = results.iter().zip(expected.iter().flatten()).enumerate();
-    let faults: Vec<_> = pairs.filter_map(|(number, (got, wanted))| Some(format!("result {number}: {}", mismatch(got, wanted, arguments)?))).collect();
+    let faults: Vec<_> = pairs
+        .filter_map(|(number, (got, wanted))| Some(format!("result {number}: {}", mismatch(got, wanted, arguments)?)))
+        .collect();
     if faults.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Invalid, faults.join("\nerror: "))) }
 }
 
@@ -42,10 +57,14 @@ pub fn run(arguments: &Run) -> Result<()> {
 fn agree(element: ElementType, got: &[u8], wanted: &[u8], Run { atol, rtol, .. }: &Run) -> bool {
     let Some(format) = element.real().float_format() else { return got == wanted };
     let parts = |bytes: &[u8]| -> Vec<f64> {
-        bytes.chunks(element.real().bytes()).map(|part| format.decode(part.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))).collect()
+        bytes
+            .chunks(element.real().bytes())
+            .map(|part| format.decode(part.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))))
+            .collect()
     };
     let (got, wanted) = (parts(got), parts(wanted));
-    let bound = atol + rtol * wanted.iter().filter(|part| part.is_finite()).fold(0.0, |size: f64, part| size.hypot(*part));
+    let bound =
+        atol + rtol * wanted.iter().filter(|part| part.is_finite()).fold(0.0, |size: f64, part| size.hypot(*part));
     got.iter().zip(&wanted).all(|(a, b)| a == b || a.is_nan() && b.is_nan() || (a - b).abs() <= bound)
 }
 
@@ -59,21 +78,27 @@ fn mismatch(got: &Array, wanted: &Array, tolerance: &Run) -> Option<String> {
     Some(format!("{} of {} elements differ; at {index:?} it is {a}, not {b}", differing.count() + 1, ty.count()))
 }
 
-pub fn bench(arguments: &Bench) -> Result<()> {
-    let (function, inputs) = prepare(&arguments.call)?;
-    let mut instance = function.instance(arguments.call.threads)?;
-    // The first call warms up, and shows that the results fit in memory.
-    let first = instance.run(&inputs)?;
-    let mut buffers: Vec<Vec<u64>> = first.iter().map(|result| vec![0; result.bytes().len().div_ceil(8)]).collect();
-    let room = |(result, buffer): (&Array, _)| Output::from_bytes(result.ty().element, &mut bytemuck::cast_slice_mut(Vec::as_mut_slice(buffer))[..result.bytes().len()]);
-    let mut results: Vec<_> = first.iter().zip(&mut buffers).map(room).collect();
-    let inputs: Vec<_> = inputs.iter().map(Input::from).collect();
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 3 || start.elapsed().as_secs_f64() < arguments.seconds && times.len() < 10_000_000 {
-        let call = Instant::now();
-        instance.call(&inputs, &mut results)?;
-        times.push(call.elapsed());
+/// Floats spread over `[-1, 1)`, and zeros of every other type, which are valid as indices.
+fn generated(ty: &ArrayType) -> Result<Array> {
+    let part = ty.element.real();
+    let mut bytes = Vec::new();
+    bytes
+        .try_reserve_exact(ty.bytes())
+        .map_err(|_| Error::new(ErrorKind::System, format!("there is no memory for {ty}")))?;
+    for position in 0..(ty.bytes() / part.bytes()) as u64 {
+        let fraction = (position + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15) as i64 as f64 / i64::MAX as f64;
+        bytes.extend_from_slice(
+            &part.float_format().map_or(0, |format| format.encode(fraction)).to_le_bytes()[..part.bytes()],
+        );
     }
+    Array::from_bytes(ty.element, &ty.shape, bytes)
+}
+
+pub fn bench(arguments: &Bench) -> Result<()> {
+    let (call, duration) = (&arguments.call, arguments.seconds);
+    let (compiled, inputs) = prepare(call, true)?;
+    let mut times = compiled.load()?.instance(call.threads)?.time(&inputs, duration)?;
     times.sort_unstable();
-    print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))
+    print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))?;
+    if arguments.profile { print(&compiled.profile(&inputs, call.threads, duration)?) } else { Ok(()) }
 }

@@ -1,0 +1,128 @@
+//! What the compiler made of a program, for people and as JSON.
+
+use std::fmt::Write;
+
+use hlolift_codegen::Launch;
+use serde_json::json;
+
+use crate::Compiled;
+use crate::error::printable;
+
+/// Each distinct item once, in order, with its count if it repeats.
+fn tally<'a>(items: impl Iterator<Item = &'a str>) -> Vec<(&'a str, usize)> {
+    let (mut counts, mut positions) = (Vec::new(), std::collections::HashMap::new());
+    for item in items {
+        let position = *positions.entry(item).or_insert(counts.len());
+        counts.resize(counts.len().max(position + 1), (item, 0));
+        counts[position].1 += 1;
+    }
+    counts
+}
+
+pub(crate) fn sources(launch: &Launch) -> Vec<&str> {
+    tally(launch.operations.iter().filter_map(|(_, location)| location.source.as_deref()))
+        .into_iter()
+        .map(|(source, _)| source)
+        .collect()
+}
+
+impl Compiled {
+    /// The lines of the program's text that a kernel's operations come from.
+    pub(crate) fn lines(&self, launch: &Launch) -> Vec<usize> {
+        let offsets = launch.operations.iter().filter_map(|(_, location)| location.offset);
+        let mut lines: Vec<_> =
+            offsets.map(|offset| self.graph.line_ends.partition_point(|&end| end < offset) + 1).collect();
+        lines.sort_unstable();
+        lines.dedup();
+        lines
+    }
+
+    /// The signature, the memory, and each place where a kernel is launched.
+    pub fn explain(&self) -> String {
+        let mut text = format!("{} for {:?}\n", self.name(), self.graph.target);
+        for parameter in &self.signature().parameters {
+            let alias = parameter.alias.map_or(String::new(), |result| format!(", may be result {result}"));
+            let _ = writeln!(text, "  argument {parameter}: {}{alias}", parameter.ty);
+        }
+        for (number, ty) in self.signature().results.iter().enumerate() {
+            let _ = writeln!(text, "  result {number}: {ty}");
+        }
+        let _ = writeln!(text, "  arena: {} bytes", self.arena_bytes());
+        let _ = writeln!(
+            text,
+            "  constants: {} bytes\n  code: {} bytes",
+            self.program.constant_bytes(),
+            self.program.code_bytes()
+        );
+        let _ = writeln!(text, "  kernels: {}", self.launches.len());
+        for launch in &self.launches {
+            let results: Vec<_> = launch.results.iter().map(ToString::to_string).collect();
+            let width = if launch.vector_bits == 0 {
+                "scalar".to_owned()
+            } else {
+                format!("{}-bit vectors", launch.vector_bits)
+            };
+            let threads = if launch.tasks > 1 {
+                format!("{} tasks for any threads", launch.tasks)
+            } else {
+                "one thread".to_owned()
+            };
+            let _ = writeln!(text, "\n{} -> {}\n  {width}, {threads}", launch.name, results.join(", "));
+            let counted = |(opcode, count): (&str, usize)| {
+                if count > 1 { format!("{opcode} x{count}") } else { opcode.to_owned() }
+            };
+            let lists = [
+                (
+                    "operations",
+                    tally(launch.operations.iter().map(|(opcode, _)| &**opcode))
+                        .into_iter()
+                        .map(counted)
+                        .collect::<Vec<_>>(),
+                ),
+                ("lines", ranges(&self.lines(launch))),
+                ("source", sources(launch).into_iter().map(printable).collect()),
+                ("not fused further", launch.refusal.iter().map(ToString::to_string).collect()),
+            ];
+            for (label, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
+                let _ = writeln!(text, "  {label}: {}", list.join(", "));
+            }
+        }
+        text
+    }
+
+    /// What [`Compiled::explain`] says, as a JSON object.
+    pub fn explain_json(&self) -> String {
+        let argument = |p: &crate::Parameter| json!({"number": p.number, "name": p.name, "type": p.ty.to_string(), "alias": p.alias});
+        let kernel = |launch: &Launch| {
+            json!({
+                "name": launch.name,
+                "vector_bits": launch.vector_bits,
+                "tasks": launch.tasks,
+                "results": launch.results.iter().map(ToString::to_string).collect::<Vec<_>>(),
+                "operations": launch.operations.iter().map(|(opcode, _)| opcode).collect::<Vec<_>>(),
+                "lines": self.lines(launch),
+                "source": sources(launch),
+                "not_fused": launch.refusal.as_ref().map(ToString::to_string),
+                "flops": launch.flops,
+                "bytes": launch.bytes,
+            })
+        };
+        let whole = json!({
+            "name": self.name(),
+            "arguments": self.signature().parameters.iter().map(argument).collect::<Vec<_>>(),
+            "results": self.signature().results.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "arena_bytes": self.arena_bytes(),
+            "constant_bytes": self.program.constant_bytes(),
+            "code_bytes": self.program.code_bytes(),
+            "kernels": self.launches.iter().map(kernel).collect::<Vec<_>>(),
+        });
+        format!("{whole:#}\n")
+    }
+}
+
+/// Sorted numbers, with each run as `first-last`.
+fn ranges(numbers: &[usize]) -> Vec<String> {
+    let text =
+        |run: &[usize]| if run.len() > 1 { format!("{}-{}", run[0], run[run.len() - 1]) } else { run[0].to_string() };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(text).collect()
+}
