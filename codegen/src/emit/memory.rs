@@ -175,6 +175,8 @@ impl Emitter {
             let (vector, piece) =
                 (self.register_of(lane), self.load_as(lane, size, false, address.plus(offset as i64), access));
             register = Some(match register {
+                // Cranelift's x86-64 back end cannot move a single byte into a vector.
+                None if size == 1 => self.op_to(Opcode::Splat, vector, piece),
                 None => self.op_to(Opcode::ScalarToVector, vector, piece),
                 Some(earlier) => {
                     let earlier = self.cast(vector, earlier);

@@ -81,7 +81,17 @@ impl Program {
             module.define_function_bytes(cell, alignment, &(address as u64).to_le_bytes(), &[])?;
             places.insert(symbol, (itself, cell));
         }
-        let ids = self.define_functions(&mut module, "entry", |relocation| {
+        let mut function_cells = Vec::new();
+        for relocation in
+            self.functions.iter().flat_map(|function| &function.code.relocations).filter(|r| r.is_indirect())
+        {
+            if let (Symbol::Function(callee), false) = (&relocation.symbol, places.contains_key(&relocation.symbol)) {
+                let cell = module.declare_anonymous_function(&signature)?;
+                places.insert(relocation.symbol.clone(), (cell, cell));
+                function_cells.push((cell, callee.0 as usize));
+            }
+        }
+        let ids = self.define_functions(&mut module, "entry", |relocation, _| {
             let (itself, cell) = places[&relocation.symbol];
             match relocation.kind {
                 Reloc::X86GOTPCRel4 => Some((Reloc::X86PCRel4, cell.into())),
@@ -91,6 +101,11 @@ impl Program {
                 kind => Some((kind, itself.into())),
             }
         })?;
+        for (cell, callee) in function_cells {
+            let address =
+                cranelift_module::ModuleReloc { offset: 0, kind: Reloc::Abs8, name: ids[callee].into(), addend: 0 };
+            module.define_function_bytes(cell, alignment, &[0; 8], &[address])?;
+        }
         module.finalize_definitions()?;
         let entry = module.get_finalized_function(ids[self.entry.0 as usize]);
         // SAFETY: this is the address of a function in the C calling convention; calling it is the caller's `unsafe`.

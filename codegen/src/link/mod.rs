@@ -50,6 +50,14 @@ pub struct MachineCode {
     pub(crate) unwind: Unwind,
 }
 
+impl Relocation {
+    /// Whether the code reads the address from the global offset table.
+    fn is_indirect(&self) -> bool {
+        use Reloc::*;
+        matches!(self.kind, X86GOTPCRel4 | Aarch64AdrGotPage21 | Aarch64Ld64GotLo12Nc | RiscvGotHi20)
+    }
+}
+
 impl MachineCode {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -136,7 +144,7 @@ impl Program {
         &self,
         module: &mut dyn Module,
         name: &str,
-        far: impl Fn(&Relocation) -> Option<(Reloc, ModuleRelocTarget)>,
+        far: impl Fn(&Relocation, Option<FuncId>) -> Option<(Reloc, ModuleRelocTarget)>,
     ) -> Result<Vec<FuncId>, LinkError> {
         let signature = module.make_signature();
         let mut ids = Vec::with_capacity(self.functions.len());
@@ -151,9 +159,12 @@ impl Program {
         for (NamedCode { code, .. }, &id) in self.functions.iter().zip(&ids) {
             let relocations = code.relocations.iter().filter_map(|relocation| {
                 let (kind, name) = match relocation.symbol {
-                    Symbol::Function(callee) => (relocation.kind, ids[callee.0 as usize].into()),
+                    Symbol::Function(callee) if !relocation.is_indirect() => {
+                        (relocation.kind, ids[callee.0 as usize].into())
+                    }
                     Symbol::Own(offset) => (relocation.kind, ModuleRelocTarget::FunctionOffset(id, offset)),
-                    Symbol::External(_) | Symbol::Constants => far(relocation)?,
+                    Symbol::Function(callee) => far(relocation, Some(ids[callee.0 as usize]))?,
+                    Symbol::External(_) | Symbol::Constants => far(relocation, None)?,
                 };
                 Some(ModuleReloc { offset: relocation.offset, kind, name, addend: relocation.addend })
             });

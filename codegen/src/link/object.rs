@@ -25,10 +25,10 @@ impl Program {
         }
         // Declared as an import and defined below, as the module would copy the weights twice.
         let constants = module.declare_data(&format!("{name}.constants"), Linkage::Import, false, false)?;
-        let ids = self.define_functions(&mut module, name, |relocation| {
+        let ids = self.define_functions(&mut module, name, |relocation, function| {
             Some(match &relocation.symbol {
                 Symbol::External(external) => (relocation.kind, externals[external.as_str()].into()),
-                _ => (relocation.kind, constants.into()),
+                _ => (relocation.kind, function.map_or(constants.into(), Into::into)),
             })
         })?;
 

@@ -41,6 +41,7 @@ pub struct Driver<'d, 'a> {
     pub context: Option<Word>,
     /// Room on the stack for the pointers of any launch.
     pub table: Word,
+    constants: Address,
 }
 
 impl<'p> Frame<'p> {
@@ -85,7 +86,7 @@ impl<'d, 'a> Driver<'d, 'a> {
         // One word before the table numbers an instrumented launch.
         let slot = e.stack_slot(8 * plans.iter().map(|plan| table_words(plan) + 1).max().unwrap_or(0));
         let table = e.add_constant(slot, 8);
-        Self { assembly, e, context: None, table }
+        Self { assembly, constants: e.constants_address().into(), e, context: None, table }
     }
 
     /// The addresses in the list that a parameter points to.
@@ -110,7 +111,7 @@ impl<'d, 'a> Driver<'d, 'a> {
             Place::Arena(offset) => frame.arena.plus(offset as i64),
             Place::Constant(position) => {
                 let offset = self.assembly.constant(Self::literal(frame, position));
-                Address::from(self.e.constants_address()).plus(offset as i64)
+                self.constants.plus(offset as i64)
             }
         }
     }

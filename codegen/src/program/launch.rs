@@ -48,7 +48,7 @@ impl Driver<'_, '_> {
                 let number = self.e.word(self.assembly.launches.len() as i64);
                 self.e.store_word(ElementType::U64, number, Address::from(self.table).plus(-8));
             }
-            let name = self.assembly.functions[kernel.id.0 as usize].0.clone();
+            let name = format!("{}.{}", kernel.id.0, self.assembly.functions[kernel.id.0 as usize].0);
             let launch =
                 Launch { name, vector_bits: kernel.bits, tasks: kernel.tasks, ..Launch::of(op, operands, location) };
             self.assembly.launches.push(launch);

@@ -102,7 +102,7 @@ pub fn compile(module: &Module, target: &Target, options: Options) -> Compilatio
 impl Assembly<'_> {
     fn define(&mut self, name: &str, function: Emitted) -> FunctionId {
         let id = self.functions.len();
-        self.functions.push((format!("{name}_{id}"), function));
+        self.functions.push((name.to_owned(), function));
         FunctionId(id as u32)
     }
 
