@@ -1,5 +1,6 @@
 //! Internal to hlolift: graph passes, the memory plan and the evaluator.
 
+mod contractions;
 pub mod cost;
 mod cse;
 mod dce;

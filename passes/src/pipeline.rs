@@ -47,6 +47,10 @@ const LAYOUT: Pass =
 const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| {
     reshape_mover::move_reshapes(f)
 });
+const CONTRACTIONS: Pass =
+    optional("contraction-rewriter", "Saves arithmetic in convolutions and attention", |f, o| {
+        crate::contractions::rewrite_contractions(f, o.machine)
+    });
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
         lower::lower(f, o.machine)
@@ -73,6 +77,8 @@ const PIPELINE: &[&Pass] = &[
     &FOLD,
     &CSE,
     &DCE,
+    &CONTRACTIONS,
+    &FOLD,
     &LOWER,
     // Packing is plain data movement: these fold it into weights, or take it out of loops.
     &FOLD,

@@ -1,43 +1,63 @@
 //! The loop kernel: every result's element at each position, or each element of an update.
 
-use hlolift_frontend::{Function, Value};
-use hlolift_passes::plan::updates_in_place;
+use hlolift_frontend::{Function, Op, Value};
+use hlolift_passes::plan::{is_stack, updates_in_place};
 
 use super::elements::Elements;
 use crate::emit::{Address, Pack};
 use crate::index::{Algebra, Expr, Index, start};
 
-/// The value whose elements are stored for a result: the result itself, or the update that it takes in place.
-pub fn stored(function: &Function, result: Value) -> Value {
-    function
-        .producer(result)
-        .filter(|update| updates_in_place(function, update) > 0)
-        .map_or(result, |update| update.operands[1])
+/// A value that a kernel stores: a result, the update that a result takes in place, or one part of a stack.
+#[derive(Clone, Copy)]
+struct Stored {
+    value: Value,
+    result: usize,
+    /// Its number in a stack.
+    part: usize,
 }
 
-/// Where in a result the stored element at a position goes.
-fn destination(algebra: &mut Algebra, function: &Function, result: Value, position: Expr) -> Index {
-    let (part, whole) = (&function.ty(stored(function, result)).shape, &function.ty(result).shape);
-    let mut index = algebra.index_at(position, part);
-    if let Some(update) = function.producer(result).filter(|update| updates_in_place(function, update) > 0) {
-        for (d, x) in index.iter_mut().enumerate() {
-            let first = start(algebra, function, update.operands[2 + d], Index::new(), whole[d] - part[d]);
-            *x = algebra.add(*x, first);
+fn stored(function: &Function) -> Vec<Stored> {
+    let parts = |(result, value): (usize, &Value)| {
+        let values = match function.producer(*value) {
+            Some(root) if updates_in_place(function, root) > 0 => &root.operands[1..2],
+            Some(root) if function.results().len() == 1 && is_stack(function, root) => &root.operands[..],
+            _ => std::slice::from_ref(value),
+        };
+        values.iter().enumerate().map(|(part, &value)| Stored { value, result, part }).collect::<Vec<_>>()
+    };
+    function.results().iter().enumerate().flat_map(parts).collect()
+}
+
+impl Stored {
+    /// Where in its result the element at a position goes.
+    fn destination(self, algebra: &mut Algebra, function: &Function, position: Expr) -> Index {
+        let result = function.results()[self.result];
+        let (own, whole) = (&function.ty(self.value).shape, &function.ty(result).shape);
+        let mut index = algebra.index_at(position, own);
+        match function.producer(result).filter(|_| result != self.value).map(|root| (&root.op, &root.operands)) {
+            Some((&Op::Concatenate(d), _)) => index[d] = algebra.shifted(index[d], (self.part * own[d]) as i64),
+            Some((_, operands)) => {
+                for (d, x) in index.iter_mut().enumerate() {
+                    let first = start(algebra, function, operands[2 + d], Index::new(), whole[d] - own[d]);
+                    *x = algebra.add(*x, first);
+                }
+            }
+            None => {}
         }
+        index
     }
-    index
 }
 
 impl Elements<'_> {
     /// Returns the number of tasks.
     pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
-        let function = self.function;
+        let (function, stored) = (self.function, stored(self.function));
         let strides = self.strides[function.parameters().len()..].to_vec();
-        let nest = self.plan(function.ty(stored(function, function.results()[0])).count(), 0, &|survey, position| {
-            for (&result, strides) in function.results().iter().zip(&strides) {
-                survey.read_at(stored(function, result), position);
-                let index = destination(survey.algebra, function, result, position);
-                survey.write(&index, strides, function.ty(result).element.bytes());
+        let nest = self.plan(function.ty(stored[0].value).count(), 0, &|survey, position| {
+            for part in &stored {
+                survey.read_at(part.value, position);
+                let index = part.destination(survey.algebra, function, position);
+                survey.write(&index, &strides[part.result], function.ty(part.value).element.bytes());
             }
         });
         let (tasks, share) = if is_parallel { self.share(&nest) } else { (1, None) };
@@ -45,25 +65,27 @@ impl Elements<'_> {
         tasks
     }
 
-    /// Computes all results at a position before it stores any, since a result may take an operand's place.
+    /// Computes all results at a position before it stores any, since a result may take an operand's place. A stack
+    /// never does, so each part is stored at once, which frees its registers.
     pub(super) fn store_results(&mut self, results: &[Address], position: Expr) {
-        let function = self.function;
-        let packs: Vec<Pack> =
-            function.results().iter().map(|&result| self.value_at(stored(function, result), position)).collect();
-        for (j, (&result, pack)) in function.results().iter().zip(&packs).enumerate() {
-            let index = destination(&mut self.algebra, function, result, position);
-            let offset = self.algebra.offset(&index, &self.strides[function.parameters().len() + j]);
-            self.store(pack, results[j], offset);
+        let (function, stored) = (self.function, stored(self.function));
+        for group in stored.chunks(results.len()) {
+            let packs: Vec<Pack> = group.iter().map(|part| self.value_at(part.value, position)).collect();
+            for (part, pack) in group.iter().zip(&packs) {
+                let index = part.destination(&mut self.algebra, function, position);
+                let offset = self.algebra.offset(&index, &self.strides[function.parameters().len() + part.result]);
+                self.store(pack, results[part.result], offset);
+            }
         }
     }
 
     /// Unrolls the update of a dense array in memory. It reads everything before it stores anything.
     pub fn update(&mut self, target: Address) {
-        let (function, result) = (self.function, self.function.results()[0]);
-        let (packs, ty) = (self.whole(stored(function, result)), function.ty(result));
+        let (function, update) = (self.function, stored(self.function)[0]);
+        let (packs, ty) = (self.whole(update.value), function.ty(function.results()[0]));
         let locate = |position| {
             let position = self.algebra.constant(position as i64);
-            let index = destination(&mut self.algebra, function, result, position);
+            let index = update.destination(&mut self.algebra, function, position);
             let offset = self.algebra.position(&index, &ty.shape);
             self.address(target, ty.element, offset)
         };

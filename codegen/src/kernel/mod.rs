@@ -22,7 +22,6 @@ pub use elements::{Elements, Mode, Source};
 use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Op};
 use hlolift_passes::machine::Machine;
 use hlolift_passes::plan::{TILE_SCRATCH, sort_scratch_bytes};
-pub use map::stored;
 
 use crate::emit::{Access, Address, Emitted, Emitter, Signature, Word};
 use crate::target::Target;

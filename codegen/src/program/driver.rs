@@ -5,7 +5,7 @@ use hlolift_passes::plan::{Action, Place, Plan, Step, Transfer, is_small};
 
 use super::Assembly;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Signature, Word};
-use crate::kernel::{Elements, Mode, Source, regrouped, stored};
+use crate::kernel::{Elements, Mode, Source, regrouped};
 use crate::link::FunctionId;
 
 /// That of the compiled function: `int32_t (args, results, arena, context)`.
@@ -194,7 +194,7 @@ impl<'d, 'a> Driver<'d, 'a> {
     fn inline(&mut self, frame: &mut Frame, instruction: &Instruction) {
         let Op::Fusion { body, .. } = &instruction.op else { unreachable!("only fusions are unrolled") };
         let sources = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
-        let is_update = stored(body, body.results()[0]) != body.results()[0];
+        let is_update = !is_small(body.ty(body.results()[0]).count());
         let target = is_update.then(|| self.address(frame, instruction.result()));
         let mut elements = Elements::new(&mut self.e, body, sources, Mode::Unrolled);
         if let Some(target) = target {

@@ -10,14 +10,16 @@ use smallvec::SmallVec;
 
 use super::{Outline, Slot, extract};
 use crate::cost::{combined, element_cost, is_movement};
-use crate::plan::{is_small, updates_in_place};
+use crate::plan::{is_small, is_stack, updates_in_place};
 
 /// Bounds the emitter's recursion, and the register allocator's work.
-const MOST_MEMBERS: usize = 400;
+const MOST_MEMBERS: usize = 500;
 const MOST_RESULTS: usize = 8;
 const MOST_READS: usize = 12;
 /// How much work a kernel may repeat for each element to save a trip through memory.
 const MOST_REPEATED: usize = 3;
+/// How much work a mask that depends on the index alone may be, to be computed wherever it is read.
+const MOST_FORMULA: usize = 6;
 /// A reduction of up to this many elements is as good as elementwise.
 const TINY_REDUCTION: usize = 4;
 
@@ -41,6 +43,7 @@ enum Kind {
     Reduction,
     Contraction,
     InPlace,
+    Stack,
 }
 
 struct Group {
@@ -65,6 +68,8 @@ struct Grouping<'f> {
     needed_at: Vec<Option<usize>>,
     /// Whether the value is elementwise work on a dot's result, so that it could be stored by the dot's kernel.
     follows_dot: Vec<bool>,
+    /// The cost of computing the value from its index alone, if that is low.
+    formula_cost: Vec<Option<usize>>,
 }
 
 pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
@@ -77,6 +82,7 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
         reads: vec![SmallVec::new(); values],
         needed_at: vec![None; values],
         follows_dot: follows_dot(function),
+        formula_cost: formula_costs(function),
     };
     function.results().iter().for_each(|value| grouping.needed_at[value.index()] = Some(usize::MAX));
     let mut slots = vec![Slot::Empty; function.instructions().len()];
@@ -116,6 +122,23 @@ fn follows_dot(function: &Function) -> Vec<bool> {
         }
     }
     follows
+}
+
+fn formula_costs(function: &Function) -> Vec<Option<usize>> {
+    let mut costs = vec![None; function.value_count()];
+    for instruction in function.instructions() {
+        let is_formula = match &instruction.op {
+            Op::Constant(literal) => literal.ty().count() == 1,
+            Op::Iota { .. } | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) => true,
+            op => op.is_elementwise(),
+        };
+        if is_formula {
+            let operands = instruction.operands.iter().map(|value| costs[value.index()]).sum::<Option<usize>>();
+            let total = operands.map(|cost| cost + element_cost(&instruction.op));
+            costs[instruction.result().index()] = total.filter(|&cost| cost <= MOST_FORMULA);
+        }
+    }
+    costs
 }
 
 impl Grouping<'_> {
@@ -170,7 +193,13 @@ impl Grouping<'_> {
         }
         let (group, count) = (self.groups.len(), self.count(instruction.result()));
         let is_used = |value: &&Value| self.needed_at[value.index()].is_some() || !self.reads[value.index()].is_empty();
-        let kind = if updates_in_place(self.function, instruction) > 0 { Kind::InPlace } else { Kind::Loop };
+        let kind = if updates_in_place(self.function, instruction) > 0 {
+            Kind::InPlace
+        } else if is_stack(self.function, instruction) {
+            Kind::Stack
+        } else {
+            Kind::Loop
+        };
         let results =
             instruction.results.iter().filter(|value| kind == Kind::InPlace || is_used(value)).copied().collect();
         self.groups.push(Group { kind, root: position, count, members: Vec::new(), results, refusal, leader: group });
@@ -205,11 +234,14 @@ impl Grouping<'_> {
             None
         } else if reads.len() > MOST_READS {
             Some("it is read in too many ways")
-        } else if is_view {
+        } else if is_view || self.formula_cost[instruction.result().index()].is_some() {
             None
         } else if !self.optimise {
             Some("optimisation is off")
         } else if is_movement(op) {
+            if self.shares_work(instruction) {
+                return Some("its parts share work, which a kernel of its own does once");
+            }
             let is_costly = matches!(op, Op::Gather { .. }) || instruction.operands.len() > 4;
             (is_costly && (is_repeated || instruction.operands.len() > 4 && !joins_a_loop()))
                 .then_some("its elements would be looked up more than once")
@@ -229,6 +261,28 @@ impl Grouping<'_> {
         } else {
             None
         }
+    }
+
+    /// Whether the instruction is a stack whose first two parts have a computed operand in common.
+    fn shares_work(&self, instruction: &Instruction) -> bool {
+        let computed = |part: Value| {
+            let (mut pending, mut found) = (vec![part], FxHashSet::default());
+            while let Some(value) = pending.pop().filter(|_| found.len() < MOST_READS) {
+                match self.function.producer(value) {
+                    Some(i) if i.op.is_elementwise() && found.insert(value) => pending.extend(&i.operands),
+                    Some(i)
+                        if matches!(i.op, Op::Reshape(_) | Op::Broadcast { .. })
+                            && self.count(i.operands[0]) == self.count(value) =>
+                    {
+                        pending.push(i.operands[0]);
+                    }
+                    _ => {}
+                }
+            }
+            found
+        };
+        is_stack(self.function, instruction)
+            && !computed(instruction.operands[0]).is_disjoint(&computed(instruction.operands[1]))
     }
 
     /// Adds an instruction to the group that reads it in this way, and notes how that reads its operands.
@@ -261,6 +315,11 @@ impl Grouping<'_> {
             Op::Bitcast(_) | Op::Reshape(_) => return read,
             Op::Broadcast { dimensions, .. } if from == to && dimensions.is_sorted() => return read,
             op if op.is_elementwise() => return read,
+            Op::Concatenate(_)
+                if self.groups[read.group].kind == Kind::Stack && self.groups[read.group].root == position =>
+            {
+                return read;
+            }
             Op::Transpose(_) => (true, false),
             Op::Broadcast { .. } | Op::Windows(_) => (false, to > from),
             Op::Gather { .. } | Op::DynamicSlice(_) | Op::Pad(_) => {

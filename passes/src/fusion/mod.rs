@@ -4,6 +4,7 @@
 //! running sums and runtime calls. A fusion is one of:
 //!
 //! - a loop over its results, which have one element count, and may hold reductions;
+//! - a stack of equal parts, all of which each trip of its loop computes;
 //! - one dot, with data movement before it and elementwise work after it;
 //! - a large dynamic update or a scatter, whose targets are parameters that it changes in place.
 

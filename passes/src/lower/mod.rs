@@ -10,6 +10,7 @@ mod empty;
 mod multiply_add;
 mod reduce;
 mod scatter;
+mod short_rows;
 mod sort;
 mod windows;
 
@@ -45,6 +46,9 @@ pub fn lower(root: &Body, machine: Machine) -> Body {
                     Role::Scalar => product.as_reduction(),
                     Role::Control | Role::Fused => product.lowered(machine, wanted[instruction.result().index()]),
                 })
+            }
+            Op::Broadcast { shape, dimensions } if role == Role::Control => {
+                one(short_rows::broadcast_by_columns(x[0], shape, dimensions)?)
             }
             Op::Reduce { dimensions, body } if role == Role::Control => reduce::split(x, dimensions, body),
             _ => None,

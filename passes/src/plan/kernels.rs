@@ -12,6 +12,8 @@ const UNROLLED_WORK: usize = 128;
 const SHORT: usize = 4;
 const SHORT_WORK: usize = 4000;
 
+const MOST_STACKED: usize = 64;
+
 pub fn is_small(count: usize) -> bool {
     count <= SMALL
 }
@@ -28,6 +30,16 @@ pub fn updates_in_place(function: &Function, instruction: &Instruction) -> usize
         Op::Scatter { .. } => instruction.results.len(),
         _ => 0,
     }
+}
+
+/// Whether an instruction joins a few large parts of one shape. As a kernel's result, it is stored a part at a time
+/// from a loop over that shape.
+pub fn is_stack(function: &Function, instruction: &Instruction) -> bool {
+    let parts = &instruction.operands;
+    matches!(instruction.op, Op::Concatenate(_))
+        && (2..=MOST_STACKED).contains(&parts.len())
+        && function.ty(parts[0]).count() > SMALL
+        && parts.iter().all(|&part| function.ty(part) == function.ty(parts[0]))
 }
 
 /// The parameter that each result of a kernel is, changed in place. Empty for a kernel that makes new arrays.
