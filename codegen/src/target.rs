@@ -189,11 +189,13 @@ fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(
     for flag in levels.iter().copied().flatten() {
         builder.enable(flag).expect("Cranelift knows its own flags");
     }
-    // Some presets name AVX2 or FMA and leave out AVX, without which Cranelift uses neither.
+    // Some presets leave out AVX or AVX2. Every CPU with FMA has the first, and with BMI2 as well has all of x86-64-v3.
     if let Ok(isa) = builder.finish(shared_flags(&triple))
-        && (has_flag(&*isa, "has_avx2") || has_flag(&*isa, "has_fma"))
+        && has_flag(&*isa, "has_fma")
     {
-        builder.enable("has_avx").expect("Cranelift knows its own flags");
+        for flag in if has_flag(&*isa, "has_bmi2") { X86_V3 } else { &["has_avx"] } {
+            builder.enable(flag).expect("Cranelift knows its own flags");
+        }
     }
     Ok(())
 }

@@ -171,12 +171,12 @@ impl Emitter {
         }
         let mut register = None;
         for (size, offset) in pieces(bytes) {
-            let lane = Type::int_with_byte_size(size as u16).expect("a power of two");
+            // Cranelift cannot start a vector from fewer than 32 bits.
+            let lane =
+                Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16).expect("a power of two");
             let (vector, piece) =
                 (self.register_of(lane), self.load_as(lane, size, false, address.plus(offset as i64), access));
             register = Some(match register {
-                // Cranelift's x86-64 back end cannot move a single byte into a vector.
-                None if size == 1 => self.op_to(Opcode::Splat, vector, piece),
                 None => self.op_to(Opcode::ScalarToVector, vector, piece),
                 Some(earlier) => {
                     let earlier = self.cast(vector, earlier);

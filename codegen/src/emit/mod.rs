@@ -29,6 +29,8 @@ mod node;
 mod pack;
 mod register;
 mod soft_fma;
+#[cfg(test)]
+pub(crate) mod tests;
 mod word;
 
 use cranelift_codegen::entity::SecondaryMap;

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Linkage, Module};
+use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 use memmap2::{Mmap, MmapMut};
 use rustc_hash::FxHashMap;
 
-use super::{LinkError, Program, Symbol};
+use super::{FunctionId, LinkError, Program, Symbol};
 use crate::target::Family;
 
 /// The compiled function: `status = entry(args, results, arena, context)`.
@@ -45,6 +45,16 @@ impl Drop for Loaded {
     }
 }
 
+/// For a relocation to an entry of the global offset table, the one that leads to a symbol in the same way.
+fn direct_form(kind: Reloc) -> Option<Reloc> {
+    match kind {
+        Reloc::X86GOTPCRel4 => Some(Reloc::X86PCRel4),
+        Reloc::Aarch64AdrGotPage21 => Some(Reloc::Aarch64AdrPrelPgHi21),
+        Reloc::RiscvGotHi20 => Some(Reloc::RiscvPCRelHi20),
+        _ => None,
+    }
+}
+
 impl Program {
     /// Makes the program callable. `resolve` gives the address of each of [`Program::externals`].
     pub fn load(&self, resolve: &dyn Fn(&str) -> Option<*const u8>) -> Result<Loaded, LinkError> {
@@ -70,42 +80,31 @@ impl Program {
         builder.symbols(far.iter().enumerate().map(|(index, &(_, address))| (format!("far{index}"), address)));
         let mut module = JITModule::new(builder);
 
-        // Code reads a far address from the global offset table, which the module lacks: each gets a cell beside the code.
+        let (ids, signature) = (self.declare_functions(&mut module, "entry")?, module.make_signature());
+        let mut symbols: FxHashMap<Symbol, FuncId> =
+            (0..).map(|index| Symbol::Function(FunctionId(index))).zip(ids.clone()).collect();
+        for (index, (symbol, _)) in far.into_iter().enumerate() {
+            symbols.insert(symbol, module.declare_function(&format!("far{index}"), Linkage::Import, &signature)?);
+        }
+
+        // Code reads addresses from the global offset table, which the module lacks: each gets a cell beside the code.
         // On Arm the cell starts a page, so that the offset within the page stays the 0 that the load was encoded with.
         let alignment = if self.target.family() == Family::Arm { 4096 } else { 16 };
-        let signature = module.make_signature();
-        let mut places = FxHashMap::default();
-        for (index, (symbol, address)) in far.into_iter().enumerate() {
-            let itself = module.declare_function(&format!("far{index}"), Linkage::Import, &signature)?;
-            let cell = module.declare_anonymous_function(&signature)?;
-            module.define_function_bytes(cell, alignment, &(address as u64).to_le_bytes(), &[])?;
-            places.insert(symbol, (itself, cell));
-        }
-        let mut function_cells = Vec::new();
-        for relocation in
-            self.functions.iter().flat_map(|function| &function.code.relocations).filter(|r| r.is_indirect())
-        {
-            if let (Symbol::Function(callee), false) = (&relocation.symbol, places.contains_key(&relocation.symbol)) {
+        let mut cells = FxHashMap::default();
+        for relocation in self.functions.iter().flat_map(|function| &function.code.relocations) {
+            if direct_form(relocation.kind).is_some() && !cells.contains_key(&relocation.symbol) {
                 let cell = module.declare_anonymous_function(&signature)?;
-                places.insert(relocation.symbol.clone(), (cell, cell));
-                function_cells.push((cell, callee.0 as usize));
+                let address =
+                    ModuleReloc { offset: 0, kind: Reloc::Abs8, name: symbols[&relocation.symbol].into(), addend: 0 };
+                module.define_function_bytes(cell, alignment, &[0; 8], &[address])?;
+                cells.insert(&relocation.symbol, cell);
             }
         }
-        let ids = self.define_functions(&mut module, "entry", |relocation, _| {
-            let (itself, cell) = places[&relocation.symbol];
-            match relocation.kind {
-                Reloc::X86GOTPCRel4 => Some((Reloc::X86PCRel4, cell.into())),
-                Reloc::Aarch64AdrGotPage21 => Some((Reloc::Aarch64AdrPrelPgHi21, cell.into())),
-                Reloc::Aarch64Ld64GotLo12Nc => None,
-                Reloc::RiscvGotHi20 => Some((Reloc::RiscvPCRelHi20, cell.into())),
-                kind => Some((kind, itself.into())),
-            }
+        self.define_functions(&mut module, &ids, |relocation| match direct_form(relocation.kind) {
+            Some(kind) => Some((kind, cells[&relocation.symbol].into())),
+            None if relocation.kind == Reloc::Aarch64Ld64GotLo12Nc => None,
+            None => Some((relocation.kind, symbols[&relocation.symbol].into())),
         })?;
-        for (cell, callee) in function_cells {
-            let address =
-                cranelift_module::ModuleReloc { offset: 0, kind: Reloc::Abs8, name: ids[callee].into(), addend: 0 };
-            module.define_function_bytes(cell, alignment, &[0; 8], &[address])?;
-        }
         module.finalize_definitions()?;
         let entry = module.get_finalized_function(ids[self.entry.0 as usize]);
         // SAFETY: this is the address of a function in the C calling convention; calling it is the caller's `unsafe`.

@@ -50,14 +50,6 @@ pub struct MachineCode {
     pub(crate) unwind: Unwind,
 }
 
-impl Relocation {
-    /// Whether the code reads the address from the global offset table.
-    fn is_indirect(&self) -> bool {
-        use Reloc::*;
-        matches!(self.kind, X86GOTPCRel4 | Aarch64AdrGotPage21 | Aarch64Ld64GotLo12Nc | RiscvGotHi20)
-    }
-}
-
 impl MachineCode {
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
@@ -139,37 +131,36 @@ impl Program {
         }
     }
 
-    /// Defines every function. `far` says how a relocation to the constants or to a C function is made, if at all.
+    /// Declares the entry function as `name`, and the others as local symbols that start with it.
+    fn declare_functions(&self, module: &mut dyn Module, name: &str) -> Result<Vec<FuncId>, LinkError> {
+        let signature = module.make_signature();
+        let declare = |(index, function): (usize, &NamedCode)| {
+            if index == self.entry.0 as usize {
+                return Ok(module.declare_function(name, Linkage::Export, &signature)?);
+            }
+            let own = function.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            Ok(module.declare_function(&format!("{name}.{index}.{own}"), Linkage::Local, &signature)?)
+        };
+        self.functions.iter().enumerate().map(declare).collect()
+    }
+
+    /// Defines every function. `resolve` says how a relocation to something outside it is made, if at all.
     fn define_functions(
         &self,
         module: &mut dyn Module,
-        name: &str,
-        far: impl Fn(&Relocation, Option<FuncId>) -> Option<(Reloc, ModuleRelocTarget)>,
-    ) -> Result<Vec<FuncId>, LinkError> {
-        let signature = module.make_signature();
-        let mut ids = Vec::with_capacity(self.functions.len());
-        for (index, function) in self.functions.iter().enumerate() {
-            ids.push(if index == self.entry.0 as usize {
-                module.declare_function(name, Linkage::Export, &signature)?
-            } else {
-                let own = function.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                module.declare_function(&format!("{name}.{index}.{own}"), Linkage::Local, &signature)?
-            });
-        }
-        for (NamedCode { code, .. }, &id) in self.functions.iter().zip(&ids) {
+        ids: &[FuncId],
+        resolve: impl Fn(&Relocation) -> Option<(Reloc, ModuleRelocTarget)>,
+    ) -> Result<(), LinkError> {
+        for (NamedCode { code, .. }, &id) in self.functions.iter().zip(ids) {
             let relocations = code.relocations.iter().filter_map(|relocation| {
                 let (kind, name) = match relocation.symbol {
-                    Symbol::Function(callee) if !relocation.is_indirect() => {
-                        (relocation.kind, ids[callee.0 as usize].into())
-                    }
                     Symbol::Own(offset) => (relocation.kind, ModuleRelocTarget::FunctionOffset(id, offset)),
-                    Symbol::Function(callee) => far(relocation, Some(ids[callee.0 as usize]))?,
-                    Symbol::External(_) | Symbol::Constants => far(relocation, None)?,
+                    _ => resolve(relocation)?,
                 };
                 Some(ModuleReloc { offset: relocation.offset, kind, name, addend: relocation.addend })
             });
             module.define_function_bytes(id, code.alignment.into(), &code.bytes, &relocations.collect::<Vec<_>>())?;
         }
-        Ok(ids)
+        Ok(())
     }
 }

@@ -25,10 +25,12 @@ impl Program {
         }
         // Declared as an import and defined below, as the module would copy the weights twice.
         let constants = module.declare_data(&format!("{name}.constants"), Linkage::Import, false, false)?;
-        let ids = self.define_functions(&mut module, name, |relocation, function| {
+        let ids = self.declare_functions(&mut module, name)?;
+        self.define_functions(&mut module, &ids, |relocation| {
             Some(match &relocation.symbol {
                 Symbol::External(external) => (relocation.kind, externals[external.as_str()].into()),
-                _ => (relocation.kind, function.map_or(constants.into(), Into::into)),
+                Symbol::Function(callee) => (relocation.kind, ids[callee.0 as usize].into()),
+                _ => (relocation.kind, constants.into()),
             })
         })?;
 

@@ -1,0 +1,106 @@
+//! The stack frame, in the System V or the Windows calling convention.
+//!
+//! From the top: the return address, the frame pointer, the saved general registers, padding to 64 bytes, the saved vector
+//! registers, the stack slots, and the spills at the stack pointer.
+
+use cranelift_codegen::gimli::write::CallFrameInstruction;
+use cranelift_codegen::gimli::{self, X86_64};
+use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
+use regalloc2::{Edit, Output, PReg};
+
+use super::encode::register;
+use super::layout::Fragment;
+use super::machine::{GENERAL, Kernel, VECTOR, View};
+
+const PAGE: i32 = 4096;
+
+pub fn is_callee_saved(register: PReg, windows: bool) -> bool {
+    match (register.class(), register.hw_enc()) {
+        (GENERAL, 3 | 12..) => true,
+        (GENERAL, 6 | 7) | (VECTOR, 6..16) => windows,
+        _ => false,
+    }
+}
+
+pub struct Frame {
+    saved_general: Vec<PReg>,
+    saved_vectors: Vec<PReg>,
+    /// Offsets from the stack pointer.
+    pub slots: i32,
+    vectors: i32,
+    bytes: i32,
+}
+
+impl Frame {
+    pub fn new(kernel: &Kernel, output: &Output) -> Self {
+        let moved_to = output.edits.iter().map(|(_, Edit::Move { to, .. })| to);
+        let mut saved: Vec<PReg> = output.allocs.iter().chain(moved_to).filter_map(|place| place.as_reg()).collect();
+        saved.retain(|&register| is_callee_saved(register, kernel.windows));
+        saved.sort_unstable();
+        saved.dedup();
+        let (saved_general, saved_vectors): (Vec<_>, Vec<_>) =
+            saved.into_iter().partition(|register| register.class() == GENERAL);
+        let slots = (output.num_spillslots * 8).next_multiple_of(64) as i32;
+        let vectors = slots + kernel.slot_bytes as i32;
+        Frame { bytes: vectors + saved_vectors.len() as i32 * 16, saved_general, saved_vectors, slots, vectors }
+    }
+
+    fn vector_places(&self) -> impl Iterator<Item = (Register, MemoryOperand)> {
+        let places =
+            (self.vectors..).step_by(16).map(|offset| MemoryOperand::with_base_displ(Register::RSP, offset.into()));
+        self.saved_vectors.iter().map(|&saved| register(saved, View::Xmm)).zip(places)
+    }
+
+    /// Writes the prologue at the function's start, and returns the rules for unwinding through the function.
+    pub fn enter(&self, code: &mut Fragment) -> Result<Vec<(u32, CallFrameInstruction)>, IcedError> {
+        code.push(&Instruction::with1(Code::Push_r64, Register::RBP)?)?;
+        let mut rules = vec![
+            (code.offset(), CallFrameInstruction::CfaOffset(16)),
+            (code.offset(), CallFrameInstruction::Offset(X86_64::RBP, -16)),
+        ];
+        code.push(&Instruction::with2(Code::Mov_rm64_r64, Register::RBP, Register::RSP)?)?;
+        rules.push((code.offset(), CallFrameInstruction::CfaRegister(X86_64::RBP)));
+        for (index, &saved) in self.saved_general.iter().enumerate() {
+            code.push(&Instruction::with1(Code::Push_r64, register(saved, View::Qword))?)?;
+            // DWARF numbers `rbx` and `r8` to `r15` as the hardware does; only Windows saves others, and it has no DWARF.
+            let rule = CallFrameInstruction::Offset(gimli::Register(saved.hw_enc() as u16), -24 - 8 * index as i32);
+            rules.push((code.offset(), rule));
+        }
+        if self.bytes == 0 {
+            return Ok(rules);
+        }
+        // Touch each page in turn, so that a guard page is never stepped over. The alignment may take 56 bytes more.
+        let (reserved, top) = (self.bytes + 64, MemoryOperand::with_base(Register::RSP));
+        if reserved >= PAGE {
+            code.push(&Instruction::with2(Code::Mov_r32_imm32, Register::EAX, reserved / PAGE)?)?;
+            let again = code.offset();
+            code.push(&Instruction::with2(Code::Sub_rm64_imm32, Register::RSP, PAGE)?)?;
+            code.push(&Instruction::with2(Code::Test_rm32_r32, top, Register::EAX)?)?;
+            code.push(&Instruction::with1(Code::Dec_rm32, Register::EAX)?)?;
+            code.push(&Instruction::with_branch(Code::Jne_rel8_64, again.into())?)?;
+        }
+        code.push(&Instruction::with2(Code::Sub_rm64_imm32, Register::RSP, reserved % PAGE - 64)?)?;
+        code.push(&Instruction::with2(Code::And_rm64_imm8, Register::RSP, -64)?)?;
+        for (saved, place) in self.vector_places() {
+            code.push(&Instruction::with2(Code::VEX_Vmovups_xmmm128_xmm, place, saved)?)?;
+        }
+        Ok(rules)
+    }
+
+    pub fn leave(&self, code: &mut Fragment) -> Result<(), IcedError> {
+        for (saved, place) in self.vector_places() {
+            code.push(&Instruction::with2(Code::VEX_Vmovups_xmm_xmmm128, saved, place)?)?;
+        }
+        // Legacy SSE instructions in the caller would stall on the upper halves.
+        code.push(&Instruction::with(Code::VEX_Vzeroupper))?;
+        if self.bytes > 0 {
+            let pushed = MemoryOperand::with_base_displ(Register::RBP, -8 * self.saved_general.len() as i64);
+            code.push(&Instruction::with2(Code::Lea_r64_m, Register::RSP, pushed)?)?;
+        }
+        for &saved in self.saved_general.iter().rev() {
+            code.push(&Instruction::with1(Code::Pop_r64, register(saved, View::Qword))?)?;
+        }
+        code.push(&Instruction::with1(Code::Pop_r64, Register::RBP)?)?;
+        code.push(&Instruction::with(Code::Retnq))
+    }
+}
