@@ -1,0 +1,91 @@
+//! `fusion`, `tile-fusion` and `defuser`.
+
+use expect_test::{Expect, expect};
+use hlolift_frontend::{Function, Op};
+
+use crate::{after, assert_agree, module, opcodes};
+
+fn outline(function: &Function) -> Vec<String> {
+    let entry = |op: &Op| match op {
+        Op::Constant(_) => None,
+        Op::Fusion { body, tiles } if tiles.is_empty() => Some(format!("({})", outline(body).join(" "))),
+        Op::Fusion { body, .. } => Some(format!("tiles[{}]", outline(body).join(" "))),
+        op => Some(op.name().to_owned()),
+    };
+    function.instructions().iter().filter_map(|instruction| entry(&instruction.op)).collect()
+}
+
+/// Asserts the operations in each kernel.
+fn check_kernels(text: &str, expected: Expect) {
+    let fused = after("fusion,tile-fusion", text);
+    assert_agree(&module(text), &fused, 0.0);
+    expected.assert_eq(&outline(&fused.entry).join(" "));
+}
+
+#[test]
+fn producers_join_a_reduction_and_its_epilogue() {
+    let text = "x = f32[8,30] parameter(0)  z = f32[] constant(0)  e = f32[8,30] exponential(x)
+        s = f32[8] reduce(e, z), dimensions={1}, to_apply=add
+        ROOT l = f32[8] log(s)";
+    check_kernels(text, expect!["(exponential reduce log)"]);
+    assert_eq!(opcodes(&after("fusion,defuser", text)), opcodes(&module(text)));
+}
+
+#[test]
+fn costly_work_is_never_repeated() {
+    let text = "x = f32[30] parameter(0)  y = f32[8,30] parameter(1)  e = f32[30] exponential(x)
+        b = f32[8,30] broadcast(e), dimensions={1}
+        ROOT p = f32[8,30] multiply(b, y)";
+    check_kernels(text, expect!["(exponential) (broadcast multiply)"]);
+    let fused = after("fusion", text);
+    assert_eq!(fused.entry.instructions()[0].location.remark, Some("its work would be repeated"));
+}
+
+#[test]
+fn siblings_share_a_loop() {
+    let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  b = f32[99] cosine(x)
+        ROOT t = (f32[99], f32[99]) tuple(a, b)";
+    check_kernels(text, expect!["(sine cosine)"]);
+}
+
+#[test]
+fn a_result_that_is_read_out_of_step_has_its_own_loop() {
+    let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  r = f32[99] reverse(a), dimensions={0}
+        b = f32[99] add(r, x)  ROOT t = (f32[99], f32[99]) tuple(a, b)";
+    check_kernels(text, expect!["(sine) (reverse add)"]);
+}
+
+#[test]
+fn a_dot_takes_its_epilogue_but_not_work_on_its_operand() {
+    let text = "x = f32[8,20] parameter(0)  w = f32[20,20] parameter(1)  t = f32[8,20] tanh(x)
+        d = f32[8,20] dot(t, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        a = f32[8,20] abs(d)  ROOT r = f32[8,20] add(a, x)";
+    check_kernels(text, expect!["(tanh) (dot abs add)"]);
+}
+
+fn normalised(dimension: usize) -> String {
+    format!(
+        "x = f32[128,128] parameter(0)  z = f32[] constant(0)  e = f32[128,128] exponential(x)
+         s = f32[128] reduce(e, z), dimensions={{{dimension}}}, to_apply=add
+         b = f32[128,128] broadcast(s), dimensions={{{}}}
+         ROOT p = f32[128,128] divide(e, b)",
+        1 - dimension
+    )
+}
+
+#[test]
+fn kernels_on_the_same_rows_are_tiled() {
+    check_kernels(&normalised(1), expect!["tiles[(exponential) (reduce) (broadcast divide)]"]);
+}
+
+#[test]
+fn kernels_on_the_same_columns_are_not_tiled() {
+    check_kernels(&normalised(0), expect!["(exponential) (reduce) (broadcast divide)"]);
+}
+
+#[test]
+fn an_update_that_reads_its_target_is_computed_first() {
+    let text = "x = f32[99] parameter(0)  at = s32[] constant(1)  s = f32[90] slice(x), slice={[0:90]}
+        n = f32[90] negate(s)  ROOT u = f32[99] dynamic-update-slice(x, n, at)";
+    check_kernels(text, expect!["(slice negate) (dynamic-update-slice)"]);
+}

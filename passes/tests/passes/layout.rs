@@ -1,0 +1,103 @@
+//! `reshape-mover` and `layout-assignment`.
+
+use expect_test::expect;
+
+use crate::{after, check, check_unchanged, opcodes};
+
+#[test]
+fn transposes_cancel_through_elementwise_work() {
+    let text = "a = f32[2,3] parameter(0)  b = f32[2,3] parameter(1)
+        s = f32[3,2] transpose(a), dimensions={1,0}
+        t = f32[3,2] transpose(b), dimensions={1,0}
+        p = f32[3,2] multiply(s, t)
+        ROOT r = f32[2,3] transpose(p), dimensions={1,0}";
+    check(
+        "reshape-mover",
+        text,
+        expect![[r#"
+        ENTRY main {
+          v1 = f32[2,3] parameter(0), metadata={op_name="a"}
+          v2 = f32[2,3] parameter(1), metadata={op_name="b"}
+          ROOT v3 = f32[2,3] multiply(v1, v2)
+        }
+    "#]],
+    );
+}
+
+#[test]
+fn a_reduction_absorbs_a_transpose() {
+    let text = "a = f32[2,3,4] parameter(0)  z = f32[] constant(0)
+        t = f32[4,2,3] transpose(a), dimensions={2,0,1}
+        ROOT r = f32[2,3] reduce(t, z), dimensions={0}, to_apply=add";
+    check(
+        "reshape-mover",
+        text,
+        expect![[r#"
+        add.1 {
+          v1 = f32[] parameter(0)
+          v2 = f32[] parameter(1)
+          ROOT v3 = f32[] add(v1, v2)
+        }
+        ENTRY main {
+          v1 = f32[2,3,4] parameter(0), metadata={op_name="a"}
+          v2 = f32[] constant(0)
+          ROOT v3 = f32[2,3] reduce(v1, v2), dimensions={2}, to_apply=add.1
+        }
+    "#]],
+    );
+}
+
+#[test]
+fn reshapes_of_unlike_shapes_stay() {
+    let text = "a = f32[2,3] parameter(0)  b = f32[3,2] parameter(1)
+        s = f32[6] reshape(a)  t = f32[6] reshape(b)  ROOT p = f32[6] multiply(s, t)";
+    check_unchanged("reshape-mover", text);
+}
+
+const CONVOLUTION: &str = "window={size=3 pad=1_1}, dim_labels=bf0_oi0->bf0";
+
+#[test]
+fn features_stay_last_between_convolutions() {
+    let text = format!(
+        "x = f32[1,2,5] parameter(0)  k = f32[2,2,3] parameter(1)
+         a = f32[1,2,5] convolution(x, k), {CONVOLUTION}
+         t = f32[1,2,5] tanh(a)
+         ROOT b = f32[1,2,5] convolution(t, k), {CONVOLUTION}"
+    );
+    check(
+        "layout-assignment,cse",
+        &text,
+        expect![[r#"
+        ENTRY main {
+          v1 = f32[1,2,5] parameter(0), metadata={op_name="x"}
+          v2 = f32[2,2,3] parameter(1), metadata={op_name="k"}
+          v3 = f32[1,5,2] transpose(v1), dimensions={0,2,1}
+          v4 = f32[3,2,2] transpose(v2), dimensions={2,1,0}
+          v5 = f32[1,5,2] convolution(v3, v4), window={size=3 pad=1_1}, dim_labels=b0f_0io->b0f
+          v6 = f32[1,5,2] tanh(v5)
+          v7 = f32[1,5,2] convolution(v6, v4), window={size=3 pad=1_1}, dim_labels=b0f_0io->b0f
+          ROOT v8 = f32[1,2,5] transpose(v7), dimensions={0,2,1}
+        }
+    "#]],
+    );
+}
+
+#[test]
+fn a_loop_carries_features_last() {
+    let state = "(f32[], f32[1,2,5])";
+    let text = format!(
+        "more {{ s = {state} parameter(0)  n = f32[] get-tuple-element(s), index=0
+           most = f32[] constant(0)  ROOT c = pred[] compare(n, most), direction=LT }}
+         trip {{ s = {state} parameter(0)  n = f32[] get-tuple-element(s), index=0
+           x = f32[1,2,5] get-tuple-element(s), index=1
+           k = f32[2,2,3] iota(), iota_dimension=2
+           y = f32[1,2,5] convolution(x, k), {CONVOLUTION}
+           one = f32[] constant(1)  m = f32[] add(n, one)  ROOT t = {state} tuple(m, y) }}
+         ENTRY main {{ s = {state} parameter(0)  ROOT w = {state} while(s), condition=more, body=trip }}"
+    );
+    let module = after("layout-assignment,dce", &text);
+    crate::assert_agree(&crate::module(&text), &module, 1e-6);
+    assert_eq!(opcodes(&module), ["transpose", "while", "transpose"]);
+    let body = &module.entry.instructions()[1].op.bodies()[1];
+    assert!(body.instructions().iter().all(|instruction| instruction.op.name() != "transpose"));
+}
