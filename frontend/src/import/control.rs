@@ -33,9 +33,9 @@ fn role(site: &Site, wanted: Role) -> Role {
 pub(super) fn get_tuple_element<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let [tuple] = site.operation.operands[..] else { return site.invalid("there must be one operand") };
     let (tuple, index) = (site.scope.named(tuple)?, site.natural(&["index", ""])?);
-    match tuple.declared.element_offsets.get(index..index.saturating_add(2)) {
-        Some(&[start, end]) => Ok(tuple.leaves[start..end].into()),
-        _ => site.invalid(format!("the operand is no tuple with an element {index}")),
+    match tuple.element(index) {
+        Some(element) => Ok(element.leaves[..].into()),
+        None => site.invalid(format!("the operand is no tuple with an element {index}")),
     }
 }
 

@@ -28,6 +28,9 @@ pub(super) fn by_name<'c, 't>(site: &Site<'_, '_, 't>, name: &str, operands: &[T
     let op = match (op, first.element()) {
         (Op::Binary(BinaryOp::Add | BinaryOp::Maximum), ElementType::Pred) => Op::Binary(BinaryOp::Or),
         (Op::Binary(BinaryOp::Multiply | BinaryOp::Minimum), ElementType::Pred) => Op::Binary(BinaryOp::And),
+        (Op::Binary(BinaryOp::Remainder), element) if element.is_complex() => {
+            return site.unsupported("the specification leaves the remainder of complex numbers undefined");
+        }
         _ => op.clone(),
     };
     first.builder.try_push(op, operands).or_else(|error| site.invalid(error))

@@ -134,7 +134,15 @@ fn for_each_operation<'r, 't>(region: &'r Region<'t>, visit: &mut impl FnMut(&'r
 struct Declared {
     tree: Type,
     leaves: Vec<Tensor>,
+    elements: Vec<Rc<Declared>>,
     element_offsets: Vec<usize>,
+}
+
+impl Declared {
+    fn of(tree: Type) -> Rc<Self> {
+        let elements = if let Type::Tuple(elements) = &tree { elements.iter().cloned().map(Self::of).collect() } else { Vec::new() };
+        Rc::new(Declared { leaves: tree.leaves(), elements, element_offsets: tree.element_offsets(), tree })
+    }
 }
 
 struct Importer<'t> {
@@ -162,7 +170,7 @@ impl<'t> Importer<'t> {
             return Ok(known.clone());
         }
         let tree = types::parse(self.resolved(text), self.program.language)?;
-        let declared = Rc::new(Declared { leaves: tree.leaves(), element_offsets: tree.element_offsets(), tree });
+        let declared = Declared::of(tree);
         if declared.leaves.iter().any(Tensor::is_bounded) {
             return syntax::unsupported(
                 text,

@@ -96,6 +96,7 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["collective_permute"], devices::permute),
     (&["partition_id", "replica_id"], devices::own_number),
     (&["get_dimension_size"], symbolic::dimension_size),
+    (&["set_dimension_size"], symbolic::set_dimension_size),
     (&["dynamic_broadcast_in_dim"], symbolic::broadcast),
     (&["dynamic_reshape"], symbolic::reshape),
     (&["dynamic_iota"], symbolic::iota),

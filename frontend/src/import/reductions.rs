@@ -114,6 +114,9 @@ pub(super) fn select_and_scatter<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, '
     let (mut select, scatter) = (scalar_function(site, "select", 0)?, scalar_function(site, "scatter", 1)?);
     let operands = site.operands::<3>()?.map(|term| promoted(&[term], &scatter)[0]);
     let (narrow, wide) = (ArrayType::scalar(site.operands[0].element()), ArrayType::scalar(operands[0].element()));
+    if wide.element.is_complex() {
+        return site.unsupported("complex numbers are not supported here");
+    }
     if narrow != wide && select.types(select.parameters()) == [narrow.clone(), narrow.clone()] {
         select = Builder::function("select", &[wide.clone(), wide], |builder, x| {
             builder.inline(&select, &[x[0].convert(narrow.element), x[1].convert(narrow.element)]).to_vec()

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::site::Site;
 use super::{Declared, Importer, operations, random};
 use crate::syntax::types::Tensor;
-use crate::syntax::{Operation, Parsed, Region, excerpt, invalid, unsupported};
+use crate::syntax::{Language, Operation, Parsed, Region, excerpt, invalid, unsupported};
 use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
 
 /// What a name in the text stands for: the arrays of a possibly nested tuple.
@@ -17,6 +17,13 @@ use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
 pub(super) struct Named<'b> {
     pub declared: Rc<Declared>,
     pub leaves: Rc<[Term<'b>]>,
+}
+
+impl Named<'_> {
+    pub fn element(&self, index: usize) -> Option<Self> {
+        let (declared, offsets) = (self.declared.elements.get(index)?.clone(), &self.declared.element_offsets);
+        Some(Named { declared, leaves: self.leaves[offsets[index]..offsets[index + 1]].into() })
+    }
 }
 
 /// What all scopes share that build one function.
@@ -170,10 +177,14 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         Scope { importer, frame, names: FxHashMap::default() }
     }
 
-    pub fn named(&self, name: &'t str) -> Parsed<'t, &Named<'b>> {
-        self.names
-            .get(&key(name))
-            .map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)
+    pub fn named(&self, name: &'t str) -> Parsed<'t, Named<'b>> {
+        let found = || match name.split_once('#') {
+            Some((tuple, path)) if self.importer.program.language == Language::Hlo => {
+                path.split('#').try_fold(self.names.get(&key(tuple))?.clone(), |tuple, index| tuple.element(index.parse().ok()?))
+            }
+            _ => self.names.get(&key(name)).cloned(),
+        };
+        found().map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)
     }
 
     fn declared(&self, types: impl Iterator<Item = &'t str>) -> Parsed<'t, SmallVec<[Rc<Declared>; 1]>> {
@@ -247,7 +258,7 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         let (mut free, mut inner) = (Vec::new(), Scope::new(self.importer, self.frame));
         free_names(region, &mut free);
         for name in free {
-            inner.names.insert(key(name), self.named(name)?.clone());
+            inner.names.insert(key(name), self.named(name)?);
         }
         Ok(inner)
     }

@@ -81,6 +81,13 @@ pub(super) fn dimension_size<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     }
 }
 
+/// Without bounded dimensions, it can only restate a size.
+pub(super) fn set_dimension_size<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let ([x, size], dimension) = (site.operands()?, site.natural(&["dimension", "dim", "dimensions"])?);
+    site.require(x.shape().get(dimension..=dimension) == Some(&sizes(site, size)?), "the size is not that of the dimension")?;
+    one(x)
+}
+
 pub(super) fn broadcast<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let [x, shape] = site.operands()?;
     one(site.broadcast(x, &result_shape(site, shape)?, &site.dims(&["broadcast_dimensions", "dims"])?)?)

@@ -144,7 +144,14 @@ fn instruction<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, Operation<'t>> {
             if matches!(ahead.peek(), Some(b'(' | b'[')) {
                 shape(cursor)?;
             }
-            operation.operands.push(name(cursor, "an operand")?);
+            cursor.eat("%");
+            let start = cursor.mark();
+            cursor.name("an operand")?;
+            // `tuple#1` is an element of a tuple.
+            while cursor.eat("#") {
+                cursor.unsigned("a tuple index")?;
+            }
+            operation.operands.push(cursor.since(start));
             Ok(())
         })?;
     }

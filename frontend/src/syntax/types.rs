@@ -8,6 +8,7 @@ use super::cursor::Cursor;
 use super::{Language, MAX_NESTING, Parsed, excerpt, invalid, unsupported};
 use crate::{ArrayType, Dims, ElementType, MAX_ELEMENTS, MAX_RANK};
 
+#[derive(Clone)]
 pub(crate) enum Type {
     Array(Tensor),
     Tuple(Vec<Type>),
