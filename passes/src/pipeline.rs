@@ -6,7 +6,7 @@ use hlolift_frontend::{Body, Module, verify};
 
 use crate::machine::Machine;
 use crate::precision::Precision;
-use crate::{cse, dce, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
+use crate::{cse, dce, expand, fold, fusion, inline, layout, loops, lower, plan, reshape_mover};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
@@ -64,11 +64,39 @@ const TILE_FUSION: Pass =
     optional("tile-fusion", "Runs kernels that share rows together, a tile at a time", |f, _| fusion::fuse_tiles(f));
 const SCHEDULE: Pass =
     optional("schedule", "Orders kernels for in-place updates and a low peak of memory", |f, _| plan::schedule(f));
+const BATCH_NORM: Pass =
+    required("batchnorm-expander", "Writes batch normalisations as reductions", |f, _| expand::expand_batch_norms(f));
+const RNG: Pass =
+    required("rng-expander", "Writes ThreeFry and Philox as integer arithmetic", |f, _| expand::expand_random_bits(f));
+const FFT: Pass =
+    required("fft-expander", "Writes Fourier transforms as stages of small transforms", |f, _| expand::expand_ffts(f));
+const SPECIAL: Pass = required("special-expander", "Writes special functions in elementary ones", |f, _| {
+    expand::expand_special_functions(f)
+});
+const COMPLEX: Pass =
+    required("complex-expander", "Holds complex arrays as pairs of real ones", |f, _| expand::expand_complex(f));
+const NARROW: Pass = required("narrow-expander", "Computes on narrow types in wider ones, and rounds", |f, o| {
+    expand::expand_narrow_types(f, o.precision.excess)
+});
+const CONVERT_TYPES: Pass = required("convert-types", "Applies --convert", |f, o| o.precision.convert_types(f));
+const ROUNDINGS: Pass =
+    required("reduce-precision", "Applies --reduce-precision", |f, o| o.precision.insert_roundings(f));
+const STORE_AS: Pass = required("store-as", "Applies --store-as", |f, o| o.precision.narrow_storage(f));
 
 /// The way from an imported graph to one that can be planned.
 const PIPELINE: &[&Pass] = &[
     &DEFUSER,
     &INLINE,
+    &DCE,
+    &CONVERT_TYPES,
+    &ROUNDINGS,
+    // Each expander may build what a later one removes.
+    &BATCH_NORM,
+    &RNG,
+    &FFT,
+    &SPECIAL,
+    &COMPLEX,
+    &NARROW,
     &DCE,
     &LOOPS,
     &FOLD,
@@ -77,6 +105,7 @@ const PIPELINE: &[&Pass] = &[
     &FOLD,
     &CSE,
     &DCE,
+    &STORE_AS,
     &CONTRACTIONS,
     &FOLD,
     &LOWER,

@@ -42,7 +42,12 @@ impl Precision {
         let inner = translate(root, &ComputeAs(computed));
         Builder::function(root.name(), &root.types(root.parameters()), |builder, parameters| {
             let arguments: Terms = parameters.iter().map(|x| x.convert(computed(x.element()))).collect();
-            builder.inline(&inner, &arguments).iter().zip(root.results()).map(|(x, &old)| x.convert(root.ty(old).element)).collect()
+            builder
+                .inline(&inner, &arguments)
+                .iter()
+                .zip(root.results())
+                .map(|(x, &old)| x.convert(root.ty(old).element))
+                .collect()
         })
     }
 
@@ -54,12 +59,24 @@ impl Precision {
         map_functions(root, |body, role| {
             rebuild(body, |builder, instruction, operands| {
                 let op = &instruction.op;
-                let only_passes_on = is_movement(op) || matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::Select);
-                let applies = |rounding: &&Rounding| if rounding.opcodes.is_empty() { !only_passes_on } else { rounding.opcodes.iter().any(|opcode| opcode == op.name()) };
-                let &Rounding { exponent_bits, mantissa_bits, .. } = self.roundings.iter().rfind(applies).filter(|_| role != Role::Scalar)?;
+                let only_passes_on = is_movement(op)
+                    || matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::Select);
+                let applies = |rounding: &&Rounding| {
+                    if rounding.opcodes.is_empty() {
+                        !only_passes_on
+                    } else {
+                        rounding.opcodes.iter().any(|opcode| opcode == op.name())
+                    }
+                };
+                let &Rounding { exponent_bits, mantissa_bits, .. } =
+                    self.roundings.iter().rfind(applies).filter(|_| role != Role::Scalar)?;
                 let rounding = Op::Extended(Extended::ReducePrecision { exponent_bits, mantissa_bits });
                 let results = builder.push(op.clone(), operands).into_iter();
-                Some(results.map(|x| if x.element().is_float() { builder.apply(rounding.clone(), &[x]) } else { x }).collect())
+                Some(
+                    results
+                        .map(|x| if x.element().is_float() { builder.apply(rounding.clone(), &[x]) } else { x })
+                        .collect(),
+                )
             })
         })
     }
@@ -78,7 +95,11 @@ impl Precision {
                 let is_stored = |position: usize| match operands[position].producer() {
                     _ if operands[position].element() != ElementType::F32 => false,
                     Some((Op::Constant(_), _)) => is_contraction(&instruction.op) || is_gather,
-                    Some((op, _)) => is_contraction(&instruction.op) && !is_movement(&op) && other_uses[instruction.operands[position].index()] == 0,
+                    Some((op, _)) => {
+                        is_contraction(&instruction.op)
+                            && !is_movement(&op)
+                            && other_uses[instruction.operands[position].index()] == 0
+                    }
                     None => false,
                 };
                 let stored = |position: usize| match operands[position].literal() {
@@ -87,7 +108,8 @@ impl Precision {
                     None => Some(operands[position].convert(narrow)),
                 };
                 (0..operands.len()).find(|&position| is_stored(position))?;
-                let result = builder.apply(instruction.op.clone(), &(0..operands.len()).map(stored).collect::<Option<Terms>>()?);
+                let result =
+                    builder.apply(instruction.op.clone(), &(0..operands.len()).map(stored).collect::<Option<Terms>>()?);
                 one(result.convert(body.ty(instruction.result()).element))
             })
         })

@@ -140,7 +140,11 @@ struct Declared {
 
 impl Declared {
     fn of(tree: Type) -> Rc<Self> {
-        let elements = if let Type::Tuple(elements) = &tree { elements.iter().cloned().map(Self::of).collect() } else { Vec::new() };
+        let elements = if let Type::Tuple(elements) = &tree {
+            elements.iter().cloned().map(Self::of).collect()
+        } else {
+            Vec::new()
+        };
         Rc::new(Declared { leaves: tree.leaves(), elements, element_offsets: tree.element_offsets(), tree })
     }
 }

@@ -179,9 +179,9 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
 
     pub fn named(&self, name: &'t str) -> Parsed<'t, Named<'b>> {
         let found = || match name.split_once('#') {
-            Some((tuple, path)) if self.importer.program.language == Language::Hlo => {
-                path.split('#').try_fold(self.names.get(&key(tuple))?.clone(), |tuple, index| tuple.element(index.parse().ok()?))
-            }
+            Some((tuple, path)) if self.importer.program.language == Language::Hlo => path
+                .split('#')
+                .try_fold(self.names.get(&key(tuple))?.clone(), |tuple, index| tuple.element(index.parse().ok()?)),
             _ => self.names.get(&key(name)).cloned(),
         };
         found().map_or_else(|| invalid(name, format!("`{}` is not defined before this use", excerpt(name))), Ok)

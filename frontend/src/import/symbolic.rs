@@ -84,7 +84,10 @@ pub(super) fn dimension_size<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 /// Without bounded dimensions, it can only restate a size.
 pub(super) fn set_dimension_size<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let ([x, size], dimension) = (site.operands()?, site.natural(&["dimension", "dim", "dimensions"])?);
-    site.require(x.shape().get(dimension..=dimension) == Some(&sizes(site, size)?), "the size is not that of the dimension")?;
+    site.require(
+        x.shape().get(dimension..=dimension) == Some(&sizes(site, size)?),
+        "the size is not that of the dimension",
+    )?;
     one(x)
 }
 

@@ -13,7 +13,13 @@ pub fn expand_batch_norms(root: &Body) -> Body {
         let (element, statistics) = (operands[0].element(), operands[1].element());
         let widened: Terms = operands.iter().map(|x| x.convert(at_least_f32(element))).collect();
         let results = formula(kind, f32::from_bits(epsilon).into(), feature, &widened);
-        Some(results.iter().zip([element, statistics, statistics]).map(|(result, element)| result.convert(element)).collect())
+        Some(
+            results
+                .iter()
+                .zip([element, statistics, statistics])
+                .map(|(result, element)| result.convert(element))
+                .collect(),
+        )
     })
 }
 
@@ -23,7 +29,9 @@ fn formula<'b>(kind: BatchNormKind, epsilon: f64, feature: usize, operands: &[Te
     let count = others.iter().map(|&d| shape[d] as f64).product::<f64>();
     let spread = |statistic: Term<'b>| statistic.broadcast(&shape, &[feature]);
     let sum = |array: Term<'b>| array.reduce(BinaryOp::Add, &others);
-    let normalised = |centred: Term<'b>, variance: Term<'b>| centred * spread(scale / (variance + epsilon).sqrt()) + spread(operands[2]);
+    let normalised = |centred: Term<'b>, variance: Term<'b>| {
+        centred * spread(scale / (variance + epsilon).sqrt()) + spread(operands[2])
+    };
     match kind {
         BatchNormKind::Inference => vec![normalised(x - spread(operands[3]), operands[4])],
         BatchNormKind::Training => {

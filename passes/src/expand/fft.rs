@@ -7,7 +7,9 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use hlolift_frontend::{ArrayType, Body, DotSide, Extended, FftKind, Literal, Op, PadDim, Term, inverse, other_dims, pick};
+use hlolift_frontend::{
+    ArrayType, Body, DotSide, Extended, FftKind, Literal, Op, PadDim, Term, inverse, other_dims, pick,
+};
 
 use crate::rewrite::{one, rewrite};
 
@@ -25,7 +27,8 @@ pub fn expand_ffts(root: &Body) -> Body {
             return one(builder.zeros(&instruction.op.result_types(&[&x.ty()]).ok()?[0]));
         }
         let part = |part| builder.apply(Op::Extended(part), &[x]);
-        let mut parts = if *kind == FftKind::RealForward { vec![x] } else { vec![part(Extended::Real), part(Extended::Imag)] };
+        let mut parts =
+            if *kind == FftKind::RealForward { vec![x] } else { vec![part(Extended::Real), part(Extended::Imag)] };
         let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
         let mut dimensions: Vec<_> = (x.rank() - lengths.len()..).zip(lengths.iter().copied()).collect();
         if !is_inverse {
@@ -37,8 +40,10 @@ pub fn expand_ffts(root: &Body) -> Body {
                 FftKind::RealForward if dimension == last => transform.outputs = length / 2 + 1,
                 FftKind::RealInverse if dimension == last => {
                     // The missing half of the spectrum is the conjugate of the first, in reverse.
-                    let [re, im] = [parts[0], -parts[1]].map(|part| part.slice_along(last, 1..length.div_ceil(2), 1).reverse(&[last]));
-                    parts = vec![builder.concatenate(&[parts[0], re], last), builder.concatenate(&[parts[1], im], last)];
+                    let [re, im] = [parts[0], -parts[1]]
+                        .map(|part| part.slice_along(last, 1..length.div_ceil(2), 1).reverse(&[last]));
+                    parts =
+                        vec![builder.concatenate(&[parts[0], re], last), builder.concatenate(&[parts[1], im], last)];
                     transform.output_parts = 1;
                 }
                 _ => {}
@@ -58,11 +63,13 @@ fn root_of_unity(k: usize, n: usize) -> (f64, f64) {
 
 /// The cheapest radices, largest last, unless the length has too large a prime factor.
 fn radices(length: usize) -> Option<Vec<usize>> {
-    let mut divisors: Vec<_> = (1..=length.isqrt()).filter(|d| length.is_multiple_of(*d)).flat_map(|d| [d, length / d]).collect();
+    let mut divisors: Vec<_> =
+        (1..=length.isqrt()).filter(|d| length.is_multiple_of(*d)).flat_map(|d| [d, length / d]).collect();
     divisors.sort_unstable();
     let mut best = rustc_hash::FxHashMap::from_iter([(1, Vec::new())]);
     for n in divisors {
-        let extended = |radix: usize| Some([&best.get(&(n / radix)).filter(|_| n.is_multiple_of(radix))?[..], &[radix]].concat());
+        let extended =
+            |radix: usize| Some([&best.get(&(n / radix)).filter(|_| n.is_multiple_of(radix))?[..], &[radix]].concat());
         let cost = |radices: &Vec<usize>| radices.iter().map(|radix| radix + STAGE_COST).sum::<usize>();
         if let Some(mut radices) = (2..=LARGEST_RADIX.min(n)).filter_map(extended).min_by_key(cost) {
             radices.sort_unstable();
@@ -84,7 +91,9 @@ struct Transform {
 /// Each row of complex matrices times a constant of its own.
 fn scaled_rows<'b>(parts: &[Term<'b>], factors: &[(f64, f64)]) -> Vec<Term<'b>> {
     let (x, ty) = (parts[0], ArrayType::new(parts[0].element(), &[factors.len()]));
-    let constant = |part: fn(&(f64, f64)) -> f64| x.builder.constant(Literal::from_f64(ty.clone(), factors.iter().map(part))).broadcast(&x.shape(), &[0]);
+    let constant = |part: fn(&(f64, f64)) -> f64| {
+        x.builder.constant(Literal::from_f64(ty.clone(), factors.iter().map(part))).broadcast(&x.shape(), &[0])
+    };
     let (re, im) = (constant(|factor| factor.0), constant(|factor| factor.1));
     if let [_, y] = *parts { vec![x * re - y * im, x * im + y * re] } else { vec![x * re, x * im] }
 }
@@ -97,9 +106,13 @@ impl Transform {
     fn along<'b>(self, parts: &[Term<'b>], dimension: usize) -> Vec<Term<'b>> {
         let order = [&[dimension], &other_dims(parts[0].rank(), &[dimension])[..]].concat();
         let mut shape = pick(&parts[0].shape(), &order);
-        let columns: Vec<_> = parts.iter().map(|part| part.transpose(&order).reshape(&[self.length, part.count() / self.length])).collect();
+        let columns: Vec<_> = parts
+            .iter()
+            .map(|part| part.transpose(&order).reshape(&[self.length, part.count() / self.length]))
+            .collect();
         shape[0] = self.outputs;
-        let transformed = radices(self.length).map_or_else(|| self.bluestein(&columns), |radices| self.stages(&columns, &radices));
+        let transformed =
+            radices(self.length).map_or_else(|| self.bluestein(&columns), |radices| self.stages(&columns, &radices));
         transformed.iter().map(|part| part.reshape(&shape).transpose(&inverse(&order))).collect()
     }
 
@@ -122,16 +135,35 @@ impl Transform {
                         scale * [[re, -im], [im, re]][row % outputs][column / radix]
                     }));
                 }
-                builder.constant(Literal::from_f64(ArrayType::new(element, &[frequencies.len(), kept * outputs, inputs * radix]), entries))
+                builder.constant(Literal::from_f64(
+                    ArrayType::new(element, &[frequencies.len(), kept * outputs, inputs * radix]),
+                    entries,
+                ))
             };
             state = if done == 1 || done * 4 * radix * radix <= MOST_ENTRIES && columns >= 4 {
-                matrices(&frequencies).dot(DotSide::new(&[0], &[2]), state.reshape(&[done, inputs * radix, columns]), DotSide::new(&[0], &[1]))
+                matrices(&frequencies).dot(
+                    DotSide::new(&[0], &[2]),
+                    state.reshape(&[done, inputs * radix, columns]),
+                    DotSide::new(&[0], &[1]),
+                )
             } else {
-                let twiddles: Vec<_> = frequencies.iter().flat_map(|&l| (0..radix).map(move |j| self.root(j * l, done * radix))).collect();
-                let part = |p| state.reshape(&[done, 2, radix, columns]).slice_along(1, p..p + 1, 1).reshape(&[done * radix, columns]);
-                let twiddled: Vec<_> = scaled_rows(&[part(0), part(1)], &twiddles).iter().map(|part| part.reshape(&[done, radix, columns])).collect();
+                let twiddles: Vec<_> =
+                    frequencies.iter().flat_map(|&l| (0..radix).map(move |j| self.root(j * l, done * radix))).collect();
+                let part = |p| {
+                    state
+                        .reshape(&[done, 2, radix, columns])
+                        .slice_along(1, p..p + 1, 1)
+                        .reshape(&[done * radix, columns])
+                };
+                let twiddled: Vec<_> = scaled_rows(&[part(0), part(1)], &twiddles)
+                    .iter()
+                    .map(|part| part.reshape(&[done, radix, columns]))
+                    .collect();
                 let matrix = matrices(&[0]).reshape(&[kept * outputs, 2 * radix]);
-                builder.concatenate(&twiddled, 1).dot(DotSide::new(&[], &[1]), matrix, DotSide::new(&[], &[1])).transpose(&[0, 2, 1])
+                builder
+                    .concatenate(&twiddled, 1)
+                    .dot(DotSide::new(&[], &[1]), matrix, DotSide::new(&[], &[1]))
+                    .transpose(&[0, 2, 1])
             };
             frequencies = frequencies.iter().flat_map(|&l| (0..kept).map(move |q| l + done * q)).collect();
             digits.push(kept);
@@ -140,7 +172,13 @@ impl Transform {
         let count = digits.len();
         let order: Vec<_> = (0..count).rev().chain([count, count + 1]).collect();
         let state = state.reshape(&[&digits[..], &[self.output_parts, batch]].concat());
-        let part = |p| state.slice_along(count, p..p + 1, 1).transpose(&order).reshape(&[frequencies.len(), batch]).slice_along(0, 0..self.outputs, 1);
+        let part = |p| {
+            state.slice_along(count, p..p + 1, 1).transpose(&order).reshape(&[frequencies.len(), batch]).slice_along(
+                0,
+                0..self.outputs,
+                1,
+            )
+        };
         (0..self.output_parts).map(part).collect()
     }
 
@@ -149,7 +187,9 @@ impl Transform {
         let (n, padded) = (self.length, (2 * self.length - 1).next_power_of_two());
         let chirp: Vec<_> = (0..n as u128).map(|k| self.root((k * k % (2 * n as u128)) as usize, 2 * n)).collect();
         let scale = if self.is_inverse { 1.0 / n as f64 } else { 1.0 };
-        let filter: Vec<_> = (0..padded).map(|k| chirp.get(k.min(padded - k)).map_or((0.0, 0.0), |&(re, im)| (scale * re, -scale * im))).collect();
+        let filter: Vec<_> = (0..padded)
+            .map(|k| chirp.get(k.min(padded - k)).map_or((0.0, 0.0), |&(re, im)| (scale * re, -scale * im)))
+            .collect();
         let pad = PadDim { high: (padded - n) as i64, ..PadDim::default() };
         let signal: Vec<_> = scaled_rows(parts, &chirp).iter().map(|part| part.pad_along(0, 0.0, pad)).collect();
         let forward = Transform { length: padded, is_inverse: false, outputs: padded, output_parts: 2 };
@@ -165,7 +205,8 @@ fn constant_spectrum(signal: &[(f64, f64)]) -> Vec<(f64, f64)> {
     if n == 1 {
         return signal.to_vec();
     }
-    let [even, odd] = [0, 1].map(|first| constant_spectrum(&signal[first..].iter().step_by(2).copied().collect::<Vec<_>>()));
+    let [even, odd] =
+        [0, 1].map(|first| constant_spectrum(&signal[first..].iter().step_by(2).copied().collect::<Vec<_>>()));
     let output = |k| {
         let (e, o, w) = (even[k % (n / 2)], odd[k % (n / 2)], root_of_unity(k, n));
         (e.0 + (o.0 * w.0 - o.1 * w.1), e.1 + (o.0 * w.1 + o.1 * w.0))

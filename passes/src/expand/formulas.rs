@@ -33,8 +33,14 @@ pub fn polynomial<'b>(x: Term<'b>, coefficients: &[f64]) -> Term<'b> {
 
 /// An even power of two that brings `largest` to where its square neither overflows nor underflows, and its inverse.
 pub fn safe_scale(largest: Term<'_>) -> (Term<'_>, Term<'_>) {
-    let (limit, step) = if largest.element() == ElementType::F32 { (2f64.powi(40), 2f64.powi(90)) } else { (2f64.powi(400), 2f64.powi(600)) };
-    let choose = |if_large: f64| unless(unless(largest.like(1.0), largest.gt(limit), if_large), largest.lt(1.0 / limit), 1.0 / if_large);
+    let (limit, step) = if largest.element() == ElementType::F32 {
+        (2f64.powi(40), 2f64.powi(90))
+    } else {
+        (2f64.powi(400), 2f64.powi(600))
+    };
+    let choose = |if_large: f64| {
+        unless(unless(largest.like(1.0), largest.gt(limit), if_large), largest.lt(1.0 / limit), 1.0 / if_large)
+    };
     (choose(1.0 / step), choose(step))
 }
 

@@ -7,7 +7,8 @@ use std::cell::RefCell;
 
 use hlolift_frontend::ElementType::{F32, S64, U8};
 use hlolift_frontend::{
-    ArrayType, BinaryOp, Body, Builder, ElementType, Extended, Function, Instruction, Op, SpecialFunction, Term, Terms, UnaryOp, Value,
+    ArrayType, BinaryOp, Body, Builder, ElementType, Extended, Function, Instruction, Op, SpecialFunction, Term, Terms,
+    UnaryOp, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -37,7 +38,14 @@ impl Representation for Stored {
         vec![ty.with_element(storage_type(ty.element))]
     }
 
-    fn build<'b>(&self, builder: &'b Builder, source: &Function, instruction: &Instruction, mut op: Op, operands: &[Terms<'b>]) -> Vec<Terms<'b>> {
+    fn build<'b>(
+        &self,
+        builder: &'b Builder,
+        source: &Function,
+        instruction: &Instruction,
+        mut op: Op,
+        operands: &[Terms<'b>],
+    ) -> Vec<Terms<'b>> {
         let stored: Terms = operands.iter().map(|parts| parts[0]).collect();
         let from = |position: usize| source.ty(instruction.operands[position]).element;
         let to = |position: usize| source.ty(instruction.results[position]).element;
@@ -45,35 +53,62 @@ impl Representation for Stored {
             Op::Extended(Extended::ReducePrecision { exponent_bits, mantissa_bits }) => {
                 return singly([reduce_precision(stored[0], from(0), exponent_bits, mantissa_bits)]);
             }
-            Op::Extended(Extended::Special(SpecialFunction::NextAfter)) => return singly([next_after(stored[0], stored[1], from(0))]),
-            _ if !instruction.operands.iter().chain(&instruction.results).any(|&value| is_narrow(source.ty(value).element)) => {
+            Op::Extended(Extended::Special(SpecialFunction::NextAfter)) => {
+                return singly([next_after(stored[0], stored[1], from(0))]);
+            }
+            _ if !instruction
+                .operands
+                .iter()
+                .chain(&instruction.results)
+                .any(|&value| is_narrow(source.ty(value).element)) =>
+            {
                 return singly(builder.push(op, &stored));
             }
             _ => {}
         }
         let key = |value: Value| (std::ptr::from_ref(source).addr(), value);
-        let unrounded = |position: usize| Some(builder.term(*self.unrounded.as_ref()?.borrow().get(&key(instruction.operands[position]))?));
+        let unrounded = |position: usize| {
+            Some(builder.term(*self.unrounded.as_ref()?.borrow().get(&key(instruction.operands[position]))?))
+        };
         let wide = |position: usize| unrounded(position).unwrap_or_else(|| decode(stored[position], from(position)));
         let all_wide = || (0..stored.len()).map(wide).collect::<Terms>();
         let computed = match &mut op {
-            Op::Constant(literal) => return singly([builder.constant(literal.reinterpreted(self.parts(literal.ty()).remove(0)))]),
+            Op::Constant(literal) => {
+                return singly([builder.constant(literal.reinterpreted(self.parts(literal.ty()).remove(0)))]);
+            }
             Op::Iota { ty, dimension } => {
-                return singly([encode(builder.iota(if ty.element.is_float() { F32 } else { S64 }, &ty.shape, *dimension), ty.element)]);
+                return singly([encode(
+                    builder.iota(if ty.element.is_float() { F32 } else { S64 }, &ty.shape, *dimension),
+                    ty.element,
+                )]);
             }
             Op::Convert(element) => return singly([encode(wide(0), *element)]),
             Op::Bitcast(element) => return singly([bitcast(stored[0], from(0), *element)]),
             Op::Unary(_) | Op::Binary(_) if from(0).is_integer() => [small_integer(&op, &stored, from(0))][..].into(),
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Fma | Op::Cumulative { .. } | Op::TopK { .. } | Op::Extended(_) => builder.push(op, &all_wide()),
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Fma
+            | Op::Cumulative { .. }
+            | Op::TopK { .. }
+            | Op::Extended(_) => builder.push(op, &all_wide()),
             Op::Dot { element, .. } | Op::Convolution { element, .. } => {
                 *element = working_type(*element);
                 builder.push(op, &all_wide())
             }
-            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } if (0..stored.len()).any(|i| is_narrow_float(from(i))) => {
+            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. }
+                if (0..stored.len()).any(|i| is_narrow_float(from(i))) =>
+            {
                 let widen = ComputeAs(|element| if is_narrow_float(element) { F32 } else { element });
                 for (body, original) in op.bodies_mut().into_iter().zip(instruction.op.bodies()) {
                     *body = expand_narrow_types(&translate(&original, &widen), false);
                 }
-                builder.push(op, &(0..stored.len()).map(|i| if is_narrow_float(from(i)) { wide(i) } else { stored[i] }).collect::<Terms>())
+                builder.push(
+                    op,
+                    &(0..stored.len())
+                        .map(|i| if is_narrow_float(from(i)) { wide(i) } else { stored[i] })
+                        .collect::<Terms>(),
+                )
             }
             _ => {
                 // An index must have its value, not its code.
@@ -83,15 +118,21 @@ impl Representation for Stored {
                     Op::Scatter { .. } => position == stored.len() / 2,
                     _ => false,
                 };
-                let operands: Terms = (0..stored.len()).map(|i| if is_index(i) { wide(i) } else { stored[i] }).collect();
-                let is_view = matches!(op, Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Reverse(_));
+                let operands: Terms =
+                    (0..stored.len()).map(|i| if is_index(i) { wide(i) } else { stored[i] }).collect();
+                let is_view = matches!(
+                    op,
+                    Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Reverse(_)
+                );
                 if !(is_view && unrounded(0).is_some()) {
                     return singly(builder.push(op, &operands));
                 }
                 builder.push(op, &[wide(0)])
             }
         };
-        for (result, &value) in computed.iter().zip(&instruction.results).filter(|(_, value)| is_narrow_float(source.ty(**value).element)) {
+        for (result, &value) in
+            computed.iter().zip(&instruction.results).filter(|(_, value)| is_narrow_float(source.ty(**value).element))
+        {
             self.unrounded.iter().for_each(|unrounded| unrounded.borrow_mut().extend([(key(value), result.value)]));
         }
         singly(computed.iter().enumerate().map(|(position, &result)| encode(result, to(position))))
@@ -103,8 +144,12 @@ fn small_integer<'b>(op: &Op, codes: &[Term<'b>], element: ElementType) -> Term<
     let (builder, bits) = (codes[0].builder, element.bits());
     match op {
         Op::Unary(UnaryOp::CountLeadingZeros) => builder.apply(op.clone(), codes) - (8 - bits as i64),
-        Op::Unary(UnaryOp::Popcount) | Op::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical) => builder.apply(op.clone(), codes),
-        Op::Binary(BinaryOp::ShiftRightArithmetic) => sign_extended(codes[0], bits).convert(U8).shift_right_arithmetic(codes[1]),
+        Op::Unary(UnaryOp::Popcount) | Op::Binary(BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical) => {
+            builder.apply(op.clone(), codes)
+        }
+        Op::Binary(BinaryOp::ShiftRightArithmetic) => {
+            sign_extended(codes[0], bits).convert(U8).shift_right_arithmetic(codes[1])
+        }
         Op::Binary(BinaryOp::MultiplyHigh) => (decode(codes[0], element) * decode(codes[1], element)) >> bits as i64,
         _ => builder.apply(op.clone(), &codes.iter().map(|&code| decode(code, element)).collect::<Terms>()),
     }

@@ -69,7 +69,11 @@ fn decode_float(code: Term<'_>, format: FloatFormat) -> Term<'_> {
         _ => magnitude.lt(1 << mantissa).select(magnitude.convert(F32) * format.decode(1), normal),
     };
     if format.non_finite != NonFinite::None {
-        let is_nan = if format.non_finite == NonFinite::NanNegativeZero { code.equals(format.nan() as i64) } else { magnitude.gt(format.largest() as i64) };
+        let is_nan = if format.non_finite == NonFinite::NanNegativeZero {
+            code.equals(format.nan() as i64)
+        } else {
+            magnitude.gt(format.largest() as i64)
+        };
         value = unless(value, is_nan, f64::NAN);
     }
     if format.non_finite == NonFinite::Ieee {
@@ -89,7 +93,9 @@ fn encode_float(x: Term<'_>, format: FloatFormat) -> Term<'_> {
     let nan = magnitude.like(format.nan() as i64);
     if mantissa == 0 {
         // Only powers of two: a tie goes up, and the lowest one is an f32 subnormal.
-        let code = x.lt(format.decode(1)).select(x.ge(1.5 * format.decode(0)).convert(S32), (magnitude + (1 << (dropped - 1))) >> dropped);
+        let code = x
+            .lt(format.decode(1))
+            .select(x.ge(1.5 * format.decode(0)).convert(S32), (magnitude + (1 << (dropped - 1))) >> dropped);
         return x.gt(0.0).select(code.min(nan), nan);
     }
     let normal = (with_rounding_bias(magnitude, dropped) >> dropped) - ((F32_BIAS - bias) << mantissa);
@@ -121,8 +127,10 @@ pub fn reduce_precision(stored: Term<'_>, element: ElementType, exponent_bits: u
         magnitude = with_rounding_bias(magnitude, dropped) & (-1 << dropped);
     }
     if exponent_bits < format.exponent_bits {
-        let (exponent, bias, reach) = (magnitude >> i64::from(format.mantissa_bits), i64::from(format.bias), (1 << (exponent_bits - 1)) - 1);
-        magnitude = exponent.gt(bias - reach).select(exponent.le(bias + reach).select(magnitude, format.overflow() as i64), 0);
+        let (exponent, bias, reach) =
+            (magnitude >> i64::from(format.mantissa_bits), i64::from(format.bias), (1 << (exponent_bits - 1)) - 1);
+        magnitude =
+            exponent.gt(bias - reach).select(exponent.le(bias + reach).select(magnitude, format.overflow() as i64), 0);
     }
     is_nan.select(bits, bits & !mask | magnitude).bitcast(stored.element())
 }
@@ -135,6 +143,7 @@ pub fn next_after<'b>(from: Term<'b>, towards: Term<'b>, element: ElementType) -
     let tiniest = format.decode(1);
     let special = x.equals(0.0).select(copy_sign(x.like(tiniest), y), x * 0.0);
     let special = unless(x.equals(y).select(y, special), x.is_nan() | y.is_nan(), f64::NAN);
-    let reaches_zero = if format.mantissa_bits == 0 { x.equals(0.0) } else { x.abs().equals(tiniest) & x.lt(y).differs(x.gt(0.0)) };
+    let reaches_zero =
+        if format.mantissa_bits == 0 { x.equals(0.0) } else { x.abs().equals(tiniest) & x.lt(y).differs(x.gt(0.0)) };
     ((x.lt(y) | x.gt(y)) & x.differs(0.0) & !reaches_zero).select(stepped, encode(special, element))
 }

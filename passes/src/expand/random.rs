@@ -12,7 +12,8 @@ use crate::rewrite::rewrite;
 pub fn expand_random_bits(root: &Body) -> Body {
     rewrite(root, |builder, instruction, operands| {
         let Op::Extended(Extended::RngBitGenerator { algorithm, ty }) = &instruction.op else { return None };
-        let state: Terms = (0..operands[0].count()).map(|i| operands[0].slice_along(0, i..i + 1, 1).reshape(&[])).collect();
+        let state: Terms =
+            (0..operands[0].count()).map(|i| operands[0].slice_along(0, i..i + 1, 1).reshape(&[])).collect();
         let generate = if *algorithm == RngAlgorithm::ThreeFry { three_fry_array } else { philox_array };
         let (next, words) = generate(&state, &ty.shape, ty.element.bits() == 64);
         let next: Terms = next.iter().take(state.len()).map(|word| word.reshape(&[1])).collect();
@@ -52,7 +53,12 @@ fn three_fry<'b>(key: Term<'b>, counter: Term<'b>) -> [Term<'b>; 2] {
 
 /// The next state, and an array of u32 or, if `is_wide`, of u64.
 fn three_fry_array<'b>(state: &[Term<'b>], shape: &[usize], is_wide: bool) -> (Vec<Term<'b>>, Term<'b>) {
-    let blocks = |count: usize| (vec![state[0], state[1] + count as i64], three_fry(state[0], state[0].builder.iota(U64, &[count], 0) + state[1]));
+    let blocks = |count: usize| {
+        (
+            vec![state[0], state[1] + count as i64],
+            three_fry(state[0], state[0].builder.iota(U64, &[count], 0) + state[1]),
+        )
+    };
     if is_wide || shape.is_empty() {
         let (next, [low, high]) = blocks(shape.iter().product());
         return (next, if is_wide { joined(low, high) } else { low }.reshape(shape));
@@ -63,7 +69,10 @@ fn three_fry_array<'b>(state: &[Term<'b>], shape: &[usize], is_wide: bool) -> (V
     let mut even = shape.to_vec();
     even[split] = shape[split].next_multiple_of(2);
     let (next, words) = blocks(even.iter().product::<usize>() / 2);
-    (next, interleaved(&words, shape[split + 1..].iter().product()).reshape(&even).slice_along(split, 0..shape[split], 1))
+    (
+        next,
+        interleaved(&words, shape[split + 1..].iter().product()).reshape(&even).slice_along(split, 0..shape[split], 1),
+    )
 }
 
 fn philox<'b>(key: Term<'b>, mut x: [Term<'b>; 4]) -> [Term<'b>; 4] {

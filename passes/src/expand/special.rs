@@ -14,12 +14,37 @@ use crate::rewrite::{one, rewrite};
 /// Chebyshev interpolants (mpmath's `chebyfit`) of `erfinv(x) / x`, good to f32, with `w = -log(1 - x²)`: in
 /// `w - 2.5` for `w < 5`, in `sqrt(w) - 3.5` for `sqrt(w) < 4.25`, and beyond that, which only f64 reaches, in
 /// `sqrt(w) - 5`. The variables are those of Giles, "Approximating the erfinv function".
-const CENTRAL: [f64; 10] = [1.501409360e+00, 2.466402791e-01, -4.177392875e-03, -1.252726392e-03, 2.183493862e-04, -4.972419689e-06, -3.463985268e-06, 4.681313481e-07, 2.333596720e-08, -8.931925970e-09];
-const TAIL: [f64; 11] = [3.335485718e+00, 1.007368782e+00, 3.276753983e-03, -2.062572275e-03, 1.095394515e-03, -6.828381998e-04, 4.198901130e-04, -2.215283454e-04, 1.028499442e-04, -2.891133309e-07, -3.368721383e-05];
-const FAR: [f64; 6] = [4.849906437e+00, 1.010300831e+00, -1.396403850e-04, -2.174383777e-04, 7.999186407e-05, -1.701437165e-05];
+const CENTRAL: [f64; 10] = [
+    1.501409360e+00,
+    2.466402791e-01,
+    -4.177392875e-03,
+    -1.252726392e-03,
+    2.183493862e-04,
+    -4.972419689e-06,
+    -3.463985268e-06,
+    4.681313481e-07,
+    2.333596720e-08,
+    -8.931925970e-09,
+];
+const TAIL: [f64; 11] = [
+    3.335485718e+00,
+    1.007368782e+00,
+    3.276753983e-03,
+    -2.062572275e-03,
+    1.095394515e-03,
+    -6.828381998e-04,
+    4.198901130e-04,
+    -2.215283454e-04,
+    1.028499442e-04,
+    -2.891133309e-07,
+    -3.368721383e-05,
+];
+const FAR: [f64; 6] =
+    [4.849906437e+00, 1.010300831e+00, -1.396403850e-04, -2.174383777e-04, 7.999186407e-05, -1.701437165e-05];
 
 /// B₂, B₄, ... B₁₆.
-const BERNOULLI: [f64; 8] = [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+const BERNOULLI: [f64; 8] =
+    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
 /// From here on, the asymptotic series in those numbers are good to f64.
 const ASYMPTOTIC: usize = 10;
 /// Past this, `1 + x²` is `x²`.
@@ -33,7 +58,11 @@ pub fn expand_special_functions(root: &Body) -> Body {
     rewrite(root, |_, instruction, operands| {
         let Op::Extended(Extended::Special(function)) = instruction.op else { return None };
         let element = Some(operands[0].element()).filter(|element| element.is_float() && function != NextAfter)?;
-        let working = if matches!(function, Lgamma | Digamma | BesselI1e | Polygamma | Zeta) { F64 } else { at_least_f32(element) };
+        let working = if matches!(function, Lgamma | Digamma | BesselI1e | Polygamma | Zeta) {
+            F64
+        } else {
+            at_least_f32(element)
+        };
         let (x, y) = (operands[0].convert(working), operands[operands.len() - 1].convert(working));
         let cathetus = || ((1.0 - x) * (1.0 + x)).sqrt();
         let result = match function {
@@ -124,7 +153,8 @@ fn lgamma(x: Term<'_>) -> Term<'_> {
     let (n, t) = (a.round_even(), a - a.round_even());
     let series = (2..28).map(|k| zeta_less_one(k) / f64::from(if k % 2 == 0 { k } else { -k }));
     let at_two = t * polynomial(t, &[1.0 - EULER_GAMMA].into_iter().chain(series).collect::<Vec<_>>());
-    let product = (2..ASYMPTOTIC).fold(a.like(1.0), |product, k| n.gt(k as f64).select(product * (t + k as f64), product));
+    let product =
+        (2..ASYMPTOTIC).fold(a.like(1.0), |product, k| n.gt(k as f64).select(product * (t + k as f64), product));
     let small = at_two + n.lt(1.0).select(-a.log(), product.log()) - n.lt(2.0).select(t.log1p(), 0.0);
     // Stirling's series (DLMF 5.11.1).
     let correction = polynomial(1.0 / (a * a), &bernoulli_over(|k| k * (k - 1.0))) / a;
@@ -176,6 +206,7 @@ fn bessel_i1e(x: Term<'_>) -> Term<'_> {
     };
     let a = x.abs();
     let small = 0.5 * a * polynomial(0.25 * a * a, &terms(36, |k| 1.0 / (k * (k + 1.0)))) * (-a).exp();
-    let large = polynomial(1.0 / a, &terms(24, |k| (2.0 * k - 3.0) * (2.0 * k + 1.0) / (8.0 * k))) / (a.sqrt() * TAU.sqrt());
+    let large =
+        polynomial(1.0 / a, &terms(24, |k| (2.0 * k - 3.0) * (2.0 * k + 1.0) / (8.0 * k))) / (a.sqrt() * TAU.sqrt());
     copy_sign(a.lt(SATURATED).select(small, large), x)
 }

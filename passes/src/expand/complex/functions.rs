@@ -133,7 +133,10 @@ fn log1p(z: Complex<'_>) -> Complex<'_> {
 
 fn power<'b>(base: Complex<'b>, exponent: Complex<'b>) -> Complex<'b> {
     let Complex { re: log_radius, im: angle } = log(base);
-    let product = complex(times(exponent.re, log_radius) - times(exponent.im, angle), times(exponent.re, angle) + times(exponent.im, log_radius));
+    let product = complex(
+        times(exponent.re, log_radius) - times(exponent.im, angle),
+        times(exponent.re, angle) + times(exponent.im, log_radius),
+    );
     exp(product).unless(exponent.is(0.0) | base.is(1.0), base.like(1.0))
 }
 
@@ -171,6 +174,7 @@ fn atanh(z: Complex<'_>) -> Complex<'_> {
     // Far out it is `1 / z ± iπ / 2`.
     let half = hypot(0.5 * a, 0.5 * y);
     let inverse = complex(a, y).map(|x| unless(0.25 * x / half / half, z.is_infinite(), 0.0));
-    let result = near.unless(largest_part(z).gt(HUGE), complex(inverse.re, copy_sign(y.like(FRAC_PI_2), y) - inverse.im));
+    let result =
+        near.unless(largest_part(z).gt(HUGE), complex(inverse.re, copy_sign(y.like(FRAC_PI_2), y) - inverse.im));
     complex(copy_sign(result.re, z.re), result.im)
 }

@@ -5,7 +5,9 @@
 mod functions;
 mod number;
 
-use hlolift_frontend::{ArrayType, BinaryOp, Body, Builder, Extended, Function, Instruction, Op, SliceDim, Term, Terms};
+use hlolift_frontend::{
+    ArrayType, BinaryOp, Body, Builder, Extended, Function, Instruction, Op, SliceDim, Term, Terms,
+};
 use number::Complex;
 
 use crate::evaluate::evaluate_op;
@@ -18,8 +20,12 @@ pub fn expand_complex(root: &Body) -> Body {
     }
     let (inner, types) = (translate(root, &Pairs), root.types(root.parameters()));
     Builder::function(root.name(), &types.iter().map(interleaved_type).collect::<Vec<_>>(), |builder, parameters| {
-        let arguments: Terms = parameters.iter().zip(&types).flat_map(|(&parameter, ty)| split(parameter, ty)).collect();
-        grouped(&builder.inline(&inner, &arguments), &root.types(root.results())).iter().map(|parts| interleave(parts)).collect()
+        let arguments: Terms =
+            parameters.iter().zip(&types).flat_map(|(&parameter, ty)| split(parameter, ty)).collect();
+        grouped(&builder.inline(&inner, &arguments), &root.types(root.results()))
+            .iter()
+            .map(|parts| interleave(parts))
+            .collect()
     })
 }
 
@@ -32,7 +38,11 @@ fn part_of_real<'b>(op: &Op, x: &[Term<'b>]) -> Option<Term<'b>> {
 }
 
 fn interleaved_type(ty: &ArrayType) -> ArrayType {
-    if ty.element.is_complex() { ArrayType::new(ty.element.real(), &[&ty.shape[..], &[2]].concat()) } else { ty.clone() }
+    if ty.element.is_complex() {
+        ArrayType::new(ty.element.real(), &[&ty.shape[..], &[2]].concat())
+    } else {
+        ty.clone()
+    }
 }
 
 fn interleave<'b>(parts: &[Term<'b>]) -> Term<'b> {
@@ -49,7 +59,10 @@ fn split<'b>(x: Term<'b>, ty: &ArrayType) -> Terms<'b> {
 
 /// A flat list of parts, cut up by the types that they stand for.
 fn grouped<'b>(mut parts: &[Term<'b>], types: &[ArrayType]) -> Vec<Terms<'b>> {
-    types.iter().map(|ty| parts.split_off(..1 + usize::from(ty.element.is_complex())).expect("enough parts").into()).collect()
+    types
+        .iter()
+        .map(|ty| parts.split_off(..1 + usize::from(ty.element.is_complex())).expect("enough parts").into())
+        .collect()
 }
 
 /// The same bytes as another type.
@@ -65,7 +78,14 @@ impl Representation for Pairs {
         vec![ty.with_element(ty.element.real()); 1 + usize::from(ty.element.is_complex())]
     }
 
-    fn build<'b>(&self, builder: &'b Builder, source: &Function, instruction: &Instruction, op: Op, operands: &[Terms<'b>]) -> Vec<Terms<'b>> {
+    fn build<'b>(
+        &self,
+        builder: &'b Builder,
+        source: &Function,
+        instruction: &Instruction,
+        op: Op,
+        operands: &[Terms<'b>],
+    ) -> Vec<Terms<'b>> {
         let (types, flat) = (source.types(&instruction.results), operands.iter().flatten().copied().collect::<Terms>());
         if flat.len() == operands.len() && types.iter().all(|ty| !ty.element.is_complex()) {
             return singly(part_of_real(&op, &flat).map_or_else(|| builder.push(op, &flat), |part| [part][..].into()));
@@ -73,13 +93,22 @@ impl Representation for Pairs {
         let z = |position: usize| Complex::of(&operands[position]);
         // An operation that treats both parts alike. A real operand, such as an index, serves both.
         let each_part = |op: Op| -> Terms<'b> {
-            (0..2).map(|p| builder.apply(op.clone(), &operands.iter().map(|parts| parts[p % parts.len()]).collect::<Terms>())).collect()
+            (0..2)
+                .map(|p| {
+                    builder.apply(op.clone(), &operands.iter().map(|parts| parts[p % parts.len()]).collect::<Terms>())
+                })
+                .collect()
         };
         let single = match op {
             Op::Constant(literal) => {
                 let (ty, whole) = (literal.ty(), [literal.reinterpreted(interleaved_type(literal.ty()))]);
                 let part = |p| {
-                    let slices = ty.shape.iter().map(|&limit| (0, limit)).chain([(p, p + 1)]).map(|(start, limit)| SliceDim { start, limit, stride: 1 });
+                    let slices = ty
+                        .shape
+                        .iter()
+                        .map(|&limit| (0, limit))
+                        .chain([(p, p + 1)])
+                        .map(|(start, limit)| SliceDim { start, limit, stride: 1 });
                     let sliced = evaluate_op(&Op::Slice(slices.collect()), &whole).expect("a slice is in the core");
                     builder.constant(sliced[0].reinterpreted(ty.with_element(ty.element.real())))
                 };
@@ -89,7 +118,9 @@ impl Representation for Pairs {
             Op::Extended(Extended::Complex) => flat,
             Op::Extended(Extended::Real) => flat[..1].into(),
             Op::Extended(Extended::Imag) => flat[1..].into(),
-            Op::Convert(element) if element.is_complex() => Complex::of(&flat.iter().map(|part| part.convert(element.real())).collect::<Terms>()).parts(),
+            Op::Convert(element) if element.is_complex() => {
+                Complex::of(&flat.iter().map(|part| part.convert(element.real())).collect::<Terms>()).parts()
+            }
             Op::Convert(element) => [flat[0].convert(element)][..].into(),
             Op::Bitcast(_) => split(reinterpreted(interleave(&flat), &interleaved_type(&types[0])), &types[0]),
             Op::Unary(op) => functions::unary(op, z(0)),
@@ -97,28 +128,46 @@ impl Representation for Pairs {
             Op::Extended(Extended::Special(function)) => functions::special(function, z(0)).parts(),
             Op::Compare(comparison) => [z(0).compare(comparison, z(1))][..].into(),
             Op::Dot { .. } | Op::Convolution { .. } => product(op, &operands[0], &operands[1], &types[0]),
-            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Scatter { .. } if instruction.op.bodies()[0].as_reorderable() == Some(BinaryOp::Add) => {
+            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Scatter { .. }
+                if instruction.op.bodies()[0].as_reorderable() == Some(BinaryOp::Add) =>
+            {
                 let mut op = op;
                 *op.bodies_mut()[0] = BinaryOp::Add.body(types[0].element.real());
                 each_part(op)
             }
             Op::Sort { dimension, comparator } => {
-                return grouped(&builder.push(Op::Sort { dimension, comparator: part_by_part(&comparator, operands) }, &flat), &types);
+                return grouped(
+                    &builder.push(Op::Sort { dimension, comparator: part_by_part(&comparator, operands) }, &flat),
+                    &types,
+                );
             }
-            Op::Barrier | Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Scatter { .. } | Op::While { .. } | Op::Case(_) | Op::Call(_) => {
+            Op::Barrier
+            | Op::Reduce { .. }
+            | Op::ReduceWindow { .. }
+            | Op::Scatter { .. }
+            | Op::While { .. }
+            | Op::Case(_)
+            | Op::Call(_) => {
                 return grouped(&builder.push(op, &flat), &types);
             }
             Op::Fusion { body, .. } => return grouped(&builder.inline(&body, &flat), &types),
             Op::RuntimeCall(mut call) => {
                 std::sync::Arc::make_mut(&mut call).results = types.iter().map(interleaved_type).collect();
-                let results = builder.push(Op::RuntimeCall(call), &operands.iter().map(|parts| interleave(parts)).collect::<Terms>());
+                let results = builder
+                    .push(Op::RuntimeCall(call), &operands.iter().map(|parts| interleave(parts)).collect::<Terms>());
                 return results.into_iter().zip(&types).map(|(result, ty)| split(result, ty)).collect();
             }
             // Another expander has not run yet.
             Op::Extended(_) | Op::SelectAndScatter { .. } | Op::Cumulative { .. } => {
-                let whole = |parts: &Terms<'b>| if parts.len() == 2 { builder.apply(Op::Extended(Extended::Complex), parts) } else { parts[0] };
+                let whole = |parts: &Terms<'b>| {
+                    if parts.len() == 2 { builder.apply(Op::Extended(Extended::Complex), parts) } else { parts[0] }
+                };
                 let results = builder.push(instruction.op.clone(), &operands.iter().map(whole).collect::<Terms>());
-                return results.into_iter().zip(&types).map(|(result, ty)| split(result.bitcast(ty.element.real()), ty)).collect();
+                return results
+                    .into_iter()
+                    .zip(&types)
+                    .map(|(result, ty)| split(result.bitcast(ty.element.real()), ty))
+                    .collect();
             }
             _ => each_part(op),
         };
@@ -135,7 +184,10 @@ fn product<'b>(mut op: Op, lhs: &[Term<'b>], rhs: &[Term<'b>], ty: &ArrayType) -
     match (lhs, rhs) {
         _ if !ty.element.is_complex() => [times(lhs[0], rhs[0])][..].into(),
         (&[a, b], &[c, d]) => [times(a, c) - times(b, d), times(a, d) + times(b, c)][..].into(),
-        _ => Complex::of(&lhs.iter().flat_map(|&a| rhs.iter().map(move |&b| (a, b))).map(|(a, b)| times(a, b)).collect::<Terms>()).parts(),
+        _ => Complex::of(
+            &lhs.iter().flat_map(|&a| rhs.iter().map(move |&b| (a, b))).map(|(a, b)| times(a, b)).collect::<Terms>(),
+        )
+        .parts(),
     }
 }
 
