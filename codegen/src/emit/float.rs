@@ -5,7 +5,7 @@ use hlolift_frontend::{BinaryOp, ElementType, UnaryOp};
 
 use super::node::Kind;
 use super::pack::width;
-use super::{Emitter, Pack};
+use super::{Emitter, Intrinsic, Pack};
 use crate::math;
 
 impl Emitter {
@@ -60,6 +60,11 @@ impl Emitter {
             BinaryOp::Minimum => self.float_extreme(false, a, b),
             _ => self.formula([a, b], |[x, y]| math::binary(op, x, y)),
         }
+    }
+
+    /// `a * 2^n` for a whole `n`, in 512-bit code only.
+    pub(crate) fn scale_by_power_of_two(&mut self, a: &Pack, n: &Pack) -> Pack {
+        self.map(a.element, [a, n], |e, operands| e.intrinsic(Intrinsic::Scale, e.type_of(operands[0]), &operands))
     }
 
     /// The float that every lane is known to hold.

@@ -142,7 +142,7 @@ impl<'f> Term<'f> {
         self.bitcast(if self.element().bytes() == 8 { ElementType::F64 } else { ElementType::F32 })
     }
 
-    methods!(compare Comparison: eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);
+    methods!(compare Comparison: eq Eq, ne Ne, lt Lt, gt Gt, ge Ge);
     methods!(binary BinaryOp: min Minimum, max Maximum, shift_right_signed ShiftRightArithmetic, mul_high MultiplyHigh);
 
     /// The lesser of a float and a bound, in one instruction. A NaN stays.
@@ -183,6 +183,28 @@ impl<'f> Term<'f> {
             e.end_if(branch, &usual)
         });
         std::array::from_fn(|index| self.adopt(results.packs[index].clone()))
+    }
+
+    /// As [`Term::rarely`], for a `rare` that suits every lane. If the condition is the same on each trip of the current
+    /// loop, there is no branch, so that all of it can be hoisted.
+    pub fn rarely_or_once<const N: usize>(self, usual: [Self; N], rare: impl FnOnce() -> [Self; N]) -> [Self; N] {
+        let condition = self.pack();
+        let hoists = self.with(|e| {
+            e.scopes[e.depth()].preheader.is_some() && condition.parts.iter().all(|&part| e.level(part) < e.depth())
+        });
+        if hoists { rare() } else { self.rarely(usual, rare) }
+    }
+
+    /// What `compute` gives, unless it already ran under this name for this term. Value numbering cannot see through branches.
+    pub fn remembered<const N: usize>(self, name: &'static str, compute: impl FnOnce() -> [Self; N]) -> [Self; N] {
+        let key = (name, self.pack());
+        if let Some(packs) = self.with(|e| e.scopes.iter().find_map(|scope| scope.remembered.get(&key).cloned())) {
+            return std::array::from_fn(|index| self.adopt(packs[index].clone()));
+        }
+        let terms = compute();
+        let packs = terms.map(Term::pack).into();
+        self.with(|e| e.scopes.last_mut().expect("the function's body").remembered.insert(key, packs));
+        terms
     }
 
     /// Applies `step` to the state while `proceeds` holds in some lane.

@@ -7,9 +7,10 @@ use cranelift_codegen::ir::{
     self, AbiParam, Block, Constant, ConstantData, Endianness, ExtFuncData, ExternalName, FuncRef, Inst, InstBuilder,
     MemFlagsData, Opcode, Type, Value, types,
 };
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Emitter;
+use super::{Emitter, Pack};
 
 /// In a shuffle's pattern, a lane whose value does not matter.
 pub(crate) const ANY_LANE: u8 = u8::MAX;
@@ -59,6 +60,8 @@ pub(crate) enum Intrinsic {
     Greater,
     /// The full product of the low halves of 64-bit lanes.
     MultiplyHalves,
+    /// `a * 2^floor(b)`, with AVX-512 only.
+    Scale,
 }
 
 impl Intrinsic {
@@ -100,6 +103,8 @@ pub(super) struct Scope {
     pub cold: bool,
     /// What is forgotten when the scope ends.
     pub numbered: Vec<Node>,
+    /// The results of formulas that branch, by name and argument.
+    pub remembered: FxHashMap<(&'static str, Pack), Vec<Pack>>,
 }
 
 pub(super) fn memory_flags() -> MemFlagsData {
@@ -227,7 +232,7 @@ impl Emitter {
 
     pub(super) fn open_scope(&mut self, preheader: Option<Block>, cold: bool) {
         let cold = cold || self.scopes[self.depth()].cold;
-        self.scopes.push(Scope { preheader, cold, numbered: Vec::new() });
+        self.scopes.push(Scope { preheader, cold, ..Scope::default() });
     }
 
     pub(super) fn close_scope(&mut self) {

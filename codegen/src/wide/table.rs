@@ -32,6 +32,8 @@ pub const FLOAT_DIVIDE: ByLane = [
     Row(VEX_Vdivps_ymm_ymm_ymmm256, EVEX_Vdivps_zmm_k1z_zmm_zmmm512b32_er),
     Row(VEX_Vdivpd_ymm_ymm_ymmm256, EVEX_Vdivpd_zmm_k1z_zmm_zmmm512b64_er),
 ];
+pub const SCALE: ByLane =
+    [Row(INVALID, EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er), Row(INVALID, EVEX_Vscalefpd_zmm_k1z_zmm_zmmm512b64_er)];
 pub const LESSER: ByLane = [
     Row(VEX_Vminps_ymm_ymm_ymmm256, EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae),
     Row(VEX_Vminpd_ymm_ymm_ymmm256, EVEX_Vminpd_zmm_k1z_zmm_zmmm512b64_sae),
