@@ -76,13 +76,23 @@ impl Compiled {
         bindings::c_header(self)
     }
 
-    /// Writes the object file.
+    /// Writes a static library if the path ends in `.a`, a shared one for `.so` or `.dylib`, and else the object file.
+    /// The libraries need the `cli` feature.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_file(path, self.object()?)
+        let bytes = match path.as_ref().extension().and_then(|extension| extension.to_str()) {
+            #[cfg(feature = "cli")]
+            Some("a") => self.static_library()?,
+            #[cfg(feature = "cli")]
+            Some("so" | "dylib") => self.shared_library()?,
+            #[cfg(not(feature = "cli"))]
+            Some("a" | "so" | "dylib") => return Err(Error::usage("writing a library needs hlolift's `cli` feature")),
+            _ => self.object()?,
+        };
+        write_file(path, bytes)
     }
 
     /// Makes it callable in this process. The target must be one that this machine can run.
     pub fn load(&self) -> Result<Function> {
-        Ok(Function::new(self.program.load(&|_| None)?, self.signature.clone()))
+        Ok(Function::new(self.program.load(&hlolift_runtime::symbol)?, self.signature.clone()))
     }
 }

@@ -31,6 +31,7 @@ mod files;
 mod graph;
 mod jit;
 mod options;
+mod package;
 mod profile;
 mod program;
 mod signature;
@@ -43,5 +44,7 @@ pub use graph::{Graph, PassInfo, passes};
 pub use hlolift_frontend::{ArrayType, ElementType};
 pub use jit::{Function, Input, Instance, Output};
 pub use options::{Options, Rounding};
+#[cfg(feature = "cli")]
+pub use package::runtime_library;
 pub use program::Program;
 pub use signature::{Parameter, Signature};

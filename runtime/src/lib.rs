@@ -21,6 +21,11 @@ mod system;
 #[cfg(feature = "threads")]
 pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new};
 
+/// The address of a function of this crate that compiled code calls by name.
+pub fn symbol(_name: &str) -> Option<*const u8> {
+    None
+}
+
 /// A compiled kernel. It runs the tasks `first_task..end_task`, which are independent of all others.
 pub type Kernel = unsafe extern "C" fn(pointers: *const *mut u8, first_task: usize, end_task: usize);
 

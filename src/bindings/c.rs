@@ -98,6 +98,9 @@ void hlolift_context_free(hlolift_context *context);
 int32_t {name}(const void *const *args, void *const *results, void *arena, hlolift_context *context);
 extern const size_t {name}_arena_bytes;
 
+/* 1 if this CPU can run the function, and 0 if a call would crash. */
+int32_t {name}_cpu_supported(void);
+
 /* The same call, with a parameter for each array. */
 static inline int32_t {name}_call(
 {typed}    void *{name}_arena, hlolift_context *{name}_context) {{

@@ -2,6 +2,7 @@
 //!
 //! Both hold the same instructions; only the addresses that are patched into them differ.
 
+mod cpu_check;
 mod jit;
 mod listing;
 mod object;

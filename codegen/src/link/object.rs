@@ -6,19 +6,20 @@ use cranelift_object::object::{BinaryFormat, SectionKind, SymbolKind, SymbolScop
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use rustc_hash::FxHashMap;
 
+use super::cpu_check::cpu_check;
 use super::{LinkError, Program, Symbol, unwind};
 
 impl Program {
-    /// An object that exports the function `name` and the size `name_arena_bytes`.
+    /// An object that exports the function `name`, the size `name_arena_bytes` and the test `name_cpu_supported`.
     pub fn to_object(&self, name: &str) -> Result<Vec<u8>, LinkError> {
         let builder = ObjectBuilder::new(self.target.isa().clone(), name, cranelift_module::default_libcall_names())?;
         let mut module = ObjectModule::new(builder);
 
-        let arena_name = format!("{name}_arena_bytes");
+        let (arena_name, check_name) = (format!("{name}_arena_bytes"), format!("{name}_cpu_supported"));
         let signature = module.make_signature();
         let mut externals: FxHashMap<&str, FuncId> = FxHashMap::default();
         for external in self.externals() {
-            if external == name || external == arena_name {
+            if [name, &arena_name, &check_name].contains(&external) {
                 return Err(LinkError::NameTaken(external.to_owned()));
             }
             externals.insert(external, module.declare_function(external, Linkage::Import, &signature)?);
@@ -33,6 +34,10 @@ impl Program {
                 _ => (relocation.kind, constants.into()),
             })
         })?;
+
+        let (check, check_code) =
+            (module.declare_function(&check_name, Linkage::Export, &signature)?, cpu_check(&self.target)?);
+        module.define_function_bytes(check, check_code.alignment.into(), &check_code.bytes, &[])?;
 
         let mut size = DataDescription::new();
         size.define(Box::new((self.arena_bytes as u64).to_le_bytes()));
@@ -59,7 +64,7 @@ impl Program {
         if object.format() == BinaryFormat::Elf {
             let functions =
                 ids.iter().zip(&self.functions).map(|(&id, function)| (product.function_symbol(id), &function.code));
-            let functions: Vec<_> = functions.collect();
+            let functions: Vec<_> = functions.chain([(product.function_symbol(check), &check_code)]).collect();
             unwind::add_eh_frame(&mut product.object, &self.target, &functions)?;
         }
         product.emit().map_err(|error| LinkError::Layout(error.to_string()))

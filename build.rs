@@ -1,0 +1,94 @@
+//! Builds the runtime as two self-contained objects, `threads.o` and `linalg.o`, which `aot-compile` carries inside itself
+//! and puts into the libraries that it writes.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// What a Rust program would get from the standard library.
+const SOURCE: &str = r#"
+#![cfg_attr(unix, no_std)]
+extern crate hlolift_runtime;
+
+#[cfg(unix)]
+mod bare {
+    use core::alloc::{GlobalAlloc, Layout};
+
+    unsafe extern "C" {
+        fn abort() -> !;
+        fn aligned_alloc(alignment: usize, size: usize) -> *mut u8;
+        fn free(memory: *mut u8);
+    }
+
+    #[panic_handler]
+    fn panic(_: &core::panic::PanicInfo) -> ! {
+        unsafe { abort() }
+    }
+
+    struct Libc;
+
+    #[global_allocator]
+    static ALLOCATOR: Libc = Libc;
+
+    unsafe impl GlobalAlloc for Libc {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            let alignment = layout.align().max(16);
+            unsafe { aligned_alloc(alignment, layout.size().next_multiple_of(alignment)) }
+        }
+
+        unsafe fn dealloc(&self, memory: *mut u8, _: Layout) {
+            unsafe { free(memory) }
+        }
+    }
+}
+"#;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var_os("CARGO_FEATURE_CLI").is_none() {
+        return Ok(());
+    }
+    let (runtime, out) = (env::var("DEP_HLOLIFT_RUNTIME_FOLDER")?, PathBuf::from(env::var("OUT_DIR")?));
+    println!("cargo::rerun-if-changed={runtime}/src");
+
+    for part in ["threads", "linalg"] {
+        // A crate of its own, as the parts differ from the compiler in their features and in how they panic.
+        let folder = out.join(part);
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("lib.rs"), SOURCE)?;
+        let manifest = format!(
+            r#"
+            package = {{ name = "hlolift-{part}", edition = "2024" }}
+            lib = {{ path = "lib.rs", crate-type = ["staticlib"] }}
+            dependencies.hlolift-runtime = {{ path = "{}", default-features = false, features = ["{part}"] }}
+            profile.release = {{ panic = "abort", lto = true, codegen-units = 1, strip = "debuginfo" }}
+            [workspace]"#,
+            runtime.replace('\\', "\\\\").replace('"', "\\\"")
+        );
+        fs::write(folder.join("Cargo.toml"), manifest)?;
+        let mut emit = std::ffi::OsString::from("--emit=obj=");
+        emit.push(out.join(format!("{part}.o")));
+        let status = Command::new(env::var("CARGO")?)
+            .args([
+                "rustc",
+                "--release",
+                "--offline",
+                "--target",
+                &env::var("TARGET")?,
+                "--target-dir",
+                "../target",
+                "--",
+            ])
+            .arg(emit)
+            .current_dir(&folder)
+            // The objects must run on any CPU of the target, whatever the compiler itself is built for.
+            .env("CARGO_ENCODED_RUSTFLAGS", "")
+            .env_remove("RUSTC_WORKSPACE_WRAPPER")
+            .status()?;
+        if !status.success() {
+            return Err(format!("building the runtime's `{part}` failed").into());
+        }
+    }
+    Ok(())
+}

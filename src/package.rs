@@ -1,0 +1,94 @@
+//! Static and shared libraries: a compiled object, with what it needs of the runtime.
+
+use std::io::Cursor;
+
+use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
+use hlolift_codegen::target::Target;
+
+use crate::{Error, ErrorKind, Result};
+
+/// A static library of objects with these file names, in the format that the target's linker reads.
+pub(crate) fn archive(objects: &[(&str, &[u8])], target: &Target) -> Result<Vec<u8>> {
+    let kind = match target.triple().binary_format.to_string().as_str() {
+        "macho" => ArchiveKind::Darwin,
+        "coff" => ArchiveKind::Coff,
+        _ => ArchiveKind::Gnu,
+    };
+    let members: Vec<_> = objects
+        .iter()
+        .map(|&(name, bytes)| NewArchiveMember::new(bytes, &DEFAULT_OBJECT_READER, name.to_owned()))
+        .collect();
+    let mut bytes = Cursor::new(Vec::new());
+    write_archive_to_stream(&mut bytes, &members, kind, false, None)
+        .map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot make an archive: {cause}")))?;
+    Ok(bytes.into_inner())
+}
+
+#[cfg(feature = "cli")]
+pub use with_runtime::runtime_library;
+
+#[cfg(feature = "cli")]
+mod with_runtime {
+    use std::process::Command;
+
+    use super::*;
+    use crate::Compiled;
+
+    const THREADS: (&str, &[u8]) = ("hlolift_threads.o", include_bytes!(concat!(env!("OUT_DIR"), "/threads.o")));
+    const LINALG: (&str, &[u8]) = ("hlolift_linalg.o", include_bytes!(concat!(env!("OUT_DIR"), "/linalg.o")));
+
+    /// The whole runtime as a static library for this machine, to link with object files. Needs the `cli` feature.
+    pub fn runtime_library() -> Result<Vec<u8>> {
+        let host =
+            Target::new(None, None, None).map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
+        archive(&[THREADS, LINALG], &host)
+    }
+
+    impl Compiled {
+        /// The object, and then the parts of the runtime that go with it.
+        fn with_runtime<'a>(&self, object: &'a [u8]) -> Result<Vec<(&'static str, &'a [u8])>> {
+            let target = &self.program.target;
+            if !target.is_host() {
+                let triple = target.triple();
+                return Err(Error::usage(format!(
+                    "a library holds this machine's runtime; for {triple}, write a .o file"
+                )));
+            }
+            let needs_linalg = self.program.externals().iter().any(|name| hlolift_runtime::symbol(name).is_some());
+            Ok([("model.o", object), THREADS].into_iter().chain(needs_linalg.then_some(LINALG)).collect())
+        }
+
+        /// The bytes of a static library that holds the runtime too. Needs the `cli` feature.
+        pub fn static_library(&self) -> Result<Vec<u8>> {
+            archive(&self.with_runtime(&self.object()?)?, &self.program.target)
+        }
+
+        /// The bytes of a shared library that holds the runtime too, linked by `$CC` or `cc`. Needs the `cli` feature.
+        pub fn shared_library(&self) -> Result<Vec<u8>> {
+            let failed =
+                |what: &str, cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{what}: {cause}"));
+            let no_space = |cause: std::io::Error| failed("cannot use the temporary folder", &cause);
+            let (object, folder) = (self.object()?, tempfile::tempdir().map_err(no_space)?);
+            let compiler = std::env::var("CC").unwrap_or_default();
+            let mut words = compiler.split_whitespace();
+            let linker = words.next().unwrap_or("cc");
+            let mut command = Command::new(linker);
+            let library = folder.path().join("model.so");
+            command.args(words).args(["-shared", "-pthread", "-o"]).arg(&library);
+            for (name, bytes) in self.with_runtime(&object)? {
+                std::fs::write(folder.path().join(name), bytes).map_err(no_space)?;
+                command.arg(folder.path().join(name));
+            }
+            let output = command.output().map_err(|cause| {
+                failed(
+                    &format!("cannot run `{linker}` to link a shared library (set CC, or write a .a or .o file)"),
+                    &cause,
+                )
+            })?;
+            if !output.status.success() {
+                return Err(failed(&format!("`{linker}` failed"), &String::from_utf8_lossy(&output.stderr).trim()));
+            }
+            std::fs::read(library).map_err(no_space)
+        }
+    }
+}
