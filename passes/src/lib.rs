@@ -20,3 +20,4 @@ mod reshape_mover;
 mod retype;
 pub mod rewrite;
 pub mod selection;
+mod simplify;

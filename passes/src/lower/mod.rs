@@ -15,6 +15,7 @@ mod sort;
 mod windows;
 
 use hlolift_frontend::{Body, Op};
+pub(crate) use empty::without_empty_arrays;
 pub use multiply_add::fuse_multiply_adds;
 
 use crate::dce::dce;
