@@ -121,6 +121,16 @@ impl Graph {
         hlolift_frontend::print(&self.module)
     }
 
+    /// A drawing of the graph for Graphviz.
+    pub fn to_dot(&self) -> String {
+        hlolift_frontend::draw_dot(&self.module)
+    }
+
+    /// A drawing of the graph as an SVG image.
+    pub fn to_svg(&self) -> String {
+        hlolift_frontend::draw_svg(&self.module)
+    }
+
     /// Runs all passes and makes machine code.
     pub fn compile(mut self) -> Result<Compiled> {
         self.optimise()?;

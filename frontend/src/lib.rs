@@ -1,11 +1,13 @@
 //! Internal to hlolift: the graph, its parsers and its printer.
 
+mod draw;
 mod error;
 mod graph;
 mod import;
 mod print;
 mod syntax;
 
+pub use draw::{draw_dot, draw_svg};
 pub use error::*;
 pub use graph::*;
 pub use import::{ImportOptions, import, operation_names};

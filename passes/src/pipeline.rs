@@ -39,7 +39,10 @@ const DEFUSER: Pass = required("defuser", "Opens fusions", |f, _| inline::defuse
 const INLINE: Pass = required("inline", "Inlines all but large functions with many callers", |f, _| inline::inline(f));
 const CSE: Pass = optional("cse", "Merges equal instructions", |f, _| cse::cse(f));
 const DCE: Pass = required("dce", "Removes dead instructions, parameters, results and loop state", |f, _| dce::dce(f));
-const LOOPS: Pass = optional("while-simplifier", "Unrolls tiny loops, and moves invariant work out of the rest", |f, _| loops::simplify_loops(f));
+const LOOPS: Pass =
+    optional("while-simplifier", "Unrolls tiny loops, and moves invariant work out of the rest", |f, _| {
+        loops::simplify_loops(f)
+    });
 const FOLD: Pass =
     optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
 const LAYOUT: Pass =
@@ -82,7 +85,10 @@ const CONVERT_TYPES: Pass = required("convert-types", "Applies --convert", |f, o
 const ROUNDINGS: Pass =
     required("reduce-precision", "Applies --reduce-precision", |f, o| o.precision.insert_roundings(f));
 const STORE_AS: Pass = required("store-as", "Applies --store-as", |f, o| o.precision.narrow_storage(f));
-const SIMPLIFY: Pass = optional("algebraic-simplifier", "Replaces instructions by cheaper ones that mean the same", |f, _| simplify::simplify(f));
+const SIMPLIFY: Pass =
+    optional("algebraic-simplifier", "Replaces instructions by cheaper ones that mean the same", |f, _| {
+        simplify::simplify(f)
+    });
 
 /// The way from an imported graph to one that can be planned.
 const PIPELINE: &[&Pass] = &[

@@ -32,6 +32,8 @@ pub enum Command {
     Bench(Bench),
     /// Prints the program as HLO text, after some passes
     Opt(Opt),
+    /// Draws the program, with its fusions and loops as clusters
+    Graph(Draw),
     /// Lists the signature, the memory and the kernels
     Explain(Explain),
 }
@@ -99,14 +101,26 @@ pub struct Bench {
 #[derive(Args)]
 #[command(mut_arg("program", |program| program.required(false).required_unless_present("list")))]
 pub struct Opt {
-    /// Just these passes, in order, or `none`; the default is all that compiling runs
-    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
-    pub passes: Option<Vec<String>>,
+    /// Just these passes, in order, or `none`, or `all` that compiling runs
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', default_value = "all")]
+    pub passes: Vec<String>,
     /// Describe the passes
     #[arg(long)]
     pub list: bool,
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "OUT.hlo")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct Draw {
+    /// Run these passes first, or `all` that compiling runs
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', default_value = "none")]
+    pub passes: Vec<String>,
+    /// An SVG image, or Graphviz's language, which is also what goes to standard output
+    #[arg(short, long, value_name = "FILE.{dot,svg}")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub source: Source,

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use arguments::{Command, CommandLine, Compile, Explain, Opt, Source};
+use arguments::{Command, CommandLine, Compile, Draw, Explain, Opt, Source};
 use clap::Parser;
 use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Result, write_file};
 
@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Bench(arguments)) => run::bench(&arguments),
         Some(Command::Opt(arguments)) => opt(&arguments),
+        Some(Command::Graph(arguments)) => draw(&arguments),
         Some(Command::Explain(arguments)) => explain(&arguments),
     });
     let Ok(outcome) = outcome else { return OUR_BUG.into() };
@@ -76,14 +77,24 @@ fn explain(arguments: &Explain) -> Result<()> {
 }
 
 /// The graph after the passes named, or after all.
-fn after_passes(source: &Source, passes: Option<&[String]>) -> Result<Graph> {
+fn after_passes(source: &Source, passes: &[String]) -> Result<Graph> {
     let mut graph = import(source, Options::default())?;
     match passes {
-        Some(names) => graph.run_passes(&names.iter().filter(|name| *name != "none").collect::<Vec<_>>())?,
-        None => graph.optimise()?,
+        [all] if all == "all" => graph.optimise()?,
+        names => graph.run_passes(&names.iter().filter(|name| *name != "none").collect::<Vec<_>>())?,
     }
     show_timings(source, graph.timings());
     Ok(graph)
+}
+
+fn draw(arguments: &Draw) -> Result<()> {
+    let graph = || after_passes(&arguments.source, &arguments.passes);
+    let Some(path) = &arguments.output else { return print(&graph()?.to_dot()) };
+    match path.extension().map(|extension| extension.to_ascii_lowercase()) {
+        Some(extension) if extension == "svg" => write_file(path, graph()?.to_svg()),
+        Some(extension) if extension == "dot" || extension == "gv" => write_file(path, graph()?.to_dot()),
+        _ => Err(Error::new(ErrorKind::Usage, format!("{} must end in .dot or .svg", path.display()))),
+    }
 }
 
 fn opt(arguments: &Opt) -> Result<()> {
@@ -93,7 +104,7 @@ fn opt(arguments: &Opt) -> Result<()> {
         };
         hlolift::passes().into_iter().map(line).collect()
     } else {
-        after_passes(&arguments.source, arguments.passes.as_deref())?.to_hlo()
+        after_passes(&arguments.source, &arguments.passes)?.to_hlo()
     };
     arguments.output.as_ref().map_or_else(|| print(&text), |path| write_file(path, &text))
 }

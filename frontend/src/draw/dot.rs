@@ -8,14 +8,16 @@ use crate::Module;
 /// The module for Graphviz's `dot`.
 pub fn draw_dot(module: &Module) -> String {
     let picture = whole(module);
-    let mut text = format!("digraph program {{\nlabel={};\ncompound=true;\n", quoted(std::slice::from_ref(&picture.title)));
+    let mut text =
+        format!("digraph program {{\nlabel={};\ncompound=true;\n", quoted(std::slice::from_ref(&picture.title)));
     text += "node [shape=box, style=\"filled,rounded\", fontname=monospace, fontsize=10];\n";
     write_nodes(&mut text, &picture, &mut 0);
     text + "}\n"
 }
 
 fn quoted(lines: &[String]) -> String {
-    let escaped: Vec<_> = lines.iter().map(|line| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")).collect();
+    let escaped: Vec<_> =
+        lines.iter().map(|line| line.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")).collect();
     format!("\"{}\"", escaped.join("\\n"))
 }
 
@@ -31,9 +33,18 @@ fn write_nodes(text: &mut String, picture: &Picture, count: &mut usize) -> usize
             *text += &declaration;
         } else {
             (head, attributes) = (*count, format!(" [lhead=cluster_{id}]"));
-            let _ = write!(text, "subgraph cluster_{id} {{\nlabel={};\nbgcolor=\"{}\";\n{declaration}", quoted(&node.lines[..1]), node.colour);
+            let _ = write!(
+                text,
+                "subgraph cluster_{id} {{\nlabel={};\nbgcolor=\"{}\";\n{declaration}",
+                quoted(&node.lines[..1]),
+                node.colour
+            );
             for (index, inner) in node.inner.iter().enumerate() {
-                let _ = writeln!(text, "subgraph cluster_{id}_{index} {{\nlabel={};", quoted(std::slice::from_ref(&inner.title)));
+                let _ = writeln!(
+                    text,
+                    "subgraph cluster_{id}_{index} {{\nlabel={};",
+                    quoted(std::slice::from_ref(&inner.title))
+                );
                 let results = write_nodes(text, inner, count);
                 let _ = writeln!(text, "}}\nn{results} -> n{id} [style=dashed];");
             }

@@ -30,7 +30,10 @@ struct Node {
 /// Users' text, short and without control characters.
 fn label(text: &str) -> String {
     let skipped = text.chars().count().saturating_sub(48);
-    let kept = text.chars().skip(skipped).map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c });
+    let kept = text
+        .chars()
+        .skip(skipped)
+        .map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c });
     if skipped > 0 { "..." } else { "" }.chars().chain(kept).collect()
 }
 
@@ -38,7 +41,9 @@ fn colour(op: &Op) -> &'static str {
     match op {
         Op::Constant(_) | Op::Iota { .. } => "#eeeeee",
         Op::Dot { .. } | Op::Convolution { .. } => "#bbdefb",
-        Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. } | Op::Sort { .. } | Op::TopK { .. } => "#e1bee7",
+        Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. } | Op::Sort { .. } | Op::TopK { .. } => {
+            "#e1bee7"
+        }
         Op::While { .. } | Op::Case(_) | Op::Call(_) => "#fff3d6",
         Op::Fusion { .. } => "#e3f1f1",
         Op::Extended(_) | Op::RuntimeCall(_) => "#ffccbc",
@@ -50,8 +55,14 @@ fn colour(op: &Op) -> &'static str {
 /// The text of a scalar constant, or of the broadcast of one.
 fn scalar_text(function: &Function, value: Value) -> Option<String> {
     match function.producer(value)? {
-        Instruction { op: Op::Constant(literal), .. } if literal.ty().rank() == 0 => Some(element_text(literal.ty().element, literal.bytes())),
-        Instruction { op: Op::Broadcast { shape, dimensions }, operands, .. } if dimensions.is_empty() && !shape.is_empty() => scalar_text(function, operands[0]),
+        Instruction { op: Op::Constant(literal), .. } if literal.ty().rank() == 0 => {
+            Some(element_text(literal.ty().element, literal.bytes()))
+        }
+        Instruction { op: Op::Broadcast { shape, dimensions }, operands, .. }
+            if dimensions.is_empty() && !shape.is_empty() =>
+        {
+            scalar_text(function, operands[0])
+        }
         _ => None,
     }
 }
@@ -60,7 +71,12 @@ fn picture(title: &str, function: &Function, names: &[Option<&str>], drawn: &mut
     let mut nodes = Vec::new();
     for (position, &parameter) in function.parameters().iter().enumerate() {
         let name = names.get(position).copied().flatten().map_or(format!("parameter {position}"), label);
-        nodes.push(Node { lines: vec![name, function.ty(parameter).to_string()], colour: "#ffe0b2", inputs: Vec::new(), inner: Vec::new() });
+        nodes.push(Node {
+            lines: vec![name, function.ty(parameter).to_string()],
+            colour: "#ffe0b2",
+            inputs: Vec::new(),
+            inner: Vec::new(),
+        });
     }
     let mut node_of = vec![None; function.instructions().len()];
     let reading = |node_of: &[Option<usize>], mut lines: Vec<String>, operands: &[Value], colour| {
@@ -70,7 +86,11 @@ fn picture(title: &str, function: &Function, names: &[Option<&str>], drawn: &mut
                 Origin::Parameter(node) => inputs.push(node),
                 Origin::Instruction(at) => inputs.extend(node_of[at]),
             }
-            lines.extend(scalar_text(function, operand).filter(|_| lines.len() < 6).map(|text| format!("operand {position} = {text}")));
+            lines.extend(
+                scalar_text(function, operand)
+                    .filter(|_| lines.len() < 6)
+                    .map(|text| format!("operand {position} = {text}")),
+            );
         }
         inputs.sort_unstable();
         inputs.dedup();

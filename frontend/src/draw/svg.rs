@@ -39,7 +39,8 @@ fn framed(lines: &[String], colour: &str, contents: &Figure) -> Figure {
     let widest = lines.iter().map(|line| line.chars().count() as i64 * CHARACTER).max().unwrap_or(0);
     let (width, top) = (widest.max(contents.width) + 2 * MARGIN, lines.len() as i64 * LINE + MARGIN);
     let height = top + contents.height + if contents.height > 0 { MARGIN } else { 0 };
-    let mut markup = format!("<rect width=\"{width}\" height=\"{height}\" rx=\"5\" fill=\"{colour}\" stroke=\"#777\"/>\n");
+    let mut markup =
+        format!("<rect width=\"{width}\" height=\"{height}\" rx=\"5\" fill=\"{colour}\" stroke=\"#777\"/>\n");
     for (row, line) in (1..).zip(lines) {
         let text = line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         let _ = writeln!(markup, "<text x=\"{}\" y=\"{}\">{text}</text>", width / 2, row * LINE);
@@ -109,7 +110,9 @@ fn spread(items: &mut [Item], row: &mut [usize]) {
         offsets.push(edge + items[item].figure.width / 2);
         let (mut sum, mut count) = (items[item].centre - edge - items[item].figure.width / 2, 1);
         edge += items[item].figure.width + 2 * MARGIN;
-        while let Some((other_sum, other_count)) = blocks.pop_if(|&mut (other_sum, other_count)| other_sum / other_count > sum / count) {
+        while let Some((other_sum, other_count)) =
+            blocks.pop_if(|&mut (other_sum, other_count)| other_sum / other_count > sum / count)
+        {
             (sum, count) = (sum + other_sum, count + other_count);
         }
         blocks.push((sum, count));
@@ -127,7 +130,8 @@ fn function(picture: &Picture) -> Figure {
     for row in &mut rows {
         for &item in row.iter() {
             let readers = &items[item].readers;
-            items[item].centre = readers.iter().map(|&reader| items[reader].centre).sum::<i64>() / readers.len().max(1) as i64;
+            items[item].centre =
+                readers.iter().map(|&reader| items[reader].centre).sum::<i64>() / readers.len().max(1) as i64;
         }
         spread(&mut items, row);
         let bottom = bands.last().map_or(0, |&(top, _)| top + ROW_GAP);
@@ -137,7 +141,8 @@ fn function(picture: &Picture) -> Figure {
     let width = items.iter().map(|item| item.centre + item.figure.width / 2 - left).max().unwrap_or(0);
     let mut contents = Figure { width, height: bands.last().map_or(0, |&(top, _)| top), markup: String::new() };
     for item in &items {
-        let (x, top, bottom) = (item.centre - left, contents.height - bands[item.row].0, contents.height - bands[item.row].1);
+        let (x, top, bottom) =
+            (item.centre - left, contents.height - bands[item.row].0, contents.height - bands[item.row].1);
         place(&mut contents.markup, &item.figure, x - item.figure.width / 2, top);
         for reader in item.readers.iter().map(|&reader| &items[reader]) {
             let (reach, end_y) = (reader.figure.width / 3, contents.height - bands[reader.row].0);

@@ -30,7 +30,9 @@ fn real_bits<'t>(cursor: &mut Cursor<'t>, element: ElementType) -> Parsed<'t, u6
     let bits = match (element.float_format(), token) {
         (Some(format), _) if hexadecimal.is_none() => {
             let value = token.parse::<f64>().ok();
-            let mut bits = value.map(|value| format.encode(value));
+            // A format of powers of two has no zero. Its literals round that up, though `convert` makes it NaN.
+            let mut bits =
+                value.map(|value| if value == 0.0 && format.mantissa_bits == 0 { 0 } else { format.encode(value) });
             // HLO gives a NaN's mantissa as `nan(0x1)`.
             if value.is_some_and(f64::is_nan) && cursor.eat("(0x") {
                 let mantissa = (1 << format.mantissa_bits) - 1;

@@ -20,7 +20,11 @@ struct Counter {
 }
 
 fn constant(function: &Function, value: Value) -> Option<i128> {
-    if let Op::Constant(literal) = &function.producer(value)?.op { Some(literal).filter(|l| l.ty().rank() == 0)?.integer(0) } else { None }
+    if let Op::Constant(literal) = &function.producer(value)?.op {
+        Some(literal).filter(|l| l.ty().rank() == 0)?.integer(0)
+    } else {
+        None
+    }
 }
 
 /// An instruction as `parameter comparison constant`.
@@ -71,8 +75,21 @@ fn counter(condition: &Function, body: &Function, state: &[Term]) -> Option<Coun
 
 /// The number of instructions, unless it holds what gains nothing from being copied.
 fn unrollable_size(body: &Function) -> Option<usize> {
-    let is_heavy = |op: &Op| matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Dot { .. } | Op::Convolution { .. } | Op::Sort { .. } | Op::RuntimeCall(_));
-    body.instructions().iter().try_fold(0, |size, instruction| (!is_heavy(&instruction.op)).then_some(size + usize::from(!instruction.operands.is_empty())))
+    let is_heavy = |op: &Op| {
+        matches!(
+            op,
+            Op::While { .. }
+                | Op::Case(_)
+                | Op::Call(_)
+                | Op::Dot { .. }
+                | Op::Convolution { .. }
+                | Op::Sort { .. }
+                | Op::RuntimeCall(_)
+        )
+    };
+    body.instructions().iter().try_fold(0, |size, instruction| {
+        (!is_heavy(&instruction.op)).then_some(size + usize::from(!instruction.operands.is_empty()))
+    })
 }
 
 pub fn simplify_counted(root: &Body) -> Body {
@@ -82,14 +99,21 @@ pub fn simplify_counted(root: &Body) -> Body {
             return Some(operands.into());
         }
         let Counter { position, trips, range } = counter(condition, body, operands)?;
-        if trips <= 1 || trips <= MOST_TRIPS && unrollable_size(body).is_some_and(|size| size * trips as usize <= MOST_INSTRUCTIONS) {
+        if trips <= 1
+            || trips <= MOST_TRIPS
+                && unrollable_size(body).is_some_and(|size| size * trips as usize <= MOST_INSTRUCTIONS)
+        {
             return Some((0..trips).fold(Terms::from(operands), |state, _| builder.inline(body, &state)));
         }
         let informed = rebuild(body, |builder, instruction, _| {
-            let (_, comparison, limit) = bound(body, &instruction.op, &instruction.operands).filter(|bound| bound.0 == position)?;
-            let mut outcomes = [*range.start(), limit.clamp(*range.start(), *range.end()), *range.end()].map(|i| holds(i, comparison, limit));
+            let (_, comparison, limit) =
+                bound(body, &instruction.op, &instruction.operands).filter(|bound| bound.0 == position)?;
+            let mut outcomes = [*range.start(), limit.clamp(*range.start(), *range.end()), *range.end()]
+                .map(|i| holds(i, comparison, limit));
             outcomes.sort_unstable();
-            (outcomes[0] == outcomes[2]).then(|| builder.scalar_bits(ElementType::Pred, outcomes[0].into())).and_then(one)
+            (outcomes[0] == outcomes[2])
+                .then(|| builder.scalar_bits(ElementType::Pred, outcomes[0].into()))
+                .and_then(one)
         });
         Some(builder.push(Op::While { condition: condition.clone(), body: informed }, operands))
     })

@@ -7,5 +7,7 @@ use hlolift_frontend::Body;
 pub use invariants::{hoist_invariants, unchanged};
 
 pub fn simplify_loops(root: &Body) -> Body {
-    hoist_invariants(&counted::simplify_counted(&crate::rewrite::map_functions(root, |body, _| invariants::sink_constants(body))))
+    hoist_invariants(&counted::simplify_counted(&crate::rewrite::map_functions(root, |body, _| {
+        invariants::sink_constants(body)
+    })))
 }

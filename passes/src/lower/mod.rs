@@ -14,8 +14,8 @@ mod short_rows;
 mod sort;
 mod windows;
 
-use hlolift_frontend::{Body, Op};
 pub(crate) use empty::without_empty_arrays;
+use hlolift_frontend::{Body, Op};
 pub use multiply_add::fuse_multiply_adds;
 
 use crate::dce::dce;

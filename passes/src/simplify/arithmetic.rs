@@ -20,7 +20,9 @@ fn is_widening(from: ElementType, to: ElementType) -> bool {
 pub(super) fn bitcast(x: Term<'_>, element: ElementType) -> Option<Term<'_>> {
     match x.producer() {
         _ if x.element() == element => Some(x),
-        Some((Op::Bitcast(_), inner)) if inner[0].element() == element && x.element() != ElementType::Pred => Some(inner[0]),
+        Some((Op::Bitcast(_), inner)) if inner[0].element() == element && x.element() != ElementType::Pred => {
+            Some(inner[0])
+        }
         _ => None,
     }
 }
@@ -31,12 +33,18 @@ impl<'b> Simplifier<'b> {
         match *op {
             Op::Unary(op @ (UnaryOp::Negate | UnaryOp::Not)) => under_unary(x[0], op),
             Op::Unary(UnaryOp::Abs) if element.is_unsigned() => Some(x[0]),
-            Op::Unary(UnaryOp::Abs) => under_unary(x[0], UnaryOp::Abs).map(|_| x[0]).or_else(|| Some(self.apply(op.clone(), &[under_unary(x[0], UnaryOp::Negate)?]))),
-            Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum | BinaryOp::And | BinaryOp::Or) if x[0] == x[1] => Some(x[0]),
-            Op::Binary(BinaryOp::Subtract | BinaryOp::Xor) if x[0] == x[1] && element.is_integer() => Some(x[0].like(0)),
-            Op::Binary(op) if element.is_core() => {
-                self.with_constant(op, x[0], x[1]).or_else(|| op.is_reorderable().then(|| self.with_constant(op, x[1], x[0]))?)
+            Op::Unary(UnaryOp::Abs) => under_unary(x[0], UnaryOp::Abs)
+                .map(|_| x[0])
+                .or_else(|| Some(self.apply(op.clone(), &[under_unary(x[0], UnaryOp::Negate)?]))),
+            Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum | BinaryOp::And | BinaryOp::Or) if x[0] == x[1] => {
+                Some(x[0])
             }
+            Op::Binary(BinaryOp::Subtract | BinaryOp::Xor) if x[0] == x[1] && element.is_integer() => {
+                Some(x[0].like(0))
+            }
+            Op::Binary(op) if element.is_core() => self
+                .with_constant(op, x[0], x[1])
+                .or_else(|| op.is_reorderable().then(|| self.with_constant(op, x[1], x[0]))?),
             Op::Compare(comparison) if x[0] == x[1] && element.is_integer() => {
                 let holds = matches!(comparison, Comparison::Eq | Comparison::Le | Comparison::Ge);
                 Some(self.builder.scalar_bits(ElementType::Pred, holds.into()).splat(&x[0].shape()))
@@ -51,7 +59,8 @@ impl<'b> Simplifier<'b> {
             Op::Convert(to) => {
                 let (Op::Convert(_), inner) = x[0].producer()? else { return None };
                 // The core converts a half-precision float only to and from f32.
-                let (from, is_direct) = (inner[0].element(), |from: ElementType| from == to || from.is_core() && to.is_core());
+                let (from, is_direct) =
+                    (inner[0].element(), |from: ElementType| from == to || from.is_core() && to.is_core());
                 (is_widening(from, element) && is_direct(from)).then(|| self.apply(Op::Convert(to), &inner))
             }
             _ => None,
@@ -86,13 +95,15 @@ impl<'b> Simplifier<'b> {
     /// `f(broadcast(a), broadcast(b))` becomes `broadcast(f(a, b))`, over just the dimensions that they have.
     pub(super) fn before_broadcast(&self, op: &Op, x: &[Term<'b>]) -> Option<Term<'b>> {
         let (shape, sources) = (x[0].shape(), x.iter().map(|&term| under_broadcast(term)).collect::<Option<Vec<_>>>()?);
-        let kept: Dims = (0..shape.len()).filter(|d| sources.iter().any(|(_, dimensions)| dimensions.contains(d))).collect();
+        let kept: Dims =
+            (0..shape.len()).filter(|d| sources.iter().any(|(_, dimensions)| dimensions.contains(d))).collect();
         let smaller = pick(&shape, &kept);
         if smaller.iter().product::<usize>() == x[0].count() {
             return None;
         }
         let places = |dimensions: &Dims| dimensions.iter().map(|d| kept.partition_point(|k| k < d)).collect::<Dims>();
-        let operands: Terms = sources.iter().map(|(source, dimensions)| self.broadcast(*source, &smaller, &places(dimensions))).collect();
+        let operands: Terms =
+            sources.iter().map(|(source, dimensions)| self.broadcast(*source, &smaller, &places(dimensions))).collect();
         Some(self.broadcast(self.apply(op.clone(), &operands), &shape, &kept))
     }
 

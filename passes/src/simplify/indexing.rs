@@ -19,9 +19,16 @@ impl<'b> Simplifier<'b> {
         Some(self.apply(Op::Slice((0..sizes.len()).map(slice).collect::<Option<_>>()?), &[x]))
     }
 
-    pub(super) fn simplify_gather(&self, x: Term<'b>, indices: Term<'b>, dims: &IndexingDims, sizes: &[usize]) -> Option<Term<'b>> {
+    pub(super) fn simplify_gather(
+        &self,
+        x: Term<'b>,
+        indices: Term<'b>,
+        dims: &IndexingDims,
+        sizes: &[usize],
+    ) -> Option<Term<'b>> {
         let op = Op::Gather { dims: dims.clone().into(), slice_sizes: sizes.into() };
-        let ArrayType { shape, .. } = op.result_types(&[&x.ty(), &indices.ty()]).ok().filter(|_| !sizes.contains(&0))?.remove(0);
+        let ArrayType { shape, .. } =
+            op.result_types(&[&x.ty(), &indices.ty()]).ok().filter(|_| !sizes.contains(&0))?.remove(0);
         if let Some((scalar, _)) = under_broadcast(x).filter(|(source, _)| source.rank() == 0) {
             return Some(self.broadcast(scalar, &shape, &[]));
         }
@@ -33,14 +40,24 @@ impl<'b> Simplifier<'b> {
         let start = |d: usize| match (dims.index_map.iter().position(|&mapped| mapped == d), components.literal()) {
             (None, _) => self.builder.scalar_bits(element, 0),
             (Some(c), Some(literal)) => self.builder.scalar_bits(element, literal.bits(c)),
-            (Some(c), None) => self.reshape(self.apply(Op::Slice(vec![SliceDim { start: c, limit: c + 1, stride: 1 }]), &[components]), &[]),
+            (Some(c), None) => self.reshape(
+                self.apply(Op::Slice(vec![SliceDim { start: c, limit: c + 1, stride: 1 }]), &[components]),
+                &[],
+            ),
         };
         let operands: Terms = [x].into_iter().chain((0..x.rank()).map(start)).collect();
         Some(self.reshape(self.apply(Op::DynamicSlice(sizes.into()), &operands), &shape))
     }
 
     /// A look-up along one dimension at constant, rising and evenly spaced places is a strided slice.
-    fn evenly_spaced_rows(&self, x: Term<'b>, indices: Term<'b>, dims: &IndexingDims, sizes: &[usize], shape: &[usize]) -> Option<Term<'b>> {
+    fn evenly_spaced_rows(
+        &self,
+        x: Term<'b>,
+        indices: Term<'b>,
+        dims: &IndexingDims,
+        sizes: &[usize],
+        shape: &[usize],
+    ) -> Option<Term<'b>> {
         let ([d], literal) = (<[usize; 1]>::try_from(&dims.index_map[..]).ok()?, indices.literal()?);
         // The rows must come out where the dimension was.
         let rank = shape.len();
@@ -50,7 +67,9 @@ impl<'b> Simplifier<'b> {
         }
         let place = |i: usize| literal.integer(i).map(|index| clamped(index, x.shape()[d], 1));
         let (start, count) = (place(0)?, indices.count());
-        let stride = place(1)?.checked_sub(start).filter(|&stride| stride > 0 && (0..count).all(|i| place(i) == Some(start + i * stride)))?;
+        let stride = place(1)?
+            .checked_sub(start)
+            .filter(|&stride| stride > 0 && (0..count).all(|i| place(i) == Some(start + i * stride)))?;
         let mut slices: Vec<_> = sizes.iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 }).collect();
         slices[d] = SliceDim { start, limit: start + (count - 1) * stride + 1, stride };
         Some(self.reshape(self.apply(Op::Slice(slices), &[x]), shape))

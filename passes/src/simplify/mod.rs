@@ -26,9 +26,11 @@ const MOST_DEPTH: usize = 24;
 pub fn simplify(root: &Body) -> Body {
     map_functions(root, |body, _| {
         Builder::function(body.name(), &body.types(body.parameters()), |builder, parameters| {
-            let (simplifier, counts) = (Simplifier { builder, uses: RefCell::default(), depth: Cell::new(0) }, body.use_counts());
+            let (simplifier, counts) =
+                (Simplifier { builder, uses: RefCell::default(), depth: Cell::new(0) }, body.use_counts());
             let results = builder.rebuild(body, parameters, |instruction, operands| {
-                let results = without_empty_arrays(builder, instruction, operands).unwrap_or_else(|| simplifier.push(instruction.op.clone(), operands));
+                let results = without_empty_arrays(builder, instruction, operands)
+                    .unwrap_or_else(|| simplifier.push(instruction.op.clone(), operands));
                 for (new, old) in results.iter().zip(&instruction.results) {
                     *simplifier.uses.borrow_mut().entry(new.value).or_default() += counts[old.index()];
                 }
@@ -88,15 +90,21 @@ impl<'b> Simplifier<'b> {
                 return Some(self.builder.inline(branch, &x[1..]));
             }
             _ if x.iter().any(|term| term.count() == 0) => None,
-            _ if op.is_elementwise() => self.identity(op, x).or_else(|| self.before_broadcast(op, x)).or_else(|| self.scale_into_weights(op, x)),
+            _ if op.is_elementwise() => {
+                self.identity(op, x).or_else(|| self.before_broadcast(op, x)).or_else(|| self.scale_into_weights(op, x))
+            }
             Op::Bitcast(element) => arithmetic::bitcast(x[0], *element),
             Op::Reduce { dimensions, body } => self.trivial_reduction(x, dimensions, body),
-            Op::Iota { ty, dimension } if ty.rank() > 1 && ty.count() > 0 => {
-                Some(self.broadcast(self.builder.iota(ty.element, &[ty.shape[*dimension]], 0), &ty.shape, &[*dimension]))
-            }
+            Op::Iota { ty, dimension } if ty.rank() > 1 && ty.count() > 0 => Some(self.broadcast(
+                self.builder.iota(ty.element, &[ty.shape[*dimension]], 0),
+                &ty.shape,
+                &[*dimension],
+            )),
             Op::Broadcast { shape, dimensions } => self.simplify_broadcast(x[0], shape, dimensions),
             Op::Reshape(shape) => self.simplify_reshape(x[0], shape),
-            Op::Transpose(permutation) => self.dilated_convolution(x[0], permutation).or_else(|| self.simplify_transpose(x[0], permutation)),
+            Op::Transpose(permutation) => {
+                self.dilated_convolution(x[0], permutation).or_else(|| self.simplify_transpose(x[0], permutation))
+            }
             Op::Reverse(dimensions) => self.simplify_reverse(x[0], dimensions),
             Op::Slice(slices) => self.simplify_slice(x[0], slices),
             Op::Pad(pads) => self.simplify_pad(x[0], pads),

@@ -33,8 +33,11 @@ impl<'b> Simplifier<'b> {
         match under_broadcast(x) {
             _ if shape.contains(&0) => None,
             Some((source, inner)) => Some(self.broadcast(source, shape, &pick(dimensions, &inner))),
-            None if is_whole && places.is_sorted() && (x.rank() > 0 || shape.is_empty()) => Some(self.reshape(x, shape)),
-            None => (long.len() < x.rank()).then(|| self.broadcast(self.reshape(x, &pick(&x.shape(), &long)), shape, &places)),
+            None if is_whole && places.is_sorted() && (x.rank() > 0 || shape.is_empty()) => {
+                Some(self.reshape(x, shape))
+            }
+            None => (long.len() < x.rank())
+                .then(|| self.broadcast(self.reshape(x, &pick(&x.shape(), &long)), shape, &places)),
         }
     }
 
@@ -44,9 +47,14 @@ impl<'b> Simplifier<'b> {
         }
         match x.producer()? {
             (Op::Reshape(_), inner) => Some(self.reshape(inner[0], shape)),
-            (Op::Constant(literal), _) => Some(self.builder.constant(literal.reinterpreted(ArrayType::new(x.element(), shape)))),
-            (Op::Broadcast { dimensions, .. }, inner) if inner[0].shape() == pick(&x.shape(), &dimensions) && !inner[0].shape().contains(&1) => {
-                let places = dimensions.iter().map(|&d| place_after_reshape(&x.shape(), shape, d)).collect::<Option<Dims>>()?;
+            (Op::Constant(literal), _) => {
+                Some(self.builder.constant(literal.reinterpreted(ArrayType::new(x.element(), shape))))
+            }
+            (Op::Broadcast { dimensions, .. }, inner)
+                if inner[0].shape() == pick(&x.shape(), &dimensions) && !inner[0].shape().contains(&1) =>
+            {
+                let places =
+                    dimensions.iter().map(|&d| place_after_reshape(&x.shape(), shape, d)).collect::<Option<Dims>>()?;
                 Some(self.broadcast(inner[0], shape, &places))
             }
             _ => None,
@@ -57,7 +65,9 @@ impl<'b> Simplifier<'b> {
         let shape = pick(&x.shape(), permutation);
         match x.producer() {
             Some((Op::Transpose(first), inner)) => Some(self.apply(Op::Transpose(pick(&first, permutation)), &inner)),
-            Some((Op::Broadcast { dimensions, .. }, inner)) => Some(self.broadcast(inner[0], &shape, &pick(&inverse(permutation), &dimensions))),
+            Some((Op::Broadcast { dimensions, .. }, inner)) => {
+                Some(self.broadcast(inner[0], &shape, &pick(&inverse(permutation), &dimensions)))
+            }
             _ => pick(permutation, &long_dims(&shape)).is_sorted().then(|| self.reshape(x, &shape)),
         }
     }
@@ -87,14 +97,18 @@ impl<'b> Simplifier<'b> {
         let last = |d: usize| slices[d].start + (shape[d] - 1) * stride(d);
         match op {
             Op::Slice(first) => {
-                let composed = |d: usize| slice_of(first[d].start + slices[d].start * first[d].stride, shape[d], stride(d) * first[d].stride);
+                let composed = |d: usize| {
+                    slice_of(first[d].start + slices[d].start * first[d].stride, shape[d], stride(d) * first[d].stride)
+                };
                 Some(sliced(inner[0], (0..shape.len()).map(composed).collect()))
             }
-            Op::Broadcast { dimensions, .. } if inner[0].shape() == pick(&x.shape(), &dimensions) => {
-                Some(self.broadcast(sliced(inner[0], dimensions.iter().map(|&d| slices[d]).collect()), &shape, &dimensions))
-            }
+            Op::Broadcast { dimensions, .. } if inner[0].shape() == pick(&x.shape(), &dimensions) => Some(
+                self.broadcast(sliced(inner[0], dimensions.iter().map(|&d| slices[d]).collect()), &shape, &dimensions),
+            ),
             Op::Concatenate(d) => {
-                let mut ends = inner.iter().scan(0, |end, part| Some((*part, std::mem::replace(end, *end + part.shape()[d]), *end)));
+                let mut ends = inner
+                    .iter()
+                    .scan(0, |end, part| Some((*part, std::mem::replace(end, *end + part.shape()[d]), *end)));
                 let (part, start, _) = ends.find(|&(_, start, end)| start <= slices[d].start && last(d) < end)?;
                 let mut slices = slices.to_vec();
                 slices[d] = slice_of(slices[d].start - start, shape[d], stride(d));
@@ -102,7 +116,8 @@ impl<'b> Simplifier<'b> {
             }
             Op::Pad(pads) => {
                 let inside = |d: usize| {
-                    let start = usize::try_from(slices[d].start as i64 - pads[d].low).ok().filter(|_| pads[d].interior == 0)?;
+                    let start =
+                        usize::try_from(slices[d].start as i64 - pads[d].low).ok().filter(|_| pads[d].interior == 0)?;
                     Some(slice_of(start, shape[d], stride(d))).filter(|slice| slice.limit <= inner[0].shape()[d])
                 };
                 Some(sliced(inner[0], (0..shape.len()).map(inside).collect::<Option<_>>()?))
@@ -127,15 +142,19 @@ impl<'b> Simplifier<'b> {
     /// Neighbouring slices of one array become one slice.
     pub(super) fn simplify_concatenate(&self, parts: &[Term<'b>], dimension: usize) -> Option<Term<'b>> {
         let merge = |left: Term<'b>, right: Term<'b>| {
-            let ((Op::Slice(mut slices), a), (Op::Slice(next), b)) = (left.producer()?, right.producer()?) else { return None };
+            let ((Op::Slice(mut slices), a), (Op::Slice(next), b)) = (left.producer()?, right.producer()?) else {
+                return None;
+            };
             let (ours, theirs) = (slices[dimension], next[dimension]);
             let agree = (0..slices.len()).all(|d| d == dimension || slices[d] == next[d]);
             slices[dimension].limit = theirs.limit;
-            (a == b && agree && ours.limit == theirs.start && (ours.stride, theirs.stride) == (1, 1)).then(|| a[0].slice(&slices))
+            (a == b && agree && ours.limit == theirs.start && (ours.stride, theirs.stride) == (1, 1))
+                .then(|| a[0].slice(&slices))
         };
         let mut merged = Terms::new();
         for &part in parts {
-            let joined = merged.last().and_then(|&last| merge(last, part)).inspect(|_| merged.truncate(merged.len() - 1));
+            let joined =
+                merged.last().and_then(|&last| merge(last, part)).inspect(|_| merged.truncate(merged.len() - 1));
             merged.push(joined.unwrap_or(part));
         }
         (merged.len() < parts.len() || merged.len() == 1).then(|| self.builder.concatenate(&merged, dimension))
