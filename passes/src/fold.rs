@@ -26,7 +26,9 @@ const MOST_DEPTH: usize = 12;
 struct Known {
     /// The bytes of the constants under it.
     weight: usize,
+    /// The longest chain of unfolded instructions under it, and the bytes of the largest.
     depth: usize,
+    peak: usize,
     literal: Option<Literal>,
 }
 
@@ -73,7 +75,7 @@ impl Folder {
             Some(scalar) => self.constant(builder, scalar).splat(&literal.ty().shape),
             None => builder.constant(literal.clone()),
         };
-        self.known.insert(term.value.index(), Known { weight, depth: 0, literal: Some(literal) });
+        self.known.insert(term.value.index(), Known { weight, depth: 0, peak: 0, literal: Some(literal) });
         term
     }
 
@@ -112,6 +114,7 @@ impl Folder {
             operands.iter().map(|operand| self.known.get(&operand.value.index())).collect::<Option<_>>()?;
         let (weight, depth) =
             (known.iter().map(|k| k.weight).sum::<usize>(), known.iter().map(|k| k.depth + 1).max().unwrap_or(0));
+        let peak = known.iter().map(|k| k.peak).max().unwrap_or(0);
         if effort > SLOW_WORK || self.slow_work + effort > ALL_SLOW_WORK {
             return None;
         }
@@ -120,15 +123,15 @@ impl Folder {
         let limit = SMALL_BYTES.max(if matches!(op, Op::Pad(_)) { 2 * weight } else { weight });
         let spreads =
             matches!(op, Op::Iota { .. }) || matches!(op, Op::Broadcast { .. }) && bytes > operands[0].ty().bytes();
-        if bytes <= limit && !spreads {
+        if bytes <= limit && !spreads && peak <= PASSING_BYTES.max(PASSING_GROWTH * weight) {
             let operands: Option<Vec<Literal>> = operands.iter().map(|&operand| self.evaluate(operand)).collect();
             return Some(
                 evaluate_op(op, &operands?).ok()?.into_iter().map(|literal| self.constant(builder, literal)).collect(),
             );
         }
         let results = builder.push(op.clone(), operands);
-        if results.len() == 1 && depth <= MOST_DEPTH && bytes <= PASSING_BYTES.max(PASSING_GROWTH * weight) {
-            self.known.insert(results[0].value.index(), Known { weight, depth, literal: None });
+        if results.len() == 1 && depth <= MOST_DEPTH {
+            self.known.insert(results[0].value.index(), Known { weight, depth, peak: peak.max(bytes), literal: None });
         }
         Some(results)
     }

@@ -13,13 +13,17 @@ use super::{Algebra, Atom, Expr, Kind, Survey};
 /// How many instructions the copies of a body for the pieces of further axes may add up to.
 const MOST_CODE: usize = 3000;
 
+/// Memory is read at its full speed in runs of this many bytes.
+const RUN_BYTES: usize = 512;
+
 /// What one step along an axis covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Copies of the body, one after the other. Usually one.
     Copies,
-    /// Copies whose loads are read as a square of rows, and transposed in registers.
-    Transposed,
+    /// Copies inside the innermost loop, where they read neighbouring memory. Strided loads are read as a square of
+    /// rows, and transposed in registers.
+    Block,
     Lanes,
 }
 
@@ -136,6 +140,20 @@ impl Trial<'_> {
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }
 
+    /// Where a load's runs along the vector axis are short, and go on along an outer axis: that axis, and how many
+    /// runs to take together.
+    fn short_runs(&self, vector: usize) -> Option<(usize, usize)> {
+        let algebra = &*self.survey.algebra;
+        let run = algebra.max(self.counters[vector]) + 1;
+        self.survey.accesses.iter().filter(|access| !access.is_store && access.count == 1.0).find_map(|access| {
+            let stride = |axis: usize| algebra.stride(access.offset, self.counters[axis]);
+            let (next, runs) = (vector.checked_sub(1)?, RUN_BYTES / (run as usize * access.bytes));
+            let is_scattered = stride(vector) == Some(1) && stride(next)? * access.bytes as i64 >= RUN_BYTES as i64;
+            let axis = (0..next).find(|&axis| stride(axis) == Some(run))?;
+            (is_scattered && runs > 1 && self.survey.size <= 8).then_some((axis, runs.min(8)))
+        })
+    }
+
     /// The cycles for one point if vectors run along this counter.
     fn cycles(&self, counter: Atom, lanes: usize) -> f64 {
         let (survey, algebra) = (&self.survey, &*self.survey.algebra);
@@ -195,10 +213,11 @@ impl Trial<'_> {
         let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };
         let vector = self.counters.iter().position(|&counter| counter == best);
         let is_strided = |access: &&Access| survey.algebra.stride(access.offset, best).is_some_and(|s| s.abs() > 2);
-        let transposed =
-            vector.filter(|&axis| extents[axis] >= lanes && accumulators == 0 && survey.size <= 60).and_then(|_| {
-                survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
-            });
+        let is_simple = vector.is_some() && accumulators == 0 && survey.size <= 60;
+        let transposed = vector.filter(|&axis| extents[axis] >= lanes && is_simple).and_then(|_| {
+            survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
+        });
+        let block = transposed.map(|axis| (axis, lanes)).or_else(|| self.short_runs(vector.filter(|_| is_simple)?));
 
         // Independent registers hide latency, until they no longer fit or only make the code longer.
         let kept = accumulators.max(survey.accumulators);
@@ -226,7 +245,7 @@ impl Trial<'_> {
                     (Role::Lanes, extents[axis])
                 }
                 this if this == vector => (Role::Lanes, lanes * registers),
-                this if this == transposed => (Role::Transposed, lanes),
+                _ if let Some((_, step)) = block.filter(|block| block.0 == axis) => (Role::Block, step),
                 _ => (Role::Copies, 1),
             };
             copies *= cuts.len() + 1;

@@ -170,6 +170,10 @@ impl Elements<'_> {
     pub fn load(&mut self, base: Address, element: ElementType, offset: Expr, access: Access) -> Pack {
         match self.locate(base, element, offset) {
             (address, Spread::Strided { lanes, stride }) => {
+                for distance in std::mem::take(&mut self.ahead) {
+                    let further = self.e.add(address.base, distance);
+                    self.e.prefetch(Address::from(further).plus(address.offset));
+                }
                 self.e.load_strided(element, lanes, address, stride, access)
             }
             (address, Spread::Scattered(offsets)) => self.e.gather(element, address, &offsets, access),

@@ -4,16 +4,19 @@
 //! storage and a convolution's windows. A task is one panel of columns against one block of rows. The panel changes
 //! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past.
 
-use hlolift_frontend::{Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
+use hlolift_frontend::{ArrayType, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
 use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;
 use super::loops::{PARALLEL_CYCLES, sequential};
-use crate::emit::{Access, Address, Likelihood, Pack};
+use crate::emit::{Access, Address, Likelihood, Pack, Word};
 use crate::index::{Expr, Index, Kind, Survey};
 
 /// The bytes of the left operand in one block of rows.
 const BLOCK_BYTES: usize = 200 << 10;
+/// A larger right operand is prefetched.
+const STREAMED_BYTES: usize = 256 << 10;
+const LINE: usize = 64;
 /// Enough tasks for this many threads, if the work allows.
 const THREADS: usize = 64;
 /// An epilogue of more instructions for the whole tile becomes a loop over its rows.
@@ -32,6 +35,8 @@ struct Contraction<'c> {
     /// The instructions in the epilogue for one register, and a place on the stack for a tile.
     epilogue: usize,
     spill: Address,
+    /// The bytes in one row of a panel, if the right operand is packed and too large for the caches.
+    streamed_row: Option<usize>,
 }
 
 /// A tile's first row and column, and its size.
@@ -41,6 +46,8 @@ struct Tile {
     row: Expr,
     column: Expr,
     size: RegisterTile,
+    /// Its number among the tiles of one panel, and how many there are in its block.
+    turn: (Word, usize),
 }
 
 fn count(sizes: &[usize]) -> usize {
@@ -78,12 +85,15 @@ impl Elements<'_> {
             results,
             epilogue: 0,
             spill: results[0],
+            streamed_row: None,
         };
         let (batch, rows, columns, depth) = (count(&c.batch), count(&c.rows), count(&c.columns), count(&c.depth));
         let machine = super::machine(self.e.target(), self.e.bits());
         let mut size = machine.register_tile(element, rows, columns);
         if let Some(panel) = self.panel_width(&c).filter(|&panel| panel <= 16 * machine.lanes(element)) {
             size = RegisterTile { rows: machine.tile_rows(element, panel).min(rows), columns: panel };
+            let stored = self.stored_type(dot.operands[1]);
+            c.streamed_row = (stored.bytes() > STREAMED_BYTES).then(|| panel * stored.element.bytes());
         }
         c.epilogue = self
             .surveyed(function.results()[0], |survey, position| drop(survey.read_at(function.results()[0], position)))
@@ -94,7 +104,7 @@ impl Elements<'_> {
         let is_parallel = is_parallel && cycles >= PARALLEL_CYCLES;
         let (tiles, panels) = (rows / size.rows, columns.div_ceil(size.columns));
         // Windows overlap, so rows may share what they read.
-        let row_bytes = depth.min(self.stored_count(dot.operands[0]).div_ceil(batch * rows)) * element.bytes();
+        let row_bytes = depth.min(self.stored_type(dot.operands[0]).count().div_ceil(batch * rows)) * element.bytes();
         let mut block = (BLOCK_BYTES / (row_bytes * size.rows)).max(4);
         if is_parallel {
             block = block.min((tiles * batch * panels / THREADS).max(8));
@@ -119,20 +129,28 @@ impl Elements<'_> {
                 this.when(is_this, Likelihood::Even, |this| {
                     let panel = if is_whole { this.bind(panel, whole_panels) } else { this.bind(bound, 1) };
                     let column = this.algebra.linear(0, [(panel, size.columns as i64)]);
-                    let tile = |row, rows| Tile { batch, row, column, size: RegisterTile { rows, columns: width } };
+                    let turns = block + usize::from(rows > tiles * size.rows && blocks == 1);
+                    let tile = |row, rows, turn| Tile {
+                        batch,
+                        row,
+                        column,
+                        size: RegisterTile { rows, columns: width },
+                        turn: (turn, turns),
+                    };
                     let first = this.e.mul_constant(this_block, block as i64);
                     let (end, all) = (this.e.add_constant(first, block as i64), this.e.word(tiles as i64));
                     let end = this.e.min(end, all);
                     this.repeat(first..end, tiles, &mut Vec::new(), &mut |this, number, _| {
                         let row = this.algebra.linear(0, [(number, size.rows as i64)]);
-                        this.tile(&c, tile(row, size.rows));
+                        let turn = this.word(number);
+                        this.tile(&c, tile(row, size.rows, turn));
                     });
                     if rows > tiles * size.rows {
                         let (is_last, row) = (
                             this.e.compare_words(Comparison::Eq, end, all),
                             this.algebra.constant((tiles * size.rows) as i64),
                         );
-                        this.when(is_last, Likelihood::Even, |this| this.tile(&c, tile(row, rows % size.rows)));
+                        this.when(is_last, Likelihood::Even, |this| this.tile(&c, tile(row, rows % size.rows, all)));
                     }
                 });
             }
@@ -162,12 +180,24 @@ impl Elements<'_> {
         })
     }
 
-    /// The elements of the parameter that a value is a view of.
-    fn stored_count(&self, mut value: Value) -> usize {
+    /// The type of the parameter that a value is a view of.
+    fn stored_type(&self, mut value: Value) -> ArrayType {
         while let Some(&operand) = self.function.producer(value).and_then(|instruction| instruction.operands.first()) {
             value = operand;
         }
-        self.function.ty(value).count()
+        self.function.ty(value).clone()
+    }
+
+    /// How far ahead of its right operand a trip of `steps` steps prefetches. The tiles of a panel take turns at the
+    /// lines of the next one, so that it streams in at an even pace.
+    fn next_panel(&mut self, c: &Contraction, tile: Tile, steps: usize) -> Vec<Word> {
+        let Some(row_bytes) = c.streamed_row else { return Vec::new() };
+        let lines = (steps * row_bytes).div_ceil(LINE);
+        let each = lines.div_ceil(tile.turn.1);
+        let turn = self.e.rem(tile.turn.0, lines.div_ceil(each) as i64);
+        let first = self.e.mul_constant(turn, (each * LINE) as i64);
+        let distance = if tile.turn.1 == 1 { 32 * LINE } else { count(&c.depth) * row_bytes };
+        (0..each).map(|line| self.e.add_constant(first, (distance + line * LINE) as i64)).collect()
     }
 
     fn tile(&mut self, c: &Contraction, tile: Tile) {
@@ -186,8 +216,13 @@ impl Elements<'_> {
         let mut sums = vec![self.e.splat(&zero, columns); rows];
         let registers = rows * sums[0].registers();
         let nest = sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
+        let steps = nest.axes.iter().map(|axis| axis.pieces[0].step).product();
+        let ahead = self.next_panel(c, tile, steps);
         self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
             let depth = this.algebra.index_at(point.position, &c.depth);
+            if point.copy == 0 {
+                this.ahead.clone_from(&ahead);
+            }
             let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, &batch, &depth, &column));
             for (sum, row) in sums.iter_mut().zip(&row_indices) {
                 let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, &batch, &depth, row));

@@ -41,6 +41,8 @@ pub struct Elements<'a> {
     pub product: Option<Pack>,
     /// While copies of a body share transposed loads: their counter, and the squares loaded so far.
     pub squares: Option<(Atom, FxHashMap<(usize, Expr), Vec<Pack>>)>,
+    /// While set, the next load also asks for the cache lines that lie this many bytes further on.
+    pub ahead: Vec<Word>,
     known: FxHashMap<(Value, Index), Pack>,
     /// The keys of `known`, oldest first.
     history: Vec<(Value, Index)>,
@@ -59,6 +61,7 @@ impl<'a> Elements<'a> {
             words: FxHashMap::default(),
             product: None,
             squares: None,
+            ahead: Vec::new(),
             known: FxHashMap::default(),
             history: Vec::new(),
         }

@@ -105,8 +105,8 @@ impl<'a> Elements<'a> {
                         let lane = this.algebra.lane(piece.step);
                         at(this, lane, piece.step, point.copy);
                     }
-                    // The copies are inside the vector axis's loop.
-                    Role::Transposed if piece.step > 1 => {
+                    // The copies are inside all further loops.
+                    Role::Block if piece.step > 1 => {
                         let copy = this.algebra.variable(piece.step);
                         let position = this
                             .algebra
@@ -128,7 +128,7 @@ impl<'a> Elements<'a> {
                             },
                         );
                     }
-                    Role::Copies | Role::Transposed => {
+                    Role::Copies | Role::Block => {
                         for copy in 0..piece.step {
                             let offset = this.algebra.constant(copy as i64);
                             at(this, offset, point.lanes, point.copy * piece.step + copy);

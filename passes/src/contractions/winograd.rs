@@ -9,8 +9,8 @@ use hlolift_frontend::{ConvolutionDims, DotSide, ElementType, Op, PadDim, Slidin
 use crate::machine::Machine;
 
 /// What a transform costs for each element that it makes or takes, and a weight for each byte that it streams in.
-const TRANSFORM_CYCLES: f64 = 0.9;
-const WEIGHT_BYTE_CYCLES: f64 = 0.1;
+const TRANSFORM_CYCLES: f64 = 0.7;
+const WEIGHT_BYTE_CYCLES: f64 = 0.25;
 /// Fewer features make rounding errors weigh more, and the transforms outweigh the products.
 const FEWEST_FEATURES: usize = 32;
 
@@ -99,8 +99,10 @@ pub fn convolve<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, m
             * features as f64;
         let weights = (features * outputs) as f64;
         let transforms = (tiles * (features + outputs)) as f64 + if is_constant { 0.0 } else { 2.0 * weights };
-        points
-            * (products + 4.0 * weights * WEIGHT_BYTE_CYCLES + if m > 1 { transforms * TRANSFORM_CYCLES } else { 0.0 })
+        // Streaming mostly hides behind the products, or they behind it.
+        let streaming = if is_constant { 4.0 * weights * WEIGHT_BYTE_CYCLES } else { 0.0 };
+        let overlapped = products.max(streaming) + products.min(streaming) / 4.0;
+        points * (overlapped + if m > 1 { transforms * TRANSFORM_CYCLES } else { 0.0 })
     };
     let m = [1, 2, 4].into_iter().min_by(|a, b| cycles(a).total_cmp(&cycles(b))).filter(|&m| m > 1)?;
 

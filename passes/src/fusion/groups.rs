@@ -229,12 +229,11 @@ impl Grouping<'_> {
             Some("the kernel that reads it is large enough")
         } else if any(|read| read.feeds_dot) {
             (!is_view && !widens).then_some("a dot reads each of its elements many times")
-        } else if matches!(op, Op::Reshape(_) | Op::Broadcast { .. } | Op::Windows(_)) && reads.len() <= 8 * MOST_READS
-        {
+        } else if is_view && reads.len() <= 8 * MOST_READS {
             None
         } else if reads.len() > MOST_READS {
             Some("it is read in too many ways")
-        } else if is_view || self.formula_cost[instruction.result().index()].is_some() {
+        } else if self.formula_cost[instruction.result().index()].is_some() {
             None
         } else if !self.optimise {
             Some("optimisation is off")

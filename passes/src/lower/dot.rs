@@ -65,9 +65,13 @@ impl<'b> Factor<'b> {
         self.sizes(dims).iter().product()
     }
 
-    /// With its dimensions as batch, contracting, free.
+    /// Its dimensions as batch, contracting, free.
+    fn order(&self) -> Dims {
+        [&self.batch[..], &self.contracting, &self.free].concat().into()
+    }
+
     fn ordered(&self) -> Term<'b> {
-        self.stored.transpose(&[&self.batch[..], &self.contracting, &self.free].concat())
+        self.stored.transpose(&self.order())
     }
 
     /// What the data movement that defines it reads, and whether that movement takes windows.
@@ -134,7 +138,7 @@ impl<'b> Product<'b> {
         let summed: Dims = (rank..shape.len()).collect();
         let spread = |factor: &Factor<'b>, free: std::ops::Range<usize>| {
             let dimensions: Dims = (0..batch).chain(summed.iter().copied()).chain(free).collect();
-            factor.ordered().convert(self.element).broadcast(&shape, &dimensions)
+            factor.stored.convert(self.element).broadcast(&shape, &pick(&dimensions, &inverse(&factor.order())))
         };
         (spread(&self.lhs, batch..batch + rows) * spread(&self.rhs, batch + rows..rank)).reduce(BinaryOp::Add, &summed)
     }

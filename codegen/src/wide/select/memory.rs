@@ -171,7 +171,7 @@ impl Selector<'_> {
     pub(super) fn intrinsic_effect(&mut self, intrinsic: Intrinsic, args: &[Value]) -> Option<()> {
         let memory = self.address(args[0], self.integer(args[1])? as i32);
         match intrinsic {
-            Intrinsic::Prefetch => _ = self.push(Code::Prefetcht0_m8, Role::Store, &[Arg::Memory(memory)]),
+            Intrinsic::Prefetch => _ = self.push(Code::Prefetcht1_m8, Role::Store, &[Arg::Memory(memory)]),
             Intrinsic::StoreLow(bytes) => self.store_low(memory, self.register(args[2]), bytes.into()),
             _ => return None,
         }
