@@ -43,7 +43,10 @@ impl Machine {
         let step = |r: usize, vectors: usize| match r * vectors {
             0 => 0.0,
             // Even loads that have a slot compete for the caches, and the wide ones come from further away.
-            products => products.max(r + vectors).max(8) as f64 / 2.0 + (r + 3 * vectors) as f64 / 16.0,
+            // More than six rows a multiple of a page apart overflow a set of the first cache.
+            products => {
+                products.max(r + vectors).max(8) as f64 / 2.0 + (r + r.saturating_sub(6) + 3 * vectors) as f64 / 16.0
+            }
         };
         let (all, wide) = (columns.div_ceil(self.lanes(element)), tile.columns.div_ceil(self.lanes(element)));
         let band = |r| (all / wide) as f64 * step(r, wide) + step(r, all % wide);
@@ -52,7 +55,8 @@ impl Machine {
 
     /// The tile that covers a `rows` by `columns` result in the fewest cycles.
     pub fn register_tile(self, element: ElementType, rows: usize, columns: usize) -> RegisterTile {
-        let widths = (1..=8).map(|vectors| vectors * self.lanes(element));
+        // A single row multiplies straight from memory.
+        let widths = (1..=if rows == 1 { 12 } else { 8 }).map(|vectors| vectors * self.lanes(element));
         let tiles = widths.map(|columns| RegisterTile { rows: self.tile_rows(element, columns).min(rows), columns });
         let cycles = |tile: &RegisterTile| self.tile_cycles(element, *tile, rows, columns);
         tiles.min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("there are candidates")

@@ -241,7 +241,11 @@ impl Trial<'_> {
                 cuts.clear();
             }
             let (role, step) = match Some(axis) {
-                this if this == vector && transposed.is_none() && extents[axis] <= lanes * (registers + 1) => {
+                this if this == vector
+                    && transposed.is_none()
+                    && extents[axis]
+                        <= lanes * (registers + if extents.len() == 1 && survey.size <= 120 { 2 } else { 1 }) =>
+                {
                     (Role::Lanes, extents[axis])
                 }
                 this if this == vector => (Role::Lanes, lanes * registers),

@@ -19,7 +19,7 @@ pub struct Launch {
     pub refusal: Option<&'static str>,
     /// Arithmetic operations, with an elementary function as one.
     pub flops: u64,
-    /// The size of its operands and results.
+    /// What it reads of its operands, and writes.
     pub bytes: u64,
 }
 
@@ -42,6 +42,16 @@ impl Launch {
             return Self { operations: vec![(op.name(), location.clone())], ..launch };
         };
         for_each_inside(body, &mut |function, instruction| {
+            // Of an array that it looks into or updates, a kernel touches only a part.
+            let size = |value| function.ty(value).bytes() as u64;
+            let untouched = match (&instruction.op, &instruction.operands[..]) {
+                (Op::Gather { .. } | Op::DynamicSlice(_), &[whole, ..]) => {
+                    size(whole).saturating_sub(size(instruction.result()))
+                }
+                (Op::DynamicUpdateSlice, &[whole, part, ..]) => 2 * size(whole) - size(part),
+                _ => 0,
+            };
+            launch.bytes = launch.bytes.saturating_sub(untouched);
             let each = match &instruction.op {
                 Op::Constant(_) => return,
                 Op::Dot { .. } => 2,

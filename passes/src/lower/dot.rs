@@ -14,7 +14,12 @@ const LONGEST_SUM: usize = 4096;
 /// A right operand of up to this many bytes stays in the first cache however it is laid out.
 const SMALL_OPERAND: usize = 16 << 10;
 
-/// For each value that a transpose reads: the dimension which that makes minor.
+/// Elements this many bytes apart crowd into few sets of a cache, and each takes a page's entry.
+const FAR_APART: usize = 1024;
+/// This many rows of a right operand stream in side by side as fast as one panel would.
+const FEW_STREAMS: usize = 16;
+
+/// For each value that a transpose reads, perhaps after elementwise work: the dimension which that makes minor.
 pub fn wanted_minor_dimensions(function: &Function) -> Vec<Option<usize>> {
     let mut wanted = vec![None; function.value_count()];
     for instruction in function.instructions().iter().rev() {
@@ -22,6 +27,9 @@ pub fn wanted_minor_dimensions(function: &Function) -> Vec<Option<usize>> {
             let shape = &function.ty(instruction.result()).shape;
             let minor = wanted[instruction.result().index()].or_else(|| shape.iter().rposition(|&size| size > 1));
             wanted[instruction.operands[0].index()] = minor.map(|d| permutation[d]);
+        } else if instruction.op.is_elementwise() {
+            let minor = wanted[instruction.result().index()];
+            instruction.operands.iter().for_each(|value| wanted[value.index()] = wanted[value.index()].or(minor));
         }
     }
     wanted
@@ -94,6 +102,31 @@ impl<'b> Factor<'b> {
         let shape = self.stored.shape();
         let large = dims.iter().copied().filter(|&d| shape[d] > 1);
         large.rev().zip((0..shape.len()).rev().filter(|&d| shape[d] > 1)).all(|(d, minor)| d == minor)
+    }
+
+    /// Whether vectors along its free dimensions are plain loads, under all the data movement that defines it.
+    fn is_contiguous(&self, lanes: usize) -> bool {
+        let (mut term, mut is_reshaped) = (self.stored, false);
+        while let Some((op, x)) = term.producer() {
+            let Some(minor) = term.shape().iter().rposition(|&size| size > 1) else { break };
+            let keeps_runs = match &op {
+                Op::Reshape(_) => true,
+                Op::Transpose(permutation) => x[0].shape()[permutation[minor] + 1..].iter().all(|&size| size == 1),
+                Op::Slice(slices) => {
+                    slices[minor].stride == 1 && x[0].shape()[minor + 1..].iter().all(|&size| size == 1)
+                }
+                Op::DynamicSlice(_) => x[0].shape()[minor + 1..].iter().all(|&size| size == 1),
+                Op::Windows(_) | Op::Reverse(_) => false,
+                _ => break,
+            };
+            // A reshape above may have joined runs that are not whole vectors.
+            if !keeps_runs || is_reshaped && !matches!(op, Op::Reshape(_)) && !term.shape()[minor].is_multiple_of(lanes)
+            {
+                return false;
+            }
+            (term, is_reshaped) = (x[0], is_reshaped || matches!(op, Op::Reshape(_)));
+        }
+        self.ends_in(&self.free)
     }
 
     /// Makes `parts` pieces of a contracting dimension a new, last batch dimension.
@@ -178,7 +211,7 @@ impl<'b> Product<'b> {
         let packed = (depth * columns) as f64;
         let packing = match self.rhs.source() {
             (_, true) => 4.0 * packed,
-            _ if self.rhs.is_constant() || !self.needs_packing(machine) => 0.0,
+            _ if self.rhs.is_constant() || self.panel_width(machine).is_none() => 0.0,
             _ => packed * if self.rhs.ends_in(&self.rhs.free) { 0.3 } else { 0.6 },
         };
         let stores = if stores_in_order { 0.0 } else { 1.5 * (rows * columns) as f64 };
@@ -186,12 +219,17 @@ impl<'b> Product<'b> {
         machine.tile_cycles(self.element, tile, rows, columns) * depth as f64 + packing + stores
     }
 
-    fn needs_packing(&self, machine: Machine) -> bool {
+    /// The width of the panels to copy the right operand into, if that pays.
+    fn panel_width(&self, machine: Machine) -> Option<usize> {
         let (rows, columns, depth) = self.extents();
         let tile = machine.register_tile(self.element, rows, columns);
         let is_strided = columns > tile.columns || self.rhs.stored.count() > depth * columns;
         let is_reused = rows > 4 * tile.rows && is_strided && depth * columns * self.element.bytes() > SMALL_OPERAND;
-        self.rhs.is_constant() || !self.rhs.ends_in(&self.rhs.free) || self.rhs.source().1 || is_reused
+        match self.rhs.is_constant() || is_reused {
+            false if self.rhs.is_contiguous(machine.lanes(self.element)) => None,
+            false if depth <= FEW_STREAMS => Some(columns),
+            _ => Some(tile.columns.min(columns)),
+        }
     }
 
     fn split_and_tiled(&self, machine: Machine) -> Term<'b> {
@@ -208,19 +246,34 @@ impl<'b> Product<'b> {
         pieces.tiled(machine).reduce(BinaryOp::Add, &[self.lhs.batch.len()])
     }
 
+    /// Each panel of columns reads all of the left operand, an element at a time. If there are several, it is first
+    /// widened, or copied from columns that lie far apart into rows.
+    fn left_operand(&self, machine: Machine) -> Term<'b> {
+        let (lhs, (rows, columns, depth)) = (&self.lhs, self.extents());
+        let is_reread = columns >= 4 * machine.register_tile(self.element, rows, columns).columns && !lhs.source().1;
+        let step = lhs.contracting.last().map_or(1, |&d| lhs.stored.ty().strides()[d]) * lhs.stored.element().bytes();
+        let is_scattered = step >= FAR_APART && rows * depth * self.element.bytes() > SMALL_OPERAND;
+        if !is_reread || !is_scattered && lhs.stored.element() == self.element {
+            return lhs.ordered().convert(self.element);
+        }
+        let by_rows = [&lhs.batch[..], &lhs.free, &lhs.contracting].concat();
+        let stored = lhs.stored.builder.apply(Op::Barrier, &[lhs.stored.transpose(&by_rows).convert(self.element)]);
+        stored.transpose(&pick(&inverse(&by_rows), &lhs.order()))
+    }
+
     fn tiled(&self, machine: Machine) -> Term<'b> {
-        let (rows, columns, _) = self.extents();
+        let (_, columns, _) = self.extents();
         let (batch, inner) = (self.rhs.batch.len(), self.rhs.batch.len() + self.rhs.contracting.len());
         let ordered = self.rhs.ordered();
         let mut rhs = ordered.reshape(&[&ordered.shape()[..inner], &[columns]].concat());
-        if self.needs_packing(machine) {
-            rhs = packed(rhs, batch, machine.register_tile(self.element, rows, columns).columns.min(columns));
+        if let Some(width) = self.panel_width(machine) {
+            rhs = packed(rhs, batch, width);
         }
         let side = |contracting: std::ops::Range<usize>| DotSide {
             batch: (0..batch).collect(),
             contracting: contracting.collect(),
         };
-        let lhs = self.lhs.ordered().convert(self.element);
+        let lhs = self.left_operand(machine);
         lhs.dot(side(batch..inner), rhs.convert(self.element), side(batch..inner)).reshape(&self.shape())
     }
 }
