@@ -76,6 +76,11 @@ const FFT: Pass =
 const SPECIAL: Pass = required("special-expander", "Writes special functions in elementary ones", |f, _| {
     expand::expand_special_functions(f)
 });
+const LINALG: Pass = required(
+    "linalg-expander",
+    "Unrolls small factorisations and solves, and calls the runtime for the rest",
+    |f, _| expand::expand_linear_algebra(f),
+);
 const COMPLEX: Pass =
     required("complex-expander", "Holds complex arrays as pairs of real ones", |f, _| expand::expand_complex(f));
 const NARROW: Pass = required("narrow-expander", "Computes on narrow types in wider ones, and rounds", |f, o| {
@@ -102,6 +107,7 @@ const PIPELINE: &[&Pass] = &[
     &RNG,
     &FFT,
     &SPECIAL,
+    &LINALG,
     &COMPLEX,
     &NARROW,
     &DCE,

@@ -11,6 +11,8 @@ extern crate alloc;
 #[cfg(any(test, all(feature = "threads", not(unix))))]
 extern crate std;
 
+#[cfg(feature = "linalg")]
+mod linalg;
 #[cfg(feature = "threads")]
 mod pool;
 #[cfg(feature = "threads")]
@@ -22,8 +24,9 @@ mod system;
 pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new};
 
 /// The address of a function of this crate that compiled code calls by name.
-pub fn symbol(_name: &str) -> Option<*const u8> {
-    None
+#[cfg(feature = "linalg")]
+pub fn symbol(name: &str) -> Option<*const u8> {
+    linalg::symbol(name)
 }
 
 /// A compiled kernel. It runs the tasks `first_task..end_task`, which are independent of all others.

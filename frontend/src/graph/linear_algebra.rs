@@ -106,14 +106,14 @@ impl LapackRoutine {
 }
 
 /// The batch dimensions, the rows and the columns.
-fn matrix(ty: &ArrayType) -> Result<(&[usize], usize, usize), ShapeError> {
+pub(super) fn matrix(ty: &ArrayType) -> Result<(&[usize], usize, usize), ShapeError> {
     match &ty.shape[..] {
         [batch @ .., rows, columns] if ty.element.is_float() || ty.element.is_complex() => Ok((batch, *rows, *columns)),
         _ => Err(ShapeError(format!("{ty} is no matrix of floats or complex numbers"))),
     }
 }
 
-fn square(ty: &ArrayType) -> Result<(&[usize], usize), ShapeError> {
+pub(super) fn square(ty: &ArrayType) -> Result<(&[usize], usize), ShapeError> {
     let (batch, rows, columns) = matrix(ty)?;
     require!(rows == columns, "{ty} is not square");
     Ok((batch, rows))
@@ -161,9 +161,8 @@ impl LinearAlgebra {
                 let (batch, size) = square(a)?;
                 vec![a.clone(), vector(a.element.real(), batch, size)]
             }
-            Self::Lapack { routine, results, .. } => {
-                let suits = types.first().is_some_and(|first| first.rank() >= 2 || *routine == LapackRoutine::Gtsv);
-                require!(suits, "{} needs a matrix", routine.name());
+            Self::Lapack { routine, options, results } => {
+                routine.check(options, types, results)?;
                 results.clone()
             }
         })

@@ -4,6 +4,7 @@ mod builder;
 mod extended;
 mod float_format;
 mod function;
+mod lapack;
 mod linear_algebra;
 mod literal;
 mod module;
