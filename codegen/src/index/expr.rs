@@ -169,6 +169,27 @@ impl Algebra {
         })
     }
 
+    /// An expression's value in one lane, if it depends on nothing else.
+    pub fn at_lane(&self, expr: Expr, lane: i64) -> Option<i64> {
+        let sum = self.sum(expr);
+        sum.terms.iter().try_fold(sum.constant, |total, &(atom, coefficient)| {
+            let value = match *self.kind(atom) {
+                Kind::Lane => lane,
+                Kind::Quotient(x, divisor) => self.at_lane(x, lane)? / divisor,
+                Kind::Remainder(x, divisor) => self.at_lane(x, lane)? % divisor,
+                Kind::Clamped(x) => self.at_lane(x, lane)?.clamp(0, self.max(atom)),
+                Kind::Variable(_) | Kind::Element(..) => return None,
+            };
+            Some(total + coefficient * value)
+        })
+    }
+
+    /// How many lanes an expression has, if it is not the same in all.
+    pub fn lanes(&self, expr: Expr) -> Option<usize> {
+        let mut leaves = self.sum(expr).terms.iter().flat_map(|term| self.leaves(term.0));
+        leaves.find(|&&leaf| *self.kind(leaf) == Kind::Lane).map(|&lane| self.max(lane) as usize + 1)
+    }
+
     /// How much an expression grows with a lane or a variable, if that is a constant.
     pub fn stride(&self, expr: Expr, leaf: Atom) -> Option<i64> {
         let mut dependent = self.sum(expr).terms.iter().filter(|term| self.leaves(term.0).contains(&leaf));

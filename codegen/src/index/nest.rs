@@ -136,7 +136,8 @@ impl Trial<'_> {
         let suits = |&counter: &Atom| {
             algebra.stride(access.offset, counter) == Some(1) && algebra.max(counter) + 1 >= lanes as i64
         };
-        let is_plain = !access.is_store && access.count == 1.0 && access.bytes * 8 == self.survey.widest && lanes > 1;
+        let is_plain =
+            !access.is_store && access.count == 1.0 && (access.bytes * 8).max(32) == self.survey.widest && lanes > 1;
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }
 
@@ -179,6 +180,34 @@ impl Trial<'_> {
         (survey.accesses.iter().map(access).sum::<f64>() + outside + survey.work.1 * registers) / 2.0
     }
 
+    /// The cycles for one point if vectors run through a short last axis and on along the one before it. Then a value
+    /// for each row, or for each column, is a load and a shuffle.
+    fn cycles_across_rows(&self, lanes: usize) -> Option<f64> {
+        let (survey, algebra) = (&self.survey, &*self.survey.algebra);
+        let &[.., outer, inner] = &self.counters[..] else { return None };
+        let length = algebra.max(inner) + 1;
+        if length >= lanes as i64
+            || algebra.max(outer) < lanes as i64
+            || survey.accumulators > 0
+            || !survey.conditions.is_empty()
+        {
+            return None;
+        }
+        let cost = |access: &Access| {
+            Some(
+                access.count
+                    * match (algebra.stride(access.offset, outer)?, algebra.stride(access.offset, inner)?) {
+                        (0, _) => 0.5,
+                        (row, 1) if row == length => 1.0,
+                        (row, column) if !access.is_store && row.abs() <= length && column.abs() <= 1 => 3.0,
+                        _ => return None,
+                    },
+            )
+        };
+        let accesses: f64 = survey.accesses.iter().map(cost).sum::<Option<f64>>()?;
+        Some((accesses + survey.work.0 + survey.work.1) / lanes as f64 / 2.0)
+    }
+
     /// Where a range check on this counter starts or stops holding for all values of a window's counters.
     fn cuts(&self, counter: Atom) -> Vec<usize> {
         let algebra = &*self.survey.algebra;
@@ -207,10 +236,20 @@ impl Trial<'_> {
 
     fn schedule(&self, extents: &[usize], width: Width, accumulators: usize) -> Nest {
         let survey = &self.survey;
-        let lanes = (width.bits / survey.widest).max(1);
+        let (lanes, points) = ((width.bits / survey.widest).max(1), extents.iter().product::<usize>() as f64);
         let inner = survey.reduction_axes.iter().filter(|_| accumulators == 0);
         let costs = self.counters.iter().rev().chain(inner).map(|&counter| (counter, self.cycles(counter, lanes)));
         let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };
+        if let Some(cycles) = self.cycles_across_rows(lanes).filter(|&across| across < cycles && accumulators == 0) {
+            let (strides, rows) = (row_major_strides(extents), extents.len() - 2);
+            let (length, whole) = (extents[rows + 1], extents[rows] * extents[rows + 1]);
+            let step = length * lanes / gcd(length as i64, lanes as i64) as usize;
+            let outer = (0..rows).map(|axis| Axis::new(extents[axis], strides[axis], Role::Copies, 1, &[]));
+            return Nest {
+                axes: outer.chain([Axis::new(whole, 1, Role::Lanes, step, &[])]).collect(),
+                cycles: cycles * points,
+            };
+        }
         let vector = self.counters.iter().position(|&counter| counter == best);
         let is_strided = |access: &&Access| survey.algebra.stride(access.offset, best).is_some_and(|s| s.abs() > 2);
         let is_simple = vector.is_some() && accumulators == 0 && survey.size <= 60;
@@ -255,6 +294,6 @@ impl Trial<'_> {
             copies *= cuts.len() + 1;
             axes.insert(0, Axis::new(extents[axis], strides[axis], role, step, &cuts));
         }
-        Nest { axes, cycles: cycles * extents.iter().product::<usize>() as f64 }
+        Nest { axes, cycles: cycles * points }
     }
 }

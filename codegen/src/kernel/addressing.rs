@@ -10,8 +10,17 @@ use crate::index::{Atom, Condition, Expr, Kind, Sum};
 
 /// How the lanes' elements lie, from the address that they share.
 enum Spread {
-    Strided { lanes: usize, stride: i64 },
+    Strided {
+        lanes: usize,
+        stride: i64,
+    },
+    /// At offsets that are known now.
+    Fixed(Vec<i64>),
     Scattered(Pack),
+}
+
+fn at_offsets(address: Address, element: ElementType, offsets: &[i64]) -> Vec<Address> {
+    offsets.iter().map(|offset| address.plus(offset * element.bytes() as i64)).collect()
 }
 
 impl Elements<'_> {
@@ -161,7 +170,11 @@ impl Elements<'_> {
             }
             _ => {
                 let varying = self.algebra.intern(Sum { constant: 0, terms });
-                Spread::Scattered(self.pack(varying))
+                let fixed = self
+                    .algebra
+                    .lanes(varying)
+                    .and_then(|lanes| (0..lanes as i64).map(|lane| self.algebra.at_lane(varying, lane)).collect());
+                fixed.map_or_else(|| Spread::Scattered(self.pack(varying)), Spread::Fixed)
             }
         };
         (self.address(base, element, shared), spread)
@@ -175,6 +188,17 @@ impl Elements<'_> {
                     self.e.prefetch(Address::from(further).plus(address.offset));
                 }
                 self.e.load_strided(element, lanes, address, stride, access)
+            }
+            (address, Spread::Fixed(offsets)) => {
+                let (low, high) = offsets
+                    .iter()
+                    .fold((i64::MAX, i64::MIN), |(low, high), &offset| (low.min(offset), high.max(offset)));
+                if high - low >= 2 * offsets.len() as i64 {
+                    return self.e.load_each(element, &at_offsets(address, element, &offsets), access);
+                }
+                let span =
+                    self.e.load(element, (high - low + 1) as usize, address.plus(low * element.bytes() as i64), access);
+                self.e.permute(&span, &offsets.iter().map(|offset| (offset - low) as usize).collect::<Vec<_>>())
             }
             (address, Spread::Scattered(offsets)) => self.e.gather(element, address, &offsets, access),
         }
@@ -223,6 +247,10 @@ impl Elements<'_> {
             (address, Spread::Strided { lanes, stride }) => {
                 let pack = self.e.splat(pack, lanes);
                 self.e.store_strided(&pack, address, stride);
+            }
+            (address, Spread::Fixed(offsets)) => {
+                let pack = self.e.splat(pack, offsets.len());
+                self.e.store_each(&pack, &at_offsets(address, pack.element, &offsets));
             }
             (address, Spread::Scattered(offsets)) => {
                 let lane_address = |lane| {

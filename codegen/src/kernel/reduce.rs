@@ -43,10 +43,7 @@ impl Elements<'_> {
             }
             Order::Selection | Order::Fixed => initial.clone(),
         };
-        let leaves =
-            index.iter().flat_map(|&x| &self.algebra.sum(x).terms).flat_map(|term| self.algebra.leaves(term.0));
-        let lanes =
-            leaves.filter(|&&leaf| self.algebra.varies(leaf)).map(|&lane| self.algebra.max(lane) as usize + 1).max();
+        let lanes = index.iter().find_map(|&x| self.algebra.lanes(x));
         let count: usize = sizes.iter().product();
         if lanes.is_some() || self.mode != Mode::Loops || reduction.order == Order::Fixed || count <= 4 {
             return self.reduce_each(&reduction, &initial, &neutral, lanes.unwrap_or(1));

@@ -9,13 +9,15 @@ use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, 
 use crate::machine::Machine;
 use crate::plan::fits_registers;
 
-/// A longer sum is split, for the caches' sake and the threads', if its result is small beside it.
-const LONGEST_SUM: usize = 4096;
+/// A sum of several times this length is split into such parts, for the caches' sake and the threads'.
+const PART_LENGTH: usize = 1024;
 /// A right operand of up to this many bytes stays in the first cache however it is laid out.
 const SMALL_OPERAND: usize = 16 << 10;
 
 /// Elements this many bytes apart crowd into few sets of a cache, and each takes a page's entry.
 const FAR_APART: usize = 1024;
+/// Rows of up to this many bytes are as good as a panel's.
+const SHORT_ROW: usize = 256;
 /// This many rows of a right operand stream in side by side as fast as one panel would.
 const FEW_STREAMS: usize = 16;
 
@@ -95,6 +97,11 @@ impl<'b> Factor<'b> {
 
     fn is_constant(&self) -> bool {
         matches!(self.source(), (source, false) if source.literal().is_some())
+    }
+
+    /// How far apart the elements of one sum lie.
+    fn step_bytes(&self) -> usize {
+        self.contracting.last().map_or(1, |&d| self.stored.ty().strides()[d]) * self.stored.element().bytes()
     }
 
     /// Whether `dims` are its minor dimensions, in order.
@@ -223,7 +230,8 @@ impl<'b> Product<'b> {
     fn panel_width(&self, machine: Machine) -> Option<usize> {
         let (rows, columns, depth) = self.extents();
         let tile = machine.register_tile(self.element, rows, columns);
-        let is_strided = columns > tile.columns || self.rhs.stored.count() > depth * columns;
+        let step = self.rhs.step_bytes();
+        let is_strided = step > SHORT_ROW.max(tile.columns * self.element.bytes());
         let is_reused = rows > 4 * tile.rows && is_strided && depth * columns * self.element.bytes() > SMALL_OPERAND;
         match self.rhs.is_constant() || is_reused {
             false if self.rhs.is_contiguous(machine.lanes(self.element)) => None,
@@ -232,18 +240,37 @@ impl<'b> Product<'b> {
         }
     }
 
+    /// The longest sum of products of these bytes that f32 always holds exactly. Its multiply-add is the faster.
+    fn exact_in_floats(&self) -> Option<usize> {
+        let bits = |factor: &Factor| match factor.stored.element() {
+            ElementType::S8 => Some(7),
+            ElementType::U8 => Some(8),
+            _ => None,
+        };
+        (self.element == ElementType::S32).then_some(1 << (f32::MANTISSA_DIGITS - bits(&self.lhs)? - bits(&self.rhs)?))
+    }
+
     fn split_and_tiled(&self, machine: Machine) -> Term<'b> {
         let (rows, columns, depth) = self.extents();
         let sizes = self.lhs.sizes(&self.lhs.contracting);
         let outer = sizes.iter().position(|&size| size > 1).unwrap_or(0);
-        let parts = super::divisor_up_to(sizes[outer], depth / (LONGEST_SUM / 4));
-        if depth <= 2 * LONGEST_SUM || parts < 2 || rows * columns * parts > depth * (rows + columns) {
-            return self.tiled(machine);
+        let exact = self
+            .exact_in_floats()
+            .and_then(|longest| (depth.div_ceil(longest)..=8).find(|&parts| sizes[outer].is_multiple_of(parts)));
+        let parts = exact.unwrap_or_else(|| {
+            // The partial results may take about as much room as the operands.
+            let room = 2 * depth * (rows + columns) / (rows * columns);
+            let is_long = depth > PART_LENGTH * if rows.min(columns) >= 96 { 3 } else { 8 };
+            super::divisor_up_to(sizes[outer], if is_long { room.min(depth / PART_LENGTH) } else { 1 })
+        });
+        let mut pieces =
+            Self { element: if exact.is_some() { ElementType::F32 } else { self.element }, ..self.clone() };
+        if parts == 1 {
+            return pieces.tiled(machine).convert(self.element);
         }
-        let mut pieces = self.clone();
         pieces.lhs.split(outer, parts);
         pieces.rhs.split(outer, parts);
-        pieces.tiled(machine).reduce(BinaryOp::Add, &[self.lhs.batch.len()])
+        pieces.tiled(machine).convert(self.element).reduce(BinaryOp::Add, &[self.lhs.batch.len()])
     }
 
     /// Each panel of columns reads all of the left operand, an element at a time. If there are several, it is first
@@ -251,8 +278,7 @@ impl<'b> Product<'b> {
     fn left_operand(&self, machine: Machine) -> Term<'b> {
         let (lhs, (rows, columns, depth)) = (&self.lhs, self.extents());
         let is_reread = columns >= 4 * machine.register_tile(self.element, rows, columns).columns && !lhs.source().1;
-        let step = lhs.contracting.last().map_or(1, |&d| lhs.stored.ty().strides()[d]) * lhs.stored.element().bytes();
-        let is_scattered = step >= FAR_APART && rows * depth * self.element.bytes() > SMALL_OPERAND;
+        let is_scattered = lhs.step_bytes() >= FAR_APART && rows * depth * self.element.bytes() > SMALL_OPERAND;
         if !is_reread || !is_scattered && lhs.stored.element() == self.element {
             return lhs.ordered().convert(self.element);
         }
