@@ -24,6 +24,7 @@
 
 mod arrays;
 mod bindings;
+pub mod build;
 mod compiled;
 mod error;
 mod explain;

@@ -2,11 +2,13 @@
 //! letters and digits, or as escaped strings.
 
 mod c;
+mod rust;
 
 use std::collections::HashSet;
 use std::path::Path;
 
 pub(crate) use c::c_header;
+pub(crate) use rust::{RustFeatures, rust_module};
 
 use crate::{Error, Result, Signature};
 

@@ -22,5 +22,3 @@ pub use narrow::expand_narrow_types;
 pub use random::expand_random_bits;
 pub use special::expand_special_functions;
 
-#[cfg(test)]
-mod tests;

@@ -120,5 +120,3 @@ impl<'b> Simplifier<'b> {
     }
 }
 
-#[cfg(test)]
-mod tests;

@@ -6,6 +6,7 @@ mod folding;
 mod fusion;
 mod layout;
 mod memory;
+mod simplifier;
 
 use expect_test::Expect;
 use hlolift_frontend::{ImportOptions, Literal, Module, import, print};

@@ -83,6 +83,11 @@ fn times<'b>(a: Term<'b>, b: Term<'b>) -> Term<'b> {
     unless(product, product.is_nan() & (a.equals(0.0) | b.equals(0.0)), 0.0)
 }
 
+/// A product that is `a` where that is zero.
+fn times_unless_zero<'b>(a: Term<'b>, b: Term<'b>) -> Term<'b> {
+    a.equals(0.0).select(a, a * b)
+}
+
 fn polar<'b>(magnitude: Term<'b>, angle: Term<'b>) -> Complex<'b> {
     complex(angle.cos(), angle.sin()).map(|x| times(magnitude, x))
 }
@@ -105,7 +110,8 @@ fn sqrt(z: Complex<'_>) -> Complex<'_> {
 fn exp(z: Complex<'_>) -> Complex<'_> {
     let is_large = z.re.gt(LARGEST_EXPONENT);
     let factor = is_large.select(0.5 * z.re, z.re).exp();
-    polar(factor, z.im).map(|x| is_large.select(times(x, factor), x))
+    let product = complex(factor * z.im.cos(), times_unless_zero(z.im.sin(), factor));
+    product.map(|x| is_large.select(times_unless_zero(x, factor), x))
 }
 
 fn expm1(z: Complex<'_>) -> Complex<'_> {
@@ -137,7 +143,7 @@ fn power<'b>(base: Complex<'b>, exponent: Complex<'b>) -> Complex<'b> {
         times(exponent.re, log_radius) - times(exponent.im, angle),
         times(exponent.re, angle) + times(exponent.im, log_radius),
     );
-    exp(product).unless(exponent.is(0.0) | base.is(1.0), base.like(1.0))
+    exp(product).unless(product.re.equals(f64::NEG_INFINITY), base.like(0.0)).unless(exponent.is(0.0) | base.is(1.0), base.like(1.0))
 }
 
 fn sinh(z: Complex<'_>) -> Complex<'_> {

@@ -1,0 +1,3 @@
+fn main() {
+    hlolift::build::Build::new("../classify.mlir").compile();
+}

@@ -1,0 +1,73 @@
+//! End-to-end tests, through the public face alone.
+
+mod arrays;
+mod build_script;
+#[cfg(feature = "cli")]
+mod command;
+mod errors;
+#[cfg(all(feature = "cli", unix))]
+mod from_c;
+mod in_process;
+mod language;
+mod numbers;
+mod precision;
+mod shapes;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use hlolift::{Array, Options, Program};
+
+/// What the example gives for the rows 1, 2, 3 and 4, 5, 6, according to JAX.
+const PROBABILITIES: [f32; 4] = [0.317_492_5, 0.682_507_46, 0.625_282_94, 0.374_717_03];
+
+fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name)
+}
+
+/// The standard output of a command that must succeed.
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// A whole program, or just the instructions of an HLO entry.
+fn program(text: &str) -> Program {
+    let is_whole = text.contains("ENTRY") || text.contains("func.func");
+    Program::from_text(if is_whole { text.to_owned() } else { format!("ENTRY main {{\n{text}\n}}") })
+}
+
+fn array(text: &str) -> Array {
+    text.parse().unwrap()
+}
+
+fn run_with(options: &Options, text: &str, arguments: &[Array]) -> Vec<Array> {
+    program(text).compile(options).unwrap().load().unwrap().instance(1).unwrap().run(arguments).unwrap()
+}
+
+fn run(text: &str, arguments: &[Array]) -> Vec<Array> {
+    run_with(&Options::native(), text, arguments)
+}
+
+/// Asserts the bits of a program's results, also after it is printed as HLO and read back.
+#[track_caller]
+fn assert_gives(text: &str, arguments: &[&str], results: &[&str]) {
+    let [arguments, results] = [arguments, results].map(|texts| texts.iter().map(|text| array(text)).collect::<Vec<_>>());
+    assert_eq!(run(text, &arguments), results);
+    let printed = program(text).import(&Options::native()).unwrap().to_hlo();
+    assert_eq!(run(&printed, &arguments), results, "after printing as\n{printed}");
+}
+
+#[track_caller]
+fn assert_close(got: &[f64], wanted: &[f64], relative: f64, absolute: f64) {
+    assert_eq!(got.len(), wanted.len());
+    for (i, (a, b)) in got.iter().zip(wanted).enumerate() {
+        assert!(a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= absolute + relative * b.abs(), "element {i} is {a:e}, not {b:e}");
+    }
+}
+
+#[track_caller]
+fn assert_probabilities(got: &[f32]) {
+    assert_close(&got.iter().map(|&x| x.into()).collect::<Vec<_>>(), &PROBABILITIES.map(f64::from), 1e-5, 0.0);
+}
