@@ -76,7 +76,8 @@ impl Build {
     pub fn try_compile(self) -> Result<()> {
         let Build { program, weights, mut options, features, out_dir } = self;
         let folder = out_dir.or(env::var_os("OUT_DIR").map(PathBuf::from));
-        let folder = folder.ok_or_else(|| Error::usage("OUT_DIR is not set: run this from a build script, or give `out_dir`"))?;
+        let folder = folder
+            .ok_or_else(|| Error::usage("OUT_DIR is not set: run this from a build script, or give `out_dir`"))?;
         for path in weights.iter().chain([&program, &folder]) {
             if path.to_str().is_none_or(|path| path.contains('\n')) {
                 return Err(Error::usage(format!("cargo cannot be told of the path {path:?}")));
@@ -88,7 +89,9 @@ impl Build {
         }
         if options.target.is_none() {
             let enabled = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
-            let has_v4 = ["avx512f", "avx512bw", "avx512dq", "avx512vl"].iter().all(|wanted| enabled.split(',').any(|feature| feature == *wanted));
+            let has_v4 = ["avx512f", "avx512bw", "avx512dq", "avx512vl"]
+                .iter()
+                .all(|wanted| enabled.split(',').any(|feature| feature == *wanted));
             options.target = env::var("TARGET").ok();
             options.cpu = options.cpu.or(has_v4.then(|| "x86-64-v4".to_owned()));
         }

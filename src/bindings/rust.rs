@@ -30,7 +30,8 @@ fn rust_type(ty: &ArrayType) -> String {
 
 pub(crate) fn rust_module(compiled: &Compiled, features: RustFeatures) -> String {
     let (name, signature, arena_bytes) = (compiled.name(), compiled.signature(), compiled.arena_bytes());
-    let [mut argument_fields, mut result_fields, mut argument_pointers, mut result_pointers] = [const { String::new() }; 4];
+    let [mut argument_fields, mut result_fields, mut argument_pointers, mut result_pointers] =
+        [const { String::new() }; 4];
     for (parameter, mut field) in signature.parameters.iter().zip(parameter_words(signature)) {
         // No other word starts or ends with an underscore.
         if field.starts_with(|c: char| c.is_ascii_digit()) {
@@ -38,14 +39,16 @@ pub(crate) fn rust_module(compiled: &Compiled, features: RustFeatures) -> String
         } else if KEYWORDS.split_whitespace().any(|keyword| keyword == field) {
             field.push('_');
         }
-        let _ = writeln!(argument_fields, "    /// `{}`\n    pub {field}: &'a {},", parameter.ty, rust_type(&parameter.ty));
+        let _ =
+            writeln!(argument_fields, "    /// `{}`\n    pub {field}: &'a {},", parameter.ty, rust_type(&parameter.ty));
         let _ = write!(argument_pointers, "::core::ptr::from_ref(arguments.{field}).cast(), ");
     }
     for (number, ty) in signature.results.iter().enumerate() {
         let _ = writeln!(result_fields, "    /// `{ty}`\n    pub result_{number}: &'a mut {},", rust_type(ty));
         let _ = write!(result_pointers, "::core::ptr::from_mut(results.result_{number}).cast(), ");
     }
-    let [arguments, results] = [("Arguments", &argument_fields), ("Results", &result_fields)].map(|(name, fields)| if fields.is_empty() { name.to_owned() } else { format!("{name}<'a>") });
+    let [arguments, results] = [("Arguments", &argument_fields), ("Results", &result_fields)]
+        .map(|(name, fields)| if fields.is_empty() { name.to_owned() } else { format!("{name}<'a>") });
     let (argument_type, result_type) = (arguments.replace("'a", "'_"), results.replace("'a", "'_"));
     let (argument_count, result_count) = (signature.parameters.len(), signature.results.len());
     let mut text = format!(

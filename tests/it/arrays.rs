@@ -7,14 +7,20 @@ use crate::{array, program};
 fn npy(descriptor: &str, is_fortran: &str, shape: &str, data: &[u8]) -> Result<Arrays> {
     let header = format!("{{'descr': '{descriptor}', 'fortran_order': {is_fortran}, 'shape': ({shape}), }}\n");
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()).unwrap();
+    std::fs::write(
+        &file,
+        [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat(),
+    )
+    .unwrap();
     Arrays::read(&file)
 }
 
 #[test]
 fn every_format_reads_back_what_it_wrote() {
     let folder = tempfile::tempdir().unwrap();
-    let common = ["2x2xf32=1,-0,inf,1e-45", "bf16=1.5", "0x3xs64=", "2xpred=true,false", "1xc64=(1,2)", "2xf8e4m3fn=448,-1"].map(array);
+    let common =
+        ["2x2xf32=1,-0,inf,1e-45", "bf16=1.5", "0x3xs64=", "2xpred=true,false", "1xc64=(1,2)", "2xf8e4m3fn=448,-1"]
+            .map(array);
     for (name, arrays) in [("a.npz", &common[..]), ("a.safetensors", &common), ("a.npy", &[array("3xs4=-8,0,7")])] {
         Arrays::write(folder.path().join(name), arrays).unwrap();
         let types: Vec<_> = arrays.iter().map(|array| array.ty().clone()).collect();
@@ -38,7 +44,10 @@ fn a_header_that_lies_is_refused() {
 
 #[test]
 fn wrong_arguments_are_all_named() {
-    let signature = program("a = f32[2] parameter(0)  b = s32[] parameter(1)  c = f32[] parameter(2)").import(&Options::native()).unwrap().signature();
+    let signature = program("a = f32[2] parameter(0)  b = s32[] parameter(1)  c = f32[] parameter(2)")
+        .import(&Options::native())
+        .unwrap()
+        .signature();
     let mut arrays = Arrays::default();
     arrays.insert("a", array("2xf64=0"));
     arrays.insert("arr_2", array("f32=0"));

@@ -51,7 +51,8 @@ fn the_tools_show_the_program() {
     assert!(output_of(&mut aot_compile(&["graph"], &["--passes", "all"])).contains("subgraph cluster_"));
     assert!(output_of(&mut aot_compile(&["explain"], &[])).contains("argument arr_0 (`x`): f32[2,3]"));
     assert!(output_of(&mut aot_compile(&["bench"], &["--seconds", "0", "--profile"])).contains("GFLOP/s"));
-    let explained: serde_json::Value = serde_json::from_str(&output_of(&mut aot_compile(&["explain"], &["--json"]))).unwrap();
+    let explained: serde_json::Value =
+        serde_json::from_str(&output_of(&mut aot_compile(&["explain"], &["--json"]))).unwrap();
     assert!(explained["arena_bytes"].is_u64() && explained["kernels"].is_array());
 
     let folder = tempfile::tempdir().unwrap();

@@ -31,8 +31,12 @@ fn unsupported_operations_are_listed_together() {
 #[test]
 fn each_kind_of_fault_is_named() {
     let deep = format!("x = {}f32[]{} parameter(0)", "(".repeat(5000), ")".repeat(5000));
-    let chain: String = (1..300).map(|i| format!("f{i} {{ x = f32[] parameter(0)  y = f32[] call(x), to_apply=f{} }}\n", i - 1)).collect();
-    let chain = format!("f0 {{ x = f32[] parameter(0) }}\n{chain}ENTRY m {{ x = f32[] parameter(0)  y = f32[] call(x), to_apply=f299 }}");
+    let chain: String = (1..300)
+        .map(|i| format!("f{i} {{ x = f32[] parameter(0)  y = f32[] call(x), to_apply=f{} }}\n", i - 1))
+        .collect();
+    let chain = format!(
+        "f0 {{ x = f32[] parameter(0) }}\n{chain}ENTRY m {{ x = f32[] parameter(0)  y = f32[] call(x), to_apply=f299 }}"
+    );
     let cases = [
         ("x = f32[2] constant({...})", "elided"),
         ("x = f32[2] constant({1, 2, 3})", "3 entries"),
@@ -56,7 +60,9 @@ fn each_kind_of_fault_is_named() {
 
 #[test]
 fn other_files_are_told_apart() {
-    for (bytes, word) in [(&b"ML\xefR\x0d"[..], "bytecode"), (b"\x0a\x01m\x12\x04main", "protobuf"), (b"\xff\xfeH\0", "UTF-8")] {
+    for (bytes, word) in
+        [(&b"ML\xefR\x0d"[..], "bytecode"), (b"\x0a\x01m\x12\x04main", "protobuf"), (b"\xff\xfeH\0", "UTF-8")]
+    {
         let message = Program::from_reader(bytes, "file").err().unwrap().to_string();
         assert!(message.contains(word) && message.contains("as_text()"), "{message}");
     }

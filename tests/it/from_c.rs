@@ -24,9 +24,18 @@ fn c_calls_an_object_and_both_libraries() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     std::fs::write(path("main.c"), CALLER).unwrap();
-    for (output, context) in [("classify.o", "NULL"), ("classify.a", "hlolift_context_new(2)"), ("classify.so", "hlolift_context_new(2)")] {
+    for (output, context) in
+        [("classify.o", "NULL"), ("classify.a", "hlolift_context_new(2)"), ("classify.so", "hlolift_context_new(2)")]
+    {
         let mut compile = Command::new(env!("CARGO_BIN_EXE_aot-compile"));
-        output_of(compile.arg(example("classify.mlir")).args(["--cpu", "native", "--header"]).arg(path("classify.h")).arg("-o").arg(path(output)));
+        output_of(
+            compile
+                .arg(example("classify.mlir"))
+                .args(["--cpu", "native", "--header"])
+                .arg(path("classify.h"))
+                .arg("-o")
+                .arg(path(output)),
+        );
         let mut link = Command::new("cc");
         link.args(["-Wall", "-Wextra", "-Werror", "-pthread", &format!("-DCONTEXT={context}")]);
         output_of(link.args([path("main.c"), path(output)]).arg("-o").arg(path("main")));

@@ -8,7 +8,8 @@ const X: [f32; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 
 #[test]
 fn threads_share_one_function() {
-    let function = Program::read(example("classify.mlir")).unwrap().compile(&Options::native()).unwrap().load().unwrap();
+    let function =
+        Program::read(example("classify.mlir")).unwrap().compile(&Options::native()).unwrap().load().unwrap();
     std::thread::scope(|scope| {
         for threads in [1, 3] {
             let mut instance = function.instance(threads).unwrap();
@@ -23,7 +24,8 @@ fn threads_share_one_function() {
 
 #[test]
 fn a_call_with_wrong_buffers_is_refused() {
-    let function = Program::read(example("classify.mlir")).unwrap().compile(&Options::native()).unwrap().load().unwrap();
+    let function =
+        Program::read(example("classify.mlir")).unwrap().compile(&Options::native()).unwrap().load().unwrap();
     let (mut instance, mut room) = (function.instance(1).unwrap(), [0.0f32; 4]);
     let faults = [
         instance.call(&[X[..5].into()], &mut [(&mut room[..]).into()]),
@@ -44,7 +46,8 @@ fn weights_leave_the_arguments_and_lose_their_aliases() {
     options.weights.insert("w", array("2xf32=2,3"));
     options.weights.insert("optimiser_state", array("f32=0"));
     let compiled = program(text).compile(&options).unwrap();
-    let kept: Vec<_> = compiled.signature().parameters.iter().map(|parameter| (parameter.number, parameter.alias)).collect();
+    let kept: Vec<_> =
+        compiled.signature().parameters.iter().map(|parameter| (parameter.number, parameter.alias)).collect();
     assert_eq!(kept, [(1, Some(1))]);
     assert!(compiled.warnings()[0].contains("optimiser_state"));
     let results = compiled.load().unwrap().instance(1).unwrap().run(&[array("2xf32=10,100")]).unwrap();
@@ -73,7 +76,9 @@ fn unseeded_random_numbers_follow_the_seed_and_differ_between_trips() {
           return %r#1, %r#2 : tensor<4000xf32>, tensor<4000xf32>
         }";
     let function = program(text).compile(&Options::native()).unwrap().load().unwrap();
-    let draw = |seed| function.instance(1).unwrap().run(&function.signature().arrange(&Default::default(), seed).unwrap()).unwrap();
+    let draw = |seed| {
+        function.instance(1).unwrap().run(&function.signature().arrange(&Default::default(), seed).unwrap()).unwrap()
+    };
     let first = draw(1);
     assert!(first == draw(1) && first != draw(2) && first[0] != first[1]);
     let moment = |power| first[1].to_vec::<f32>().unwrap().iter().map(|x| x.powi(power)).sum::<f32>() / 4000.0;

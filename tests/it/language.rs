@@ -57,7 +57,11 @@ fn constants_keep_their_bits() {
           %d = stablehlo.constant dense_resource<blob> : tensor<2xi8>
           return %a, %b, %c, %d : tensor<3xf32>, tensor<9xi1>, tensor<2xf8E8M0FNU>, tensor<2xi8> }
         {-# dialect_resources: { builtin: { blob: \"0x0100000007FF\" } } #-}";
-    assert_gives(text, &[], &["3xf32=0xFFC00001,-0,1e-45", "9xpred=1,0,1,0,0,0,0,0,1", "2xf8e8m0fnu=0x00,4", "2xs8=7,-1"]);
+    assert_gives(
+        text,
+        &[],
+        &["3xf32=0xFFC00001,-0,1e-45", "9xpred=1,0,1,0,0,0,0,0,1", "2xf8e8m0fnu=0x00,4", "2xs8=7,-1"],
+    );
 }
 
 /// A function of two s32 matrices whose one operation gives this type.
@@ -73,9 +77,17 @@ fn binary(operation: &str, result: &str) -> String {
 fn the_old_forms() {
     let arguments = ["2x3xs32=1,2,3,4,5,6", "2x2xs32=2,0,1,1"];
     assert_gives(&binary("stablehlo.dot %b, %a", "2x3"), &arguments, &["2x3xs32=2,4,6,5,7,9"]);
-    assert_gives(&binary("stablehlo.einsum %a, %b, config = \"ij,ik->kj\"", "2x3"), &arguments, &["2x3xs32=6,9,12,4,5,6"]);
+    assert_gives(
+        &binary("stablehlo.einsum %a, %b, config = \"ij,ik->kj\"", "2x3"),
+        &arguments,
+        &["2x3xs32=6,9,12,4,5,6"],
+    );
     assert_gives(&binary("stablehlo.einsum %a, %b, config = \"ij,ik->i\"", "2"), &arguments, &["2xs32=12,30"]);
-    assert_gives(&binary("\"stablehlo.torch_index_select\"(%a, %b) {dim = 1, batch_dims = 1}", "2x2"), &arguments, &["2x2xs32=3,1,5,5"]);
+    assert_gives(
+        &binary("\"stablehlo.torch_index_select\"(%a, %b) {dim = 1, batch_dims = 1}", "2x2"),
+        &arguments,
+        &["2x2xs32=3,1,5,5"],
+    );
     assert_gives(&binary("stablehlo.broadcast %b, sizes = [2]", "2x2x2"), &arguments, &["2x2x2xs32=2,0,1,1,2,0,1,1"]);
 }
 

@@ -53,7 +53,8 @@ fn run(text: &str, arguments: &[Array]) -> Vec<Array> {
 /// Asserts the bits of a program's results, also after it is printed as HLO and read back.
 #[track_caller]
 fn assert_gives(text: &str, arguments: &[&str], results: &[&str]) {
-    let [arguments, results] = [arguments, results].map(|texts| texts.iter().map(|text| array(text)).collect::<Vec<_>>());
+    let [arguments, results] =
+        [arguments, results].map(|texts| texts.iter().map(|text| array(text)).collect::<Vec<_>>());
     assert_eq!(run(text, &arguments), results);
     let printed = program(text).import(&Options::native()).unwrap().to_hlo();
     assert_eq!(run(&printed, &arguments), results, "after printing as\n{printed}");
@@ -63,7 +64,10 @@ fn assert_gives(text: &str, arguments: &[&str], results: &[&str]) {
 fn assert_close(got: &[f64], wanted: &[f64], relative: f64, absolute: f64) {
     assert_eq!(got.len(), wanted.len());
     for (i, (a, b)) in got.iter().zip(wanted).enumerate() {
-        assert!(a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= absolute + relative * b.abs(), "element {i} is {a:e}, not {b:e}");
+        assert!(
+            a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= absolute + relative * b.abs(),
+            "element {i} is {a:e}, not {b:e}"
+        );
     }
 }
 

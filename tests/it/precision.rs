@@ -29,7 +29,8 @@ fn one_type_is_computed_as_another_behind_the_same_interface() {
 
 #[test]
 fn only_the_chosen_operations_round() {
-    let text = "a = f32[] parameter(0)  s = f32[] add(a, a)  p = f32[] multiply(a, a)  ROOT t = (f32[], f32[]) tuple(s, p)";
+    let text =
+        "a = f32[] parameter(0)  s = f32[] add(a, a)  p = f32[] multiply(a, a)  ROOT t = (f32[], f32[]) tuple(s, p)";
     let mut options = Options::native();
     options.roundings.push("e5m2:add".parse().unwrap());
     assert_eq!(run_with(&options, text, &[array("f32=9")]), ["f32=16", "f32=81"].map(array));
@@ -40,10 +41,14 @@ fn only_the_chosen_operations_round() {
 fn weights_are_stored_narrow() {
     let text = "x = f32[1,128] parameter(0)  w = f32[128,128] parameter(1)
         ROOT y = f32[1,128] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
-    let weights: Vec<f32> = (0..128 * 128).map(|i| if i % 128 == 0 { 257.0 } else { (i / 128 + i % 128) as f32 }).collect();
+    let weights: Vec<f32> =
+        (0..128 * 128).map(|i| if i % 128 == 0 { 257.0 } else { (i / 128 + i % 128) as f32 }).collect();
     let mut options = Options::native();
     options.weights.insert("w", hlolift::Array::new(&[128, 128], &weights).unwrap());
     options.store_as = Some(ElementType::Bf16);
-    assert_eq!(run_with(&options, text, &[array("1x128xf32=1")])[0].to_vec::<f32>().unwrap()[..2], [128.0 * 256.0, 128.0 * 129.0 / 2.0]);
+    assert_eq!(
+        run_with(&options, text, &[array("1x128xf32=1")])[0].to_vec::<f32>().unwrap()[..2],
+        [128.0 * 256.0, 128.0 * 129.0 / 2.0]
+    );
     assert!(program(text).compile(&options).unwrap().object().unwrap().len() < 128 * 128 * 3);
 }

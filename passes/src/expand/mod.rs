@@ -21,4 +21,3 @@ pub use linalg::expand_linear_algebra;
 pub use narrow::expand_narrow_types;
 pub use random::expand_random_bits;
 pub use special::expand_special_functions;
-

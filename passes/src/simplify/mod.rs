@@ -119,4 +119,3 @@ impl<'b> Simplifier<'b> {
         single.map(|term| [term][..].into())
     }
 }
-

@@ -9,7 +9,11 @@ use crate::{after, assert_agree, module, opcodes};
 fn leaves_after(passes: &str, text: &str, wanted: &[&str]) {
     let rewritten = after(passes, text);
     assert_agree(&module(text), &rewritten, 1e-6);
-    assert_eq!(opcodes(&rewritten).into_iter().filter(|opcode| *opcode != "constant").collect::<Vec<_>>(), wanted, "{text}");
+    assert_eq!(
+        opcodes(&rewritten).into_iter().filter(|opcode| *opcode != "constant").collect::<Vec<_>>(),
+        wanted,
+        "{text}"
+    );
 }
 
 #[track_caller]
@@ -58,13 +62,32 @@ fn chains_of_movement_collapse() {
     leaves(&after("a = f32[24] reshape(x)  b = f32[4,6] reshape(a)"), &[]);
     leaves(&after("a = f32[6,4] transpose(x), dimensions={1,0}  b = f32[4,6] transpose(a), dimensions={1,0}"), &[]);
     leaves(&after("a = f32[4,6] reverse(x), dimensions={0,1}  b = f32[4,6] reverse(a), dimensions={0}"), &["reverse"]);
-    leaves(&after("a = f32[3,3] slice(x), slice={[1:4], [1:6:2]}  b = f32[2,1] slice(a), slice={[0:3:2], [2:3]}"), &["slice"]);
-    leaves(&after("a = f32[4,1,6] reshape(x)  b = f32[5,4,1,6] broadcast(a), dimensions={1,2,3}  c = f32[5,4,6] reshape(b)"), &["broadcast"]);
-    leaves(&after("a = f32[5,4,6] broadcast(x), dimensions={1,2}  b = f32[20,6] reshape(a)"), &["broadcast", "reshape"]);
-    leaves(&after("a = f32[1,6] slice(x), slice={[0:1], [0:6]}  b = f32[3,6] slice(x), slice={[1:4], [0:6]}  c = f32[4,6] concatenate(a, b), dimensions={0}"), &[]);
+    leaves(
+        &after("a = f32[3,3] slice(x), slice={[1:4], [1:6:2]}  b = f32[2,1] slice(a), slice={[0:3:2], [2:3]}"),
+        &["slice"],
+    );
+    leaves(
+        &after(
+            "a = f32[4,1,6] reshape(x)  b = f32[5,4,1,6] broadcast(a), dimensions={1,2,3}  c = f32[5,4,6] reshape(b)",
+        ),
+        &["broadcast"],
+    );
+    leaves(
+        &after("a = f32[5,4,6] broadcast(x), dimensions={1,2}  b = f32[20,6] reshape(a)"),
+        &["broadcast", "reshape"],
+    );
+    leaves(
+        &after(
+            "a = f32[1,6] slice(x), slice={[0:1], [0:6]}  b = f32[3,6] slice(x), slice={[1:4], [0:6]}  c = f32[4,6] concatenate(a, b), dimensions={0}",
+        ),
+        &[],
+    );
     let joined = "n = f32[4,6] negate(x)  j = f32[8,6] concatenate(x, n), dimensions={0}";
     leaves(&after(&format!("{joined}  s = f32[4,6] slice(j), slice={{[4:8], [0:6]}}")), &["negate"]);
-    leaves(&after(&format!("{joined}  s = f32[4,6] slice(j), slice={{[3:7], [0:6]}}")), &["negate", "concatenate", "slice"]);
+    leaves(
+        &after(&format!("{joined}  s = f32[4,6] slice(j), slice={{[3:7], [0:6]}}")),
+        &["negate", "concatenate", "slice"],
+    );
     let padded = "z = f32[] constant(7)  p = f32[6,6] pad(x, z), padding=2_0x0_0";
     leaves(&after(&format!("{padded}  s = f32[4,6] slice(p), slice={{[2:6], [0:6]}}")), &[]);
     leaves(&after(&format!("{padded}  s = f32[4,6] slice(p), slice={{[1:5], [0:6]}}")), &["pad", "slice"]);
@@ -73,13 +96,22 @@ fn chains_of_movement_collapse() {
 #[test]
 fn arithmetic_moves_ahead_of_a_broadcast() {
     let spread = "x = f32[4] parameter(0)  a = f32[4,4] broadcast(x), dimensions={0}";
-    leaves(&format!("{spread}  i = f32[4,4] iota(), iota_dimension=0  s = f32[4,4] add(a, i)"), &["iota", "add", "broadcast"]);
-    leaves(&format!("{spread}  b = f32[4,4] broadcast(x), dimensions={{1}}  s = f32[4,4] add(a, b)"), &["broadcast", "broadcast", "add"]);
+    leaves(
+        &format!("{spread}  i = f32[4,4] iota(), iota_dimension=0  s = f32[4,4] add(a, i)"),
+        &["iota", "add", "broadcast"],
+    );
+    leaves(
+        &format!("{spread}  b = f32[4,4] broadcast(x), dimensions={{1}}  s = f32[4,4] add(a, b)"),
+        &["broadcast", "broadcast", "add"],
+    );
 }
 
 #[test]
 fn constant_indices_become_slices() {
-    leaves("x = f32[9] parameter(0)  i = s32[] constant(100)  s = f32[3] dynamic-slice(x, i), dynamic_slice_sizes={3}", &["slice"]);
+    leaves(
+        "x = f32[9] parameter(0)  i = s32[] constant(100)  s = f32[3] dynamic-slice(x, i), dynamic_slice_sizes={3}",
+        &["slice"],
+    );
     let rows = |indices| {
         format!(
             "x = f32[2,9] parameter(0)  i = s32[3] constant({indices})
@@ -120,8 +152,12 @@ fn space_to_batch_becomes_dilation() {
     let text = "x = f32[2,4,3,5] parameter(0)  k = f32[2,5,7] parameter(1)
         t = f32[3,2,4,5] transpose(x), dimensions={2,0,1,3}  b = f32[6,4,5] reshape(t)
         c = f32[6,3,7] convolution(b, k), window={size=2}, dim_labels=b0f_0io->b0f";
-    leaves(&format!("{text}  r = f32[3,2,3,7] reshape(c)  s = f32[2,3,3,7] transpose(r), dimensions={{1,2,0,3}}"), &["reshape", "convolution", "reshape"]);
-    let other_split = format!("{text}  r = f32[2,3,3,7] reshape(c)  s = f32[3,3,2,7] transpose(r), dimensions={{1,2,0,3}}");
+    leaves(
+        &format!("{text}  r = f32[3,2,3,7] reshape(c)  s = f32[2,3,3,7] transpose(r), dimensions={{1,2,0,3}}"),
+        &["reshape", "convolution", "reshape"],
+    );
+    let other_split =
+        format!("{text}  r = f32[2,3,3,7] reshape(c)  s = f32[3,3,2,7] transpose(r), dimensions={{1,2,0,3}}");
     leaves(&other_split, &["transpose", "reshape", "convolution", "reshape", "transpose"]);
 }
 

@@ -143,7 +143,9 @@ fn power<'b>(base: Complex<'b>, exponent: Complex<'b>) -> Complex<'b> {
         times(exponent.re, log_radius) - times(exponent.im, angle),
         times(exponent.re, angle) + times(exponent.im, log_radius),
     );
-    exp(product).unless(product.re.equals(f64::NEG_INFINITY), base.like(0.0)).unless(exponent.is(0.0) | base.is(1.0), base.like(1.0))
+    exp(product)
+        .unless(product.re.equals(f64::NEG_INFINITY), base.like(0.0))
+        .unless(exponent.is(0.0) | base.is(1.0), base.like(1.0))
 }
 
 fn sinh(z: Complex<'_>) -> Complex<'_> {
