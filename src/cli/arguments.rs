@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -36,6 +36,14 @@ pub enum Command {
     Graph(Draw),
     /// Lists the signature, the memory and the kernels
     Explain(Explain),
+    /// Writes the runtime for this machine as a static library, to link with .o files
+    Runtime {
+        /// The library
+        #[arg(short, long, value_name = "libhlolift.a")]
+        output: PathBuf,
+    },
+    /// Prints a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -46,6 +54,9 @@ pub struct Compile {
     /// Also write a header for C and C++
     #[arg(long, value_name = "FILE.h")]
     pub header: Option<PathBuf>,
+    /// Also write the files that the output depends on, for Make or Ninja
+    #[arg(long, value_name = "FILE.d")]
+    pub depfile: Option<PathBuf>,
     #[command(flatten)]
     pub source: Source,
 }
@@ -221,6 +232,11 @@ fn conversion(text: &str) -> std::result::Result<(ElementType, ElementType), Str
 }
 
 impl Source {
+    /// The files that are read.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.program.iter().filter(|path| path.as_os_str() != "-").chain(&self.weights).map(PathBuf::as_path)
+    }
+
     pub fn program(&self) -> Result<Program> {
         match &self.program {
             Some(path) if path.as_os_str() != "-" => Program::read(path),

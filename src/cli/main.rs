@@ -1,6 +1,8 @@
 //! `aot-compile`: the command line over the library.
 
 mod arguments;
+mod depfile;
+mod progress;
 mod run;
 
 use std::io::Write;
@@ -8,7 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use arguments::{Command, CommandLine, Compile, Draw, Explain, Opt, Source};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Result, write_file};
 
 const FAULTY_INPUT: u8 = 1;
@@ -24,6 +26,12 @@ fn main() -> ExitCode {
         Some(Command::Opt(arguments)) => opt(&arguments),
         Some(Command::Graph(arguments)) => draw(&arguments),
         Some(Command::Explain(arguments)) => explain(&arguments),
+        Some(Command::Runtime { output }) => write_file(output, hlolift::runtime_library()?),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "aot-compile", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
     });
     let Ok(outcome) = outcome else { return OUR_BUG.into() };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -47,13 +55,14 @@ fn print(text: &str) -> Result<()> {
 }
 
 fn import(source: &Source, defaults: Options) -> Result<Graph> {
-    let graph = source.program()?.import(&source.options(defaults)?)?;
+    let (program, options) = (source.program()?, source.options(defaults)?);
+    let graph = progress::while_showing("reading", || program.import(&options))?;
     graph.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(graph)
 }
 
 fn generate(source: &Source, graph: Graph) -> Result<Compiled> {
-    let compiled = graph.compile()?;
+    let compiled = progress::while_showing("compiling", || graph.compile())?;
     show_timings(source, compiled.timings());
     Ok(compiled)
 }
@@ -66,8 +75,13 @@ fn show_timings(source: &Source, timings: &[(&str, Duration)]) {
 }
 
 fn compile(arguments: &Compile) -> Result<()> {
+    let depfile = match (&arguments.depfile, &arguments.output) {
+        (Some(path), Some(output)) => Some((path, depfile::rule(output, arguments.source.files())?)),
+        _ => None,
+    };
     let compiled = generate(&arguments.source, import(&arguments.source, Options::default())?)?;
     arguments.output.iter().try_for_each(|path| compiled.write(path))?;
+    depfile.iter().try_for_each(|(path, rule)| write_file(path, rule))?;
     arguments.header.iter().try_for_each(|path| write_file(path, compiled.header()))
 }
 
