@@ -11,7 +11,7 @@ use hlolift_passes::evaluate::evaluate_op;
 
 use crate::error::printable;
 use crate::graph::on_large_stack;
-use crate::signature::{describe, is_key};
+use crate::signature::{describe, is_key, padded};
 use crate::{Compiled, Error, Graph, Options, Result};
 
 /// The most text that is read.
@@ -139,15 +139,20 @@ fn bind_weights(module: &mut Module, options: &Options) -> Result<Vec<String>> {
     }
     let (builder, mut matcher) = (Builder::new(module.entry.name()), options.weights.matcher());
     let (mut arguments, mut remaining) = (Vec::new(), Vec::new());
-    for (position, parameter) in module.parameters.iter().enumerate() {
-        let (name, is_seed) = (parameter.name.as_deref(), module.is_seeded && position + 1 == module.parameters.len());
-        arguments.push(match if is_seed { None } else { matcher.take(parameter.number, name)? } {
-            Some(entry) => builder.constant(entry.as_type(&parameter.ty, &describe(parameter.number, name))?),
-            None => {
-                remaining.push(parameter.clone());
-                builder.parameter(parameter.ty.clone())
-            }
-        });
+    for group in module.parameters.chunk_by(|_, next| next.size_of.is_some()) {
+        let (number, name) = (group[0].number, group[0].name.as_deref());
+        let is_seed = module.is_seeded && arguments.len() + 1 == module.parameters.len();
+        if let Some(entry) = if is_seed { None } else { matcher.take(number, name)? } {
+            let bounded: Vec<_> = group.iter().filter_map(|size| size.size_of).collect();
+            arguments.extend(
+                padded(entry, &group[0].ty, &bounded, &describe(number, name))?
+                    .into_iter()
+                    .map(|literal| builder.constant(literal)),
+            );
+        } else {
+            remaining.extend_from_slice(group);
+            arguments.extend(group.iter().map(|parameter| builder.parameter(parameter.ty.clone())));
+        }
     }
     let unused: Vec<_> = matcher.unused().collect();
     if remaining.len() == module.parameters.len() {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use hlolift_frontend::{Literal, MAX_RANK};
 
 pub use keyed::Arrays;
+pub(crate) use keyed::Entry;
 
 use crate::jit::{allocate, is_aligned};
 use crate::{ArrayType, ElementType, Error, Result};

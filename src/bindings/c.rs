@@ -49,6 +49,11 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
             .clone()
             .unwrap_or_else(|| if parameter.is_seed { "seed".to_owned() } else { format!("arr_{}", parameter.number) });
         describe(&mut arrays, &format!("{upper}_ARG{position}"), &key, &parameter.ty);
+        arrays.extend(
+            parameter
+                .size_of
+                .map(|d| format!("#define {upper}_ARG{position}_SIZE_OF_DIM {d} /* Of the array before it. */\n")),
+        );
         if let Some(result) = parameter.alias {
             let _ = writeln!(
                 arrays,
@@ -60,6 +65,10 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
     }
     for (position, ty) in signature.results.iter().enumerate() {
         describe(&mut arrays, &format!("{upper}_RESULT{position}"), &format!("arr_{position}"), ty);
+        arrays.extend(
+            signature.result_sizes[position]
+                .map(|d| format!("#define {upper}_RESULT{position}_SIZE_OF_DIM {d} /* Of the array before it. */\n")),
+        );
         let _ = writeln!(typed, "    {} *out_{position}, /* {ty} */", c_type(ty.element));
         let _ = write!(results, "out_{position}, ");
     }

@@ -52,6 +52,7 @@ fn parameter_words(signature: &Signature) -> Vec<String> {
     let word = |parameter: &crate::Parameter| {
         let name = if parameter.is_seed { Some("seed") } else { parameter.name.as_deref() };
         let mut word = name.map(words).filter(|word| !word.is_empty()).unwrap_or("arg".to_owned()).to_ascii_lowercase();
+        word.extend(parameter.size_of.map(|dimension| format!("_size{dimension}")));
         while word == "arg" || !taken.insert(word.clone()) {
             word += &format!("_{}", parameter.number);
         }

@@ -21,7 +21,9 @@ fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
     let graph = import(&call.source, defaults)?;
     let signature = graph.signature();
     if may_generate && inputs.is_empty() {
-        for parameter in signature.parameters.iter().filter(|parameter| !parameter.is_seed) {
+        for parameter in
+            signature.parameters.iter().filter(|parameter| !parameter.is_seed && parameter.size_of.is_none())
+        {
             inputs.push(generated(&parameter.ty)?);
         }
     }
@@ -32,12 +34,9 @@ fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
 pub fn run(arguments: &Run) -> Result<()> {
     let (compiled, inputs) = prepare(&arguments.call, false)?;
     let function = compiled.load()?;
-    let expected = arguments
-        .expect
-        .as_ref()
-        .map(|path| Arrays::read(path)?.as_results(&function.signature().results))
-        .transpose()?;
-    let results = function.instance(arguments.call.threads)?.run(&inputs)?;
+    let results = function.signature().trim(&function.instance(arguments.call.threads)?.run(&inputs)?)?;
+    let types: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
+    let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&types)).transpose()?;
     if let Some(path) = &arguments.output {
         Arrays::write(path, &results)?;
     } else if expected.is_none() {

@@ -1,8 +1,8 @@
-//! Symbolic dimensions.
+//! Symbolic and bounded dimensions.
 
-use hlolift::Options;
+use hlolift::{Array, Arrays, Options};
 
-use crate::{array, program, run_with};
+use crate::{array, program, run, run_with};
 
 /// Adds each element's position, after asserting that their number is even.
 const EVEN: &str = r#"
@@ -41,4 +41,57 @@ fn a_failed_assertion_speaks_in_the_exporters_words() {
     let mut options = Options::native();
     options.shapes.push(("arr_0".to_owned(), vec![3]));
     assert!(program(EVEN).import(&options).err().unwrap().to_string().starts_with("3 is odd\n"));
+}
+
+/// Instructions on `x`, an f32 array of `{N}` rows and 3 columns. `{N+2}` and `{2N}` are other lengths that follow.
+const ON_ROWS: [&str; 14] = [
+    "r = f32[3] reduce(x, zero), dimensions={0}, to_apply=add",
+    "r = f32[3,3] dot(x, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+    "r = f32[{N},{N}] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+    "r = f32[{N},3] reverse(x), dimensions={0,1}",
+    "r = f32[{N},3] sort(x), dimensions={0}, to_apply=less",
+    "r = f32[{2N},3] concatenate(x, x), dimensions={0}",
+    "r = f32[{N+2},3] pad(x, one), padding=1_1x0_0",
+    "r = f32[{N},3] reduce-window(x, zero), window={size=3x1 pad=1_1x0_0}, to_apply=add",
+    "t = f32[3,{N}] transpose(x), dimensions={1,0}  r = f32[{3N}] reshape(t)",
+    "y = f32[1,{N},3] reshape(x)  k = f32[3,3,2] broadcast(one), dimensions={}
+     r = f32[1,{N},2] convolution(y, k), window={size=3 pad=1_1}, dim_labels=b0f_0io->b0f",
+    "r = f32[1,3] dynamic-slice(x, far, far), dynamic_slice_sizes={1,3}",
+    "o = f32[9,3] broadcast(one), dimensions={}  r = f32[9,3] dynamic-update-slice(o, x, far, far)",
+    "r = f32[3] gather(x, far), offset_dims={0}, collapsed_slice_dims={0}, start_index_map={0}, index_vector_dim=0, slice_sizes={1,3}",
+    "i = s32[{N},3] convert(x)  o = f32[9] broadcast(one), dimensions={}
+     r = f32[9] scatter(o, i, x), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=2, to_apply=add",
+];
+
+#[test]
+fn a_bounded_array_gives_what_a_static_one_does_whatever_its_padding_holds() {
+    const BOUND: usize = 6;
+    let text = |instructions: &str, prefix: &str, n: usize| {
+        let whole = format!(
+            "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] add(a, b) }}
+             less {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = pred[] compare(a, b), direction=LT }}
+             ENTRY m {{ x = f32[{{N}},3] parameter(0)  zero = f32[] constant(0)  one = f32[] constant(1)
+               far = s32[] constant(99)  {instructions} }}"
+        );
+        let lengths = [("{N}", n), ("{N+2}", n + 2), ("{2N}", 2 * n), ("{3N}", 3 * n)];
+        lengths.iter().fold(whole, |text, (name, length)| text.replace(name, &format!("{prefix}{length}")))
+    };
+    for instructions in ON_ROWS {
+        let function = program(&text(instructions, "<=", BOUND)).compile(&Options::native()).unwrap().load().unwrap();
+        let call = |arguments: &[Array]| {
+            function.signature().trim(&function.instance(1).unwrap().run(arguments).unwrap()).unwrap()
+        };
+        for rows in [1, 4, BOUND] {
+            let values: Vec<f32> = (0..3 * rows).map(|i| ((i * i + 5) % 7) as f32).collect();
+            let mut short = Arrays::default();
+            short.push(Array::new(&[rows, 3], &values).unwrap());
+            let wanted = run(&text(instructions, "", rows), &[Array::new(&[rows, 3], &values).unwrap()]);
+            assert_eq!(call(&function.signature().arrange(&short, 0).unwrap()), wanted, "{instructions}");
+            for garbage in [f32::NAN, -1e30, 2.0] {
+                let padded =
+                    Array::new(&[BOUND, 3], &[values.clone(), vec![garbage; 3 * (BOUND - rows)]].concat()).unwrap();
+                assert_eq!(call(&[padded, array(&format!("s32={rows}"))]), wanted, "{instructions}");
+            }
+        }
+    }
 }

@@ -28,6 +28,7 @@ fn for_each_case(usual: Range<u64>, check: impl Fn(u64, &Module, &[Literal], &[L
         let mut rng = Rng::with_seed(seed);
         let entry = generator::program(&mut rng);
         let parameter = |(number, ty)| Parameter {
+            size_of: None,
             number,
             name: None,
             ty,
@@ -38,6 +39,7 @@ fn for_each_case(usual: Range<u64>, check: impl Fn(u64, &Module, &[Literal], &[L
         let arguments: Vec<Literal> = parameters.iter().map(|p| generator::literal(&mut rng, p.ty.clone())).collect();
         let wanted = evaluate(&entry, &arguments).expect("the program is in the core");
         let module = Module {
+            result_sizes: vec![None; entry.results().len()],
             name: "random".into(),
             results: entry.types(entry.results()),
             entry,

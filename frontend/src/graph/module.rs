@@ -10,6 +10,8 @@ pub struct Module {
     pub parameters: Vec<Parameter>,
     /// The results as the caller sees them. Expanders may give `entry` other types of the same bytes.
     pub results: Vec<ArrayType>,
+    /// For each result that holds the size of a bounded dimension of the array before it, that dimension.
+    pub result_sizes: Vec<Option<usize>>,
     /// Whether the last parameter is not the text's, but the u64 seed of its unseeded random numbers.
     pub is_seeded: bool,
 }
@@ -22,6 +24,8 @@ pub struct Parameter {
     /// Its type as the caller sees it.
     pub ty: ArrayType,
     pub donation: Donation,
+    /// Set if it holds the size of this bounded dimension of the array before it, whose number and name it shares.
+    pub size_of: Option<usize>,
 }
 
 /// Whether the caller may pass one buffer for a parameter and a result.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::elementwise::by_name;
 use super::scope::Role;
-use super::site::{Built, Handler, Site};
+use super::site::{Built, Handler, Site, one};
 use super::{devices, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed};
@@ -32,6 +32,15 @@ pub(super) fn handler(target: &str) -> Option<Handler> {
         | "SPMDShardToFullShape"
         | "xla.sdy.GlobalToLocalShape"
         | "xla.sdy.LocalToGlobalShape" => shard,
+        // These reach this far only if no dimension is bounded.
+        "SliceToDynamic" => |site| one(site.first_operand()?),
+        "PadToStatic" => |site| {
+            let x = site.first_operand()?;
+            Ok([x]
+                .into_iter()
+                .chain(x.shape().iter().map(|&size| site.builder.scalar_bits(ElementType::S32, size as u64)))
+                .collect())
+        },
         "AllocateBuffer" => |site| Ok(site.fixed_results()?.iter().map(|ty| site.builder.zeros(ty)).collect()),
         "cpu_lgamma_ffi" | "cpu_digamma_ffi" => special_function,
         "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh"

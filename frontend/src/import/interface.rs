@@ -17,6 +17,10 @@ fn unique(names: Vec<Option<String>>) -> Vec<Option<String>> {
     names.into_iter().map(|name| name.filter(|name| counts[name] == 1)).collect()
 }
 
+fn next_number(parameters: &[Parameter]) -> usize {
+    parameters.last().map_or(0, |last| last.number + 1)
+}
+
 /// An alias as the text gives it: an argument with a path into it, and a path into the results if it names one.
 struct Alias<'t> {
     at: &'t str,
@@ -38,9 +42,19 @@ impl<'t> Importer<'t> {
             let name = name.filter(|_| matches!(declared.tree, Type::Array(_)));
             first_leaves.push(parameters.len());
             for leaf in &declared.leaves {
-                let number = parameters.len();
-                let ty = parameter_type(argument, leaf, number, name.as_deref(), shapes)?;
-                parameters.push(Parameter { number, name: name.clone(), ty, donation: Donation::None });
+                let number = next_number(&parameters) - usize::from(leaf.size_of.is_some());
+                let ty = if leaf.size_of.is_some() {
+                    ArrayType::scalar(leaf.element)
+                } else {
+                    parameter_type(argument, leaf, number, name.as_deref(), shapes)?
+                };
+                parameters.push(Parameter {
+                    number,
+                    name: name.clone(),
+                    ty,
+                    donation: Donation::None,
+                    size_of: leaf.size_of,
+                });
             }
         }
 
@@ -50,7 +64,13 @@ impl<'t> Importer<'t> {
         if self.draws_random_numbers {
             let ty = ArrayType::scalar(ElementType::U64);
             frame.generator.set(Some(random::first_generator(builder.parameter(ty.clone()))));
-            parameters.push(Parameter { number: parameters.len(), name: None, ty, donation: Donation::None });
+            parameters.push(Parameter {
+                number: next_number(&parameters),
+                name: None,
+                ty,
+                donation: Donation::None,
+                size_of: None,
+            });
         }
         let mut scope = Scope::new(self, &frame);
         let run = || scope.run(&function.body, &terms, &function.result_types);
@@ -77,8 +97,19 @@ impl<'t> Importer<'t> {
                 },
             };
         }
+        let mut result_sizes = Vec::new();
+        for name in &function.body.returned {
+            result_sizes.extend(scope.named(name)?.declared.leaves.iter().map(|leaf| leaf.size_of));
+        }
         let name = attribute::unescaped(self.program.name, self.program.language);
-        Ok(Module { name, entry: builder.finish(&returned), parameters, results, is_seeded: self.draws_random_numbers })
+        Ok(Module {
+            name,
+            entry: builder.finish(&returned),
+            parameters,
+            results,
+            result_sizes,
+            is_seeded: self.draws_random_numbers,
+        })
     }
 
     fn aliases(&self, function: &Function<'t>) -> Parsed<'t, Vec<Alias<'t>>> {

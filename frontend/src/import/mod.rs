@@ -5,6 +5,7 @@
 //! `scan`, `map`, ...) is built from them here. In a program with symbolic dimensions, calls are inlined and the
 //! integer arithmetic on sizes is evaluated, so every shape in the graph is static.
 
+mod bounded;
 mod contractions;
 mod control;
 mod custom_calls;
@@ -72,6 +73,7 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         sources: RefCell::default(),
         functions: RefCell::default(),
         active: RefCell::default(),
+        has_bounds: Cell::new(false),
         depth: Cell::new(0),
         deepest: Cell::new(0),
         inlined_operations: Cell::new(0),
@@ -139,6 +141,10 @@ struct Declared {
 }
 
 impl Declared {
+    fn has_bounds(&self) -> bool {
+        self.leaves.iter().any(|leaf| leaf.size_of.is_some())
+    }
+
     fn of(tree: Type) -> Rc<Self> {
         let elements = if let Type::Tuple(elements) = &tree {
             elements.iter().cloned().map(Self::of).collect()
@@ -163,6 +169,8 @@ struct Importer<'t> {
     functions: RefCell<FxHashMap<(usize, Role), (Body, usize)>>,
     /// The functions that are being imported.
     active: RefCell<Vec<usize>>,
+    /// Whether any type so far has a bounded dimension.
+    has_bounds: Cell<bool>,
     depth: Cell<usize>,
     deepest: Cell<usize>,
     inlined_operations: Cell<usize>,
@@ -175,12 +183,7 @@ impl<'t> Importer<'t> {
         }
         let tree = types::parse(self.resolved(text), self.program.language)?;
         let declared = Declared::of(tree);
-        if declared.leaves.iter().any(Tensor::is_bounded) {
-            return syntax::unsupported(
-                text,
-                "bounded dimensions, whose sizes are known only while running, are not supported",
-            );
-        }
+        self.has_bounds.set(self.has_bounds.get() || declared.has_bounds());
         self.types.borrow_mut().insert(text, declared.clone());
         Ok(declared)
     }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::site::Site;
-use super::{Declared, Importer, operations, random};
+use super::{Declared, Importer, bounded, operations, random};
 use crate::syntax::types::Tensor;
 use crate::syntax::{Language, Operation, Parsed, Region, excerpt, invalid, unsupported};
 use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
@@ -248,7 +248,12 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
             return unsupported(operation.name, "this operation is not supported");
         };
         self.frame.builder.locate(&self.importer.location(operation));
-        let results = handler(&Site::new(self, operation, &declared)?)?;
+        let site = Site::new(self, operation, &declared)?;
+        let is_bounded = |name: &&'t str| self.named(name).is_ok_and(|named| named.declared.has_bounds());
+        let has_bounds = self.importer.has_bounds.get()
+            && (declared.iter().any(|ty| ty.has_bounds()) || operation.operands.iter().any(is_bounded));
+        let results = if has_bounds { bounded::operation(&site, handler) } else { handler(&site) }?;
+        drop(site);
         let names = operation.results.iter().flat_map(|&(name, count)| (0..count).map(move |number| (name, number)));
         self.bind(names, &declared, &results, operation.name, "the operation gives")
     }

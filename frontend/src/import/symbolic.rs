@@ -121,6 +121,24 @@ pub(super) fn convolution<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     contractions::convolution(site, [x, kernel], Some(integers(site, padding)?))
 }
 
+/// Whether two values are computed in the same way, as far as so many steps can show.
+fn are_alike(a: Term, b: Term, steps: &mut usize) -> bool {
+    *steps = steps.saturating_sub(1);
+    let alike = |((op, x), (other, y)): ((Op, Terms), (Op, Terms))| {
+        let has_one_result = op.is_elementwise()
+            || matches!(
+                op,
+                Op::Constant(_) | Op::Reshape(_) | Op::Concatenate(_) | Op::Slice(_) | Op::Broadcast { .. }
+            );
+        *steps > 0
+            && has_one_result
+            && op == other
+            && x.len() == y.len()
+            && x.iter().zip(&y).all(|(&x, &y)| are_alike(x, y, steps))
+    };
+    a.value == b.value || a.producer().zip(b.producer()).is_some_and(alike)
+}
+
 /// A slice if the starts are known. Otherwise the limits must be the starts plus known sizes.
 pub(super) fn slice<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let [x, starts, limits, strides] = site.operands()?;
@@ -129,8 +147,10 @@ pub(super) fn slice<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return movement::strided_slice(site, x, &sizes(site, starts)?, &sizes(site, limits)?, &strides);
     }
     let lengths = match (limits.producer(), site.result(0)?.fixed()) {
-        (Some((Op::Binary(BinaryOp::Add), terms)), _) if terms.contains(&starts) => {
-            sizes(site, terms[usize::from(terms[0] == starts)])?
+        (Some((Op::Binary(BinaryOp::Add), terms)), _)
+            if let Some(side) = terms.iter().position(|&term| are_alike(term, starts, &mut { MAX_EVALUATED })) =>
+        {
+            sizes(site, terms[1 - side])?
         }
         (_, Some(ty)) => ty
             .shape

@@ -30,13 +30,23 @@ pub(crate) struct Tensor {
     pub dimensions: SmallVec<[Dimension; 4]>,
     /// The dimensions in memory, outermost first, if the text gives them.
     pub major_to_minor: Option<Dims>,
+    /// Set if it is not in the text, but holds the size of this bounded dimension of the array before it.
+    pub size_of: Option<usize>,
 }
 
 impl Type {
-    /// The arrays in it, depth first.
+    /// The arrays in it, depth first, each followed by the sizes of its bounded dimensions.
     pub fn leaves(&self) -> Vec<Tensor> {
         match self {
-            Type::Array(tensor) => vec![tensor.clone()],
+            Type::Array(tensor) => {
+                let size = |d| Tensor {
+                    element: ElementType::S32,
+                    dimensions: SmallVec::new(),
+                    major_to_minor: None,
+                    size_of: Some(d),
+                };
+                [tensor.clone()].into_iter().chain(tensor.bounded_dimensions().into_iter().map(size)).collect()
+            }
             Type::Tuple(elements) => elements.iter().flat_map(Type::leaves).collect(),
             Type::Token => Vec::new(),
         }
@@ -44,7 +54,7 @@ impl Type {
 
     fn leaf_count(&self) -> usize {
         match self {
-            Type::Array(_) => 1,
+            Type::Array(tensor) => 1 + tensor.bounded_dimensions().len(),
             Type::Tuple(elements) => elements.iter().map(Type::leaf_count).sum(),
             Type::Token => 0,
         }
@@ -89,8 +99,8 @@ impl Tensor {
         })
     }
 
-    pub fn is_bounded(&self) -> bool {
-        self.dimensions.iter().any(|dimension| matches!(dimension, Dimension::Bounded(_)))
+    pub fn bounded_dimensions(&self) -> Dims {
+        (0..self.dimensions.len()).filter(|&d| matches!(self.dimensions[d], Dimension::Bounded(_))).collect()
     }
 
     pub fn admits(&self, ty: &ArrayType) -> bool {
@@ -205,7 +215,7 @@ fn hlo_tensor<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, Tensor> {
             None => return invalid(layout, format!("a layout must name each of the {rank} dimensions once")),
         }
     }
-    Ok(Tensor { element, dimensions, major_to_minor })
+    Ok(Tensor { element, dimensions, major_to_minor, size_of: None })
 }
 
 /// `tensor<2x?xf32, #stablehlo.bounds<?, 3>>`.
@@ -236,5 +246,5 @@ fn mlir_tensor<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, Tensor> {
         }
     }
     cursor.expect(">")?;
-    Ok(Tensor { element, dimensions, major_to_minor: None })
+    Ok(Tensor { element, dimensions, major_to_minor: None, size_of: None })
 }

@@ -173,7 +173,7 @@ fn digamma(x: Term<'_>) -> Term<'_> {
     let inverse_square = 1.0 / (far * far);
     let steps = (0..ASYMPTOTIC).rev().fold(0.5 / far, |sum, k| sum + 1.0 / (a + k as f64));
     let positive = far.log() - inverse_square * polynomial(inverse_square, &bernoulli_over(|k| k)) - steps;
-    unless(is_reflected.select(positive - PI / (PI * t).tan(), positive), x.le(0.0) & t.equals(0.0), f64::NAN)
+    unless(is_reflected.select(positive - PI / (PI * t).tan(), positive), is_reflected & t.equals(0.0), f64::NAN)
 }
 
 /// Hurwitz's `Σ (q + k)⁻ˢ`: some terms, and Euler and Maclaurin's formula for the rest (DLMF 25.11.43).

@@ -1,0 +1,239 @@
+//! Bounded dimensions, whose sizes are known only while running.
+//!
+//! Such an array is held padded to its bounds, and is followed by an s32 for each bounded dimension wherever arrays
+//! are listed: in tuples, in calls and loops, and at the interface. So only the operations that compute need to know.
+//! Each is first built as if its arrays were whole, and those instructions are then built again by [`rules`], which
+//! hide the padding wherever it could reach a result, and work out the results' sizes.
+
+mod rules;
+
+use rustc_hash::FxHashMap;
+
+use super::Declared;
+use super::operations::bare;
+use super::site::{Built, Handler, Site, one};
+use crate::syntax::Parsed;
+use crate::syntax::types::{Dimension, Tensor, Type};
+use crate::{ElementType, IndexingDims, Op, Term, Terms};
+
+/// An array padded to its bounds, with the size of each dimension that may be shorter.
+#[derive(Clone)]
+struct Padded<'b> {
+    array: Term<'b>,
+    sizes: Vec<Option<Term<'b>>>,
+}
+
+impl<'b> Padded<'b> {
+    fn whole(array: Term<'b>) -> Self {
+        Padded { array, sizes: vec![None; array.rank()] }
+    }
+
+    fn size(&self, dimension: usize) -> Term<'b> {
+        self.sizes[dimension]
+            .unwrap_or_else(|| self.array.builder.scalar_bits(ElementType::S32, self.array.shape()[dimension] as u64))
+    }
+
+    /// The array, with `filling` in the padding along these dimensions.
+    fn masked(&self, dimensions: &[usize], filling: Term<'b>) -> Term<'b> {
+        let is_inside =
+            |&d: &usize| Some(self.array.builder.iota(ElementType::S32, &self.array.shape(), d).lt(self.sizes[d]?));
+        dimensions
+            .iter()
+            .filter_map(is_inside)
+            .reduce(|a, b| a & b)
+            .map_or(self.array, |mask| mask.select(self.array, filling))
+    }
+
+    /// The array and its sizes, as a declared type lists them.
+    fn listed(&self, declared: &Tensor) -> impl Iterator<Item = Term<'b>> {
+        let bounded = declared.bounded_dimensions().into_iter().filter(|&d| d < self.sizes.len());
+        [self.array].into_iter().chain(bounded.map(|d| self.size(d)))
+    }
+}
+
+/// The operations that only pass arrays on, and so their sizes with them.
+const STRUCTURAL: [&str; 15] = [
+    "tuple",
+    "get_tuple_element",
+    "copy",
+    "call",
+    "composite",
+    "fusion",
+    "while",
+    "if",
+    "case",
+    "conditional",
+    "optimization_barrier",
+    "opt_barrier",
+    "sharding_constraint",
+    "add_dependency",
+    "domain",
+];
+
+/// Imports an operation that has a bounded operand or result.
+pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Built<'b, 't> {
+    let name = bare(site.operation.name);
+    if STRUCTURAL.contains(&&*name) {
+        return handler(site);
+    }
+    let mut operands = Vec::new();
+    for operand in &site.operation.operands {
+        let named = site.scope.named(operand)?;
+        for (leaf, &term) in named.declared.leaves.iter().zip(named.leaves.iter()) {
+            match (leaf.size_of, operands.last_mut()) {
+                (Some(dimension), Some(Padded { sizes, .. })) => sizes[dimension] = Some(term),
+                _ => operands.push(Padded::whole(term)),
+            }
+        }
+    }
+    let declared: Vec<_> = site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect();
+    let results = match (&*name, &operands[..]) {
+        ("get_dimension_size", [x]) => return one(x.size(dimension(site, x)?)),
+        ("set_dimension_size", [x, size]) => {
+            let (mut x, d) = (x.clone(), dimension(site, x)?);
+            x.sizes[d] = given_sizes(site, std::slice::from_ref(size), &x.array.shape()[d..=d])?[0];
+            vec![x]
+        }
+        ("custom_call", [x, sizes @ ..])
+            if site
+                .attribute(&["custom_call_target", "call_target_name", ""])
+                .is_some_and(|target| target.contains("SliceToDynamic")) =>
+        {
+            vec![Padded { array: x.array, sizes: given_sizes(site, sizes, &x.array.shape())? }]
+        }
+        ("custom_call", [x])
+            if site
+                .attribute(&["custom_call_target", "call_target_name", ""])
+                .is_some_and(|target| target.contains("PadToStatic")) =>
+        {
+            let all: Vec<_> = (0..x.sizes.len()).collect();
+            let zero = site.builder.zeros(&crate::ArrayType::scalar(x.array.element()));
+            return Ok([x.masked(&all, zero)].into_iter().chain(all.iter().map(|&d| x.size(d))).collect());
+        }
+        ("reshape", [x]) => vec![reshape(site, x, None)?],
+        ("dynamic_reshape", [x, sizes @ ..]) => {
+            vec![reshape(site, x, Some(given_sizes(site, sizes, &site.fixed_result(0)?.shape)?))?]
+        }
+        _ => {
+            let mut results = rebuilt(site, handler, &operands, &declared)?;
+            if let ("dynamic_broadcast_in_dim" | "dynamic_iota", [.., shape], [result]) =
+                (&*name, &operands[..], &mut results[..])
+            {
+                result.sizes = given_sizes(site, std::slice::from_ref(shape), &result.array.shape())?;
+            }
+            results
+        }
+    };
+    site.require(results.len() == declared.len(), "the number of results is wrong")?;
+    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared)).collect())
+}
+
+fn dimension<'t>(site: &Site<'_, '_, 't>, x: &Padded) -> Parsed<'t, usize> {
+    let dimension = site.natural(&["dimension", "dim", "dimensions"])?;
+    site.require(dimension < x.sizes.len(), "the dimension does not exist").map(|()| dimension)
+}
+
+/// Sizes from scalars or from one vector, kept within their bounds.
+fn given_sizes<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    operands: &[Padded<'b>],
+    bounds: &[usize],
+) -> Parsed<'t, Vec<Option<Term<'b>>>> {
+    let suits = operands.iter().all(|x| x.array.element().is_integer())
+        && operands.iter().map(|x| x.array.count()).sum::<usize>() == bounds.len();
+    site.require(suits, "there must be one integer size for each dimension")?;
+    let vectors = operands.iter().map(|x| x.array.reshape(&[x.array.count()]).convert(ElementType::S32));
+    let scalars =
+        vectors.flat_map(|vector| (0..vector.count()).map(move |i| vector.slice_along(0, i..i + 1, 1).reshape(&[])));
+    Ok(scalars.zip(bounds).map(|(size, &bound)| Some(size.max(0).min(bound as i64))).collect())
+}
+
+fn rebuilt<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    handler: Handler,
+    operands: &[Padded<'b>],
+    declared: &[&Tensor],
+) -> Parsed<'t, Vec<Padded<'b>>> {
+    let whole_type = |leaf: &&Tensor| {
+        let dimensions =
+            leaf.dimensions.iter().map(|&dimension| dimension.fixed().map_or(dimension, Dimension::Fixed)).collect();
+        Declared::of(Type::Array(Tensor { dimensions, ..(*leaf).clone() }))
+    };
+    let (whole_types, first): (Vec<_>, _) =
+        (declared.iter().map(whole_type).collect(), site.builder.view().instructions().len());
+    let mut whole_site = Site::new(site.scope, site.operation, &whole_types)?;
+    // Two operands may be one array with different sizes, so each gets a value of its own.
+    let own = |x: &Padded<'b>| {
+        if x.sizes.iter().any(Option::is_some) {
+            site.builder.apply(Op::Reshape(x.array.shape()), &[x.array])
+        } else {
+            x.array
+        }
+    };
+    whole_site.operands = operands.iter().map(own).collect();
+    let mut new: FxHashMap<_, _> =
+        whole_site.operands.iter().map(|term| term.value).zip(operands.iter().cloned()).collect();
+    let results = handler(&whole_site)?;
+    let instructions = site.builder.view().instructions()[first..].to_vec();
+    let padded = |new: &FxHashMap<_, Padded<'b>>, value| {
+        new.get(&value).cloned().unwrap_or_else(|| Padded::whole(site.builder.term(value)))
+    };
+    for instruction in instructions.iter().filter(|instruction| !instruction.results.is_empty()) {
+        if instruction.operands.iter().any(|value| new.contains_key(value)) && !new.contains_key(&instruction.result())
+        {
+            let operands: Vec<_> = instruction.operands.iter().map(|&value| padded(&new, value)).collect();
+            let Some(results) = rules::build(site.builder, &instruction.op, &operands) else {
+                return site.unsupported("it is not supported along a bounded dimension");
+            };
+            new.extend(instruction.results.iter().copied().zip(results));
+        }
+    }
+    Ok(results.iter().map(|result| padded(&new, result.value)).collect())
+}
+
+/// The same elements in row-major order under other sizes. Unless those are given, they follow from the operand's.
+fn reshape<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    x: &Padded<'b>,
+    given: Option<Vec<Option<Term<'b>>>>,
+) -> Parsed<'t, Padded<'b>> {
+    let (from, to, bounded) = (x.array.shape(), site.fixed_result(0)?.shape, site.result(0)?.bounded_dimensions());
+    let outer = |shape: &[usize], d: usize| shape[..d].iter().product::<usize>();
+    let sources: Vec<_> = (0..from.len()).filter(|&d| x.sizes[d].is_some()).collect();
+    let is_kept = |(&f, &t): (&usize, &usize)| from[f] == to[t] && outer(&from, f) == outer(&to, t);
+    let mut sizes = vec![None; to.len()];
+    if given.is_none() && sources.len() == bounded.len() && sources.iter().zip(&bounded).all(is_kept) {
+        sources.iter().zip(&bounded).for_each(|(&f, &t)| sizes[t] = x.sizes[f]);
+        return Ok(Padded { array: site.reshape(x.array, &to)?, sizes });
+    }
+    let unit = site.builder.scalar_bits(ElementType::S32, 1);
+    match (given, &bounded[..]) {
+        (Some(given), _) => bounded.iter().for_each(|&d| sizes[d] = given[d]),
+        (None, &[only]) => {
+            let others: usize = (0..to.len()).filter(|&d| d != only).map(|d| to[d].max(1)).product();
+            sizes[only] = Some((0..from.len()).fold(unit, |count, d| count * x.size(d)) / others as i64);
+        }
+        (None, []) => return Ok(Padded::whole(site.reshape(x.array, &to)?)),
+        (None, _) => return site.unsupported("the sizes of the result do not follow from the operand's"),
+    }
+    site.require(x.array.count() > 0 && x.array.count() <= i32::MAX as usize, "the operand is empty or too large")?;
+    // Each element's number among those that count, and from that its position in the padded operand.
+    let result = Padded { array: site.broadcast(unit, &to, &[])?, sizes };
+    let mut number = (0..to.len())
+        .fold(result.array.like(0), |number, d| number * result.size(d) + site.builder.iota(ElementType::S32, &to, d));
+    let mut position = number.like(0);
+    for (d, stride) in x.array.ty().strides().into_iter().enumerate().rev() {
+        (position, number) = (position + number % x.size(d).max(1) * stride as i64, number / x.size(d).max(1));
+    }
+    let dims = IndexingDims {
+        collapsed: [0][..].into(),
+        index_map: [0][..].into(),
+        index_vector: to.len(),
+        ..IndexingDims::default()
+    };
+    let operands: Terms = [x.array.reshape(&[x.array.count()]), position][..].into();
+    Ok(Padded {
+        array: site.apply(Op::Gather { dims: dims.into(), slice_sizes: [1][..].into() }, &operands)?,
+        ..result
+    })
+}
