@@ -3,8 +3,7 @@
 
 #include "classify.h"
 
-/* One byte more, as C has no empty arrays and a small program needs no arena. */
-static _Alignas(CLASSIFY_ARENA_ALIGNMENT) char arena[CLASSIFY_ARENA_BYTES + 1];
+static _Alignas(CLASSIFY_ARENA_ALIGNMENT) char arena[CLASSIFY_ARENA_BYTES];
 
 int main(void) {
     if (!classify_cpu_supported()) {

@@ -73,7 +73,7 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
         let _ = write!(results, "out_{position}, ");
     }
     let (arena_bytes, argument_count, result_count) =
-        (compiled.arena_bytes(), signature.parameters.len(), signature.results.len());
+        (compiled.program.exported_arena_bytes(), signature.parameters.len(), signature.results.len());
     format!(
         r#"/* Written by hlolift. Arrays are dense and row-major, and need only their element's alignment. */
 #ifndef HLOLIFT_{name}_H

@@ -106,6 +106,11 @@ impl Program {
         self.constants.iter().map(|(offset, bytes)| offset + (**bytes).as_ref().len()).max().unwrap_or(0)
     }
 
+    /// The arena's size as C sees it. It is never 0, which no array may have and for which an allocator may give null.
+    pub fn exported_arena_bytes(&self) -> usize {
+        self.arena_bytes.max(64)
+    }
+
     /// The size of the machine code.
     pub fn code_bytes(&self) -> usize {
         self.functions.iter().map(|function| function.code.bytes.len()).sum()

@@ -40,7 +40,7 @@ impl Program {
         module.define_function_bytes(check, check_code.alignment.into(), &check_code.bytes, &[])?;
 
         let mut size = DataDescription::new();
-        size.define(Box::new((self.arena_bytes as u64).to_le_bytes()));
+        size.define(Box::new((self.exported_arena_bytes() as u64).to_le_bytes()));
         size.set_align(8);
         let arena_bytes = module.declare_data(&arena_name, Linkage::Export, false, false)?;
         module.define_data(arena_bytes, &size)?;

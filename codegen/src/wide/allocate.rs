@@ -75,7 +75,7 @@ pub fn allocate(kernel: &Kernel) -> Result<Allocated<'_>, String> {
 
     // All but the stack and frame pointers, and `k0`, which cannot mask. None is kept as scratch.
     let general = (0..16).filter(|number| !(4..6).contains(number)).map(|number| PReg::new(number, GENERAL));
-    let vector = (0..if kernel.avx512 { 32 } else { 16 }).map(|number| PReg::new(number, VECTOR));
+    let vector = (0..kernel.vector_registers()).map(|number| PReg::new(number, VECTOR));
     let mut sets = [[PRegSet::empty(); 3]; 2];
     for register in general.chain(vector).chain((1..8).map(|number| PReg::new(number, MASK))) {
         sets[usize::from(is_callee_saved(register, kernel.windows))][register.class() as usize].add(register);

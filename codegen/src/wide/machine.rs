@@ -235,6 +235,10 @@ impl Kernel {
         if self.avx512 { View::Zmm } else { View::Ymm }
     }
 
+    pub fn vector_registers(&self) -> usize {
+        if self.avx512 { 32 } else { 16 }
+    }
+
     pub fn pooled(&mut self, bytes: &[u8], broadcast: bool) -> Arg {
         let entry = self.pool.iter().position(|entry| entry == bytes).unwrap_or_else(|| {
             self.pool.push(bytes.to_vec());

@@ -5,17 +5,19 @@
 //! so that none is ever spilled. Each FMA takes the form that overwrites an input which is not needed again.
 
 use iced_x86::{Code, OpKind};
-use regalloc2::VReg;
+use regalloc2::{RegClass, VReg};
 use rustc_hash::FxHashMap;
 
-use super::machine::{Arg, Base, Constant, GENERAL, Instruction, Kernel, MASK, Memory, Role, VECTOR, View};
+use super::machine::{Arg, Base, Constant, Instruction, Kernel, MASK, Memory, Role, VECTOR, View};
 use super::table;
 
 pub fn settle(kernel: &mut Kernel) {
     remove_unused(kernel);
     fold_loads(kernel);
     remove_unused(kernel);
+    delay_loads(kernel);
     hoist_constants(kernel);
+    share_constants(kernel);
     place_constants(kernel);
 }
 
@@ -94,6 +96,26 @@ fn fold_loads(kernel: &mut Kernel) {
     }
 }
 
+/// Moves each load down to its first use, or to the next store, so that it holds a register no longer than it must.
+fn delay_loads(kernel: &mut Kernel) {
+    for block in &mut kernel.blocks {
+        let mut waiting: Vec<Instruction> = Vec::new();
+        let mut placed: Vec<Instruction> = Vec::with_capacity(block.instructions.len());
+        for instruction in block.instructions.drain(..) {
+            if matches!(instruction.role, Role::Load { .. }) && instruction.results().all(|result| result.class() == VECTOR) {
+                waiting.push(instruction);
+                continue;
+            }
+            // Nothing may come between a comparison and what reads its flags.
+            let is_barrier = matches!(instruction.role, Role::Store | Role::Flags | Role::Jump | Role::Return);
+            let is_needed = |load: &mut Instruction| is_barrier || load.results().any(|result| instruction.inputs().any(|input| input == result));
+            placed.extend(waiting.extract_if(.., is_needed));
+            placed.push(instruction);
+        }
+        block.instructions = placed;
+    }
+}
+
 /// Where each register is defined and where it is last needed, with the instructions numbered in order.
 struct Lifetimes {
     /// The number of each block's first instruction, and then the count of all.
@@ -123,6 +145,21 @@ impl Lifetimes {
         }
         Lifetimes { starts, born, dies }
     }
+
+    /// How many registers of the class are in use after each instruction.
+    fn pressure(&self, kernel: &Kernel, class: RegClass) -> Vec<i32> {
+        let mut live = vec![0i32; self.starts[kernel.blocks.len()] + 1];
+        for block in &kernel.blocks {
+            let defined =
+                block.instructions.iter().flat_map(Instruction::results).chain(block.parameters.iter().copied());
+            for register in defined.filter(|register| register.class() == class).map(VReg::vreg) {
+                live[self.born[register]] += 1;
+                live[self.dies[register].max(self.born[register] + 1)] -= 1;
+            }
+        }
+        (1..live.len()).for_each(|position| live[position] += live[position - 1]);
+        live
+    }
 }
 
 /// Gives the free registers of each innermost loop to the constants that it uses most.
@@ -130,18 +167,8 @@ fn hoist_constants(kernel: &mut Kernel) {
     let lifetimes = Lifetimes::new(kernel);
     let mut preambles = Vec::new();
     // One register of each class stays free for the constants that are made where they are used.
-    for (class, available) in [(VECTOR, if kernel.avx512 { 31 } else { 15 }), (MASK, 6)] {
-        let mut live = vec![0i32; lifetimes.starts[kernel.blocks.len()] + 1];
-        for block in &kernel.blocks {
-            let defined =
-                block.instructions.iter().flat_map(Instruction::results).chain(block.parameters.iter().copied());
-            for register in defined.filter(|register| register.class() == class).map(VReg::vreg) {
-                live[lifetimes.born[register]] += 1;
-                live[lifetimes.dies[register].max(lifetimes.born[register] + 1)] -= 1;
-            }
-        }
-        (1..live.len()).for_each(|position| live[position] += live[position - 1]);
-
+    for (class, available) in [(VECTOR, kernel.vector_registers() as i32 - 1), (MASK, 6)] {
+        let live = lifetimes.pressure(kernel, class);
         for (first, last) in kernel.innermost_loops() {
             let hot: Vec<usize> = (first..=last).filter(|&block| !kernel.blocks[block].cold).collect();
             let pressure =
@@ -175,6 +202,31 @@ fn hoist_constants(kernel: &mut Kernel) {
     for (preheader, instruction) in preambles {
         let instructions = &mut kernel.blocks[preheader].instructions;
         instructions.insert(instructions.len() - 1, instruction);
+    }
+}
+
+/// The registers of a pack come in a row, so a constant that they need in a register is made once for all of them.
+fn share_constants(kernel: &mut Kernel) {
+    for index in 0..kernel.blocks.len() {
+        let mut placed = Vec::new();
+        let mut shared: Option<(VReg, VReg)> = None;
+        for mut instruction in std::mem::take(&mut kernel.blocks[index].instructions) {
+            let constant = instruction.args.iter_mut().find_map(|arg| match arg {
+                Arg::Use(input, _) if input.class() == VECTOR && kernel.constants.contains_key(input) => Some(input),
+                _ => None,
+            });
+            shared = constant.filter(|_| instruction.role != Role::Commutative).map(|input| {
+                let pair = shared.filter(|shared| shared.0 == *input).unwrap_or_else(|| {
+                    let (register, setting) = materialise(kernel, *input);
+                    placed.push(setting);
+                    (*input, register)
+                });
+                *input = pair.1;
+                pair
+            });
+            placed.push(instruction);
+        }
+        kernel.blocks[index].instructions = placed;
     }
 }
 
@@ -215,8 +267,6 @@ fn place_constants(kernel: &mut Kernel) {
     let lifetimes = Lifetimes::new(kernel);
     for index in 0..kernel.blocks.len() {
         let mut placed: Vec<Instruction> = Vec::new();
-        // The constants that the instruction before had in registers. The parts of a pack come in a row, and share them.
-        let mut recent: Vec<(VReg, VReg)> = Vec::new();
         for (position, mut instruction) in
             (lifetimes.starts[index]..).zip(std::mem::take(&mut kernel.blocks[index].instructions))
         {
@@ -236,9 +286,6 @@ fn place_constants(kernel: &mut Kernel) {
                 _ => None,
             });
 
-            let overwrites = is_fma || matches!(instruction.args.first(), Some(Arg::Update { .. }));
-            let shared = if overwrites { Vec::new() } else { std::mem::take(&mut recent) };
-            recent.clear();
             let mut arguments = if instruction.role == Role::Jump {
                 std::mem::take(&mut kernel.blocks[index].arguments)
             } else {
@@ -246,15 +293,8 @@ fn place_constants(kernel: &mut Kernel) {
             };
             for input in instruction.inputs_mut().chain(&mut arguments) {
                 if kernel.constants.contains_key(input) {
-                    let register =
-                        shared.iter().find(|known| known.0 == *input).map(|known| known.1).unwrap_or_else(|| {
-                            let (register, setting) = materialise(kernel, *input);
-                            placed.push(setting);
-                            register
-                        });
-                    if !overwrites && input.class() != GENERAL {
-                        recent.push((*input, register));
-                    }
+                    let (register, setting) = materialise(kernel, *input);
+                    placed.push(setting);
                     *input = register;
                 }
             }

@@ -203,6 +203,17 @@ fn integer_operations_with_a_constant() {
     }
 }
 
+#[test]
+fn rotations_and_near_misses() {
+    for element in [U32, U64] {
+        let width = 8 * element.bytes() as i64;
+        for (left, right) in [(8, width - 8), (13, width - 13), (24, width - 24), (16, width - 15)] {
+            let build = |e: &mut Emitter, [a]: &[Pack; 1]| e.formula([a], |[a]| a << left | a >> right);
+            exam(&format!("shifts by {left} and {right}"), [element], element, build, |[a]| a << left | a >> right);
+        }
+    }
+}
+
 fn float_binary(op: BinaryOp, a: f64, b: f64) -> f64 {
     match op {
         BinaryOp::Add => a + b,

@@ -162,6 +162,9 @@ impl Selector<'_> {
         if let [Some(&a), Some(&b)] = [a, b].map(|register| self.masks.get(&(register, ty.lane_count()))) {
             return self.mask_logic(on_masks, ty, &[a, b]);
         }
+        if opcode != Opcode::Band && let Some(rotated) = self.rotation(ty, first, second).or_else(|| self.rotation(ty, second, first)) {
+            return rotated;
+        }
         for (inverted, other) in [(first, b), (second, a)] {
             if let Some(plain) = self.operands_of(Opcode::Bnot, inverted).filter(|_| opcode == Opcode::Band) {
                 let rows = if float { table::FLOAT_AND_NOT } else { table::AND_NOT };
@@ -171,6 +174,27 @@ impl Selector<'_> {
         let result = self.binary(if float { on_floats } else { on_integers }, ty, a, b);
         self.last().role = Role::Commutative;
         result
+    }
+
+    /// `x << k` joined with `x >> (width - k)`, as hashes and random generators write a rotation, in one instruction.
+    fn rotation(&mut self, ty: Type, left: Value, right: Value) -> Option<VReg> {
+        let (left, right) = (self.operands_of(Opcode::Ishl, left)?, self.operands_of(Opcode::Ushr, right)?);
+        let (amount, width) = (self.integer(left[1])? as usize, ty.lane_bits() as usize);
+        if left[0] != right[0] || amount + self.integer(right[1])? as usize != width {
+            return None;
+        }
+        let (x, full) = (self.register(left[0]), self.kernel.full());
+        if self.kernel.avx512 {
+            return Some(self.lanewise(table::ROTATE_LEFT_BY, ty, &[Arg::any(x, full), Arg::byte(amount)]));
+        }
+        let size = width / 8;
+        amount.is_multiple_of(8).then(|| self.shuffle_bytes(x, |byte| byte / size * size + (byte + size - amount / 8) % size))
+    }
+
+    /// For AVX2, picks each byte of each 128-bit block from that block.
+    fn shuffle_bytes(&mut self, a: VReg, source: impl Fn(usize) -> usize) -> VReg {
+        let picks = self.constant(Constant::Vector((0..32).map(|byte| (source(byte) % 16) as u8).collect()));
+        self.define(Code::VEX_Vpshufb_ymm_ymm_ymmm256, View::Ymm, &[Arg::Use(a, View::Ymm), Arg::any(picks, View::Ymm)])
     }
 
     fn fma(&mut self, ty: Type, args: &[Value]) -> VReg {
@@ -259,11 +283,7 @@ impl Selector<'_> {
             (true, 1) => self.define(Code::EVEX_Vpmovdb_xmmm128_k1z_zmm, View::Xmm, &[Arg::Use(a, View::Zmm)]),
             (true, _) => self.define(Code::EVEX_Vpmovdw_ymmm256_k1z_zmm, View::Ymm, &[Arg::Use(a, View::Zmm)]),
             (false, _) => {
-                let picks = self.constant(Constant::Vector(
-                    (0..32).map(|byte| ((byte / size * 4 + byte % size) % 16) as u8).collect(),
-                ));
-                let inputs = [Arg::Use(a, View::Ymm), Arg::any(picks, View::Ymm)];
-                let blocks = self.define(Code::VEX_Vpshufb_ymm_ymm_ymmm256, View::Ymm, &inputs);
+                let blocks = self.shuffle_bytes(a, |byte| byte / size * 4 + byte % size);
                 let upper =
                     self.define(self.code(table::UPPER_HALF), View::Xmm, &[Arg::Use(blocks, View::Ymm), Arg::byte(1)]);
                 let join = if size == 1 {
