@@ -102,13 +102,17 @@ fn delay_loads(kernel: &mut Kernel) {
         let mut waiting: Vec<Instruction> = Vec::new();
         let mut placed: Vec<Instruction> = Vec::with_capacity(block.instructions.len());
         for instruction in block.instructions.drain(..) {
-            if matches!(instruction.role, Role::Load { .. }) && instruction.results().all(|result| result.class() == VECTOR) {
+            if matches!(instruction.role, Role::Load { .. })
+                && instruction.results().all(|result| result.class() == VECTOR)
+            {
                 waiting.push(instruction);
                 continue;
             }
             // Nothing may come between a comparison and what reads its flags.
             let is_barrier = matches!(instruction.role, Role::Store | Role::Flags | Role::Jump | Role::Return);
-            let is_needed = |load: &mut Instruction| is_barrier || load.results().any(|result| instruction.inputs().any(|input| input == result));
+            let is_needed = |load: &mut Instruction| {
+                is_barrier || load.results().any(|result| instruction.inputs().any(|input| input == result))
+            };
             placed.extend(waiting.extract_if(.., is_needed));
             placed.push(instruction);
         }

@@ -206,7 +206,8 @@ pub const SHIFT_RIGHT_ARITHMETIC_BY: ByLane = [
     Row(VEX_Vpsrad_ymm_ymm_imm8, EVEX_Vpsrad_zmm_k1z_zmmm512b32_imm8),
     Row(INVALID, EVEX_Vpsraq_zmm_k1z_zmmm512b64_imm8),
 ];
-pub const ROTATE_LEFT_BY: ByLane = [Row(INVALID, EVEX_Vprold_zmm_k1z_zmmm512b32_imm8), Row(INVALID, EVEX_Vprolq_zmm_k1z_zmmm512b64_imm8)];
+pub const ROTATE_LEFT_BY: ByLane =
+    [Row(INVALID, EVEX_Vprold_zmm_k1z_zmmm512b32_imm8), Row(INVALID, EVEX_Vprolq_zmm_k1z_zmmm512b64_imm8)];
 pub const EQUAL: ByLane = [Row(VEX_Vpcmpeqd_ymm_ymm_ymmm256, INVALID), Row(VEX_Vpcmpeqq_ymm_ymm_ymmm256, INVALID)];
 pub const SIGNED_GREATER: ByLane =
     [Row(VEX_Vpcmpgtd_ymm_ymm_ymmm256, INVALID), Row(VEX_Vpcmpgtq_ymm_ymm_ymmm256, INVALID)];

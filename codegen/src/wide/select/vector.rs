@@ -162,7 +162,9 @@ impl Selector<'_> {
         if let [Some(&a), Some(&b)] = [a, b].map(|register| self.masks.get(&(register, ty.lane_count()))) {
             return self.mask_logic(on_masks, ty, &[a, b]);
         }
-        if opcode != Opcode::Band && let Some(rotated) = self.rotation(ty, first, second).or_else(|| self.rotation(ty, second, first)) {
+        if opcode != Opcode::Band
+            && let Some(rotated) = self.rotation(ty, first, second).or_else(|| self.rotation(ty, second, first))
+        {
             return rotated;
         }
         for (inverted, other) in [(first, b), (second, a)] {
@@ -188,7 +190,9 @@ impl Selector<'_> {
             return Some(self.lanewise(table::ROTATE_LEFT_BY, ty, &[Arg::any(x, full), Arg::byte(amount)]));
         }
         let size = width / 8;
-        amount.is_multiple_of(8).then(|| self.shuffle_bytes(x, |byte| byte / size * size + (byte + size - amount / 8) % size))
+        amount
+            .is_multiple_of(8)
+            .then(|| self.shuffle_bytes(x, |byte| byte / size * size + (byte + size - amount / 8) % size))
     }
 
     /// For AVX2, picks each byte of each 128-bit block from that block.
