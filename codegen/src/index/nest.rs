@@ -252,7 +252,7 @@ impl Trial<'_> {
         }
         let vector = self.counters.iter().position(|&counter| counter == best);
         let is_strided = |access: &&Access| survey.algebra.stride(access.offset, best).is_some_and(|s| s.abs() > 2);
-        let is_simple = vector.is_some() && accumulators == 0 && survey.size <= 60;
+        let is_simple = vector.is_some() && accumulators == 0 && survey.size <= 100;
         let transposed = vector.filter(|&axis| extents[axis] >= lanes && is_simple).and_then(|_| {
             survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
         });

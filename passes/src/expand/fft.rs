@@ -1,9 +1,10 @@
-//! `fft-expander` writes a Fourier transform of any length as a few products with small constant matrices.
+//! `fft-expander` writes a Fourier transform of any length as a few stages on whole arrays.
 //!
 //! With the batch innermost, stage after stage turns `T[l, m] = Σₜ x[t M + m] ω_L^(t l)` into the same for `L r` and
-//! `M / r`. For each `l` that is one real `2r` by `2r` matrix, twiddles included, times `M / r` columns for each batch
-//! entry. The new digit of `l` comes out after the old ones, so no stage moves data, and one transpose at the end
-//! reverses the digits. A length with a large prime factor goes through Bluestein's convolution.
+//! `M / r`. For each `l` that is `r` twiddles and a transform of length `r`, on `M / r` columns for each batch entry:
+//! a formula for a small `r`, and else a product with a matrix. The new digit of `l` comes out after the old ones, so
+//! no stage moves data, and one transpose at the end reverses the digits. A length with a large prime factor goes
+//! through Bluestein's convolution.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -11,13 +12,14 @@ use hlolift_frontend::{
     ArrayType, Body, DotSide, Extended, FftKind, Literal, Op, PadDim, Term, inverse, other_dims, pick,
 };
 
+use super::butterfly::{self, Number};
 use crate::rewrite::{one, rewrite};
 
 const LARGEST_RADIX: usize = 256;
-/// What a stage costs beside its arithmetic, in units of its radix.
-const STAGE_COST: usize = 12;
-/// The most entries of a stage's matrices. Past it they share one matrix, and the twiddles are applied before it.
-const MOST_ENTRIES: usize = 1 << 16;
+/// The radices that are formulas.
+const BUTTERFLIES: &[usize] = &[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16];
+/// With fewer columns than this, a stage's vectors run along `l`.
+const FEWEST_COLUMNS: usize = 8;
 
 pub fn expand_ffts(root: &Body) -> Body {
     rewrite(root, |builder, instruction, operands| {
@@ -61,7 +63,13 @@ fn root_of_unity(k: usize, n: usize) -> (f64, f64) {
     [(cos, -sin), (-sin, -cos), (-cos, sin), (sin, cos)][quarters % 4]
 }
 
-/// The cheapest radices, largest last, unless the length has too large a prime factor.
+/// Mostly that of a pass over memory. A formula's grows slowly, once its values outnumber the registers.
+fn stage_cost(radix: usize) -> usize {
+    if BUTTERFLIES.contains(&radix) { 8 + radix * radix / 48 } else { 16 + radix }
+}
+
+/// The cheapest radices, unless the length has too large a prime factor. The least goes in the middle: vectors run
+/// along the first digit when the digits are reversed, and along the last in a single transform.
 fn radices(length: usize) -> Option<Vec<usize>> {
     let mut divisors: Vec<_> =
         (1..=length.isqrt()).filter(|d| length.is_multiple_of(*d)).flat_map(|d| [d, length / d]).collect();
@@ -70,13 +78,16 @@ fn radices(length: usize) -> Option<Vec<usize>> {
     for n in divisors {
         let extended =
             |radix: usize| Some([&best.get(&(n / radix)).filter(|_| n.is_multiple_of(radix))?[..], &[radix]].concat());
-        let cost = |radices: &Vec<usize>| radices.iter().map(|radix| radix + STAGE_COST).sum::<usize>();
+        let cost = |radices: &Vec<usize>| radices.iter().map(|&radix| stage_cost(radix)).sum::<usize>();
         if let Some(mut radices) = (2..=LARGEST_RADIX.min(n)).filter_map(extended).min_by_key(cost) {
             radices.sort_unstable();
             best.insert(n, radices);
         }
     }
-    best.remove(&length).map(|radices| if radices.is_empty() { vec![1] } else { radices })
+    let mut radices = best.remove(&length).map(|radices| if radices.is_empty() { vec![1] } else { radices })?;
+    let middle = radices.len() / 2;
+    radices.swap(0, middle);
+    Some(radices)
 }
 
 #[derive(Clone, Copy)]
@@ -118,68 +129,41 @@ impl Transform {
 
     /// Transforms the columns of a matrix, which has a real part and perhaps an imaginary one.
     fn stages<'b>(self, parts: &[Term<'b>], radices: &[usize]) -> Vec<Term<'b>> {
-        let (builder, element, batch) = (parts[0].builder, parts[0].element(), parts[0].shape()[1]);
-        let (mut state, mut inputs) = (builder.concatenate(parts, 0), parts.len());
-        // The value of `l` for each position along the state's first dimension.
+        // A stage's rows would all meet in a few sets of the cache if their length were a large power of two.
+        let columns = parts[0].shape()[1];
+        let spare = PadDim { high: if columns.is_multiple_of(64) { 16 } else { 0 }, ..PadDim::default() };
+        let batch = columns + spare.high as usize;
+        // Each part is [l, t, batch], and `frequencies` has the value of `l` at each position.
+        let mut state: Vec<Term> =
+            parts.iter().map(|part| part.pad_along(1, 0.0, spare).reshape(&[1, self.length, batch])).collect();
         let (mut frequencies, mut digits) = (vec![0], Vec::new());
         for (stage, &radix) in radices.iter().enumerate() {
             let (done, is_last) = (frequencies.len(), stage + 1 == radices.len());
-            let columns = self.length / (done * radix) * batch;
-            let (kept, outputs) = if is_last { (self.outputs.div_ceil(done), self.output_parts) } else { (radix, 2) };
-            let scale = if is_last && self.is_inverse { 1.0 / self.length as f64 } else { 1.0 };
-            let matrices = |frequencies: &[usize]| {
-                let mut entries = Vec::new();
-                for (l, row) in frequencies.iter().flat_map(|&l| (0..kept * outputs).map(move |row| (l, row))) {
-                    entries.extend((0..inputs * radix).map(|column| {
-                        let (re, im) = self.root(column % radix * (l + done * (row / outputs)), done * radix);
-                        scale * [[re, -im], [im, re]][row % outputs][column / radix]
-                    }));
-                }
-                builder.constant(Literal::from_f64(
-                    ArrayType::new(element, &[frequencies.len(), kept * outputs, inputs * radix]),
-                    entries,
-                ))
+            let (rest, kept) =
+                (self.length / (done * radix), if is_last { self.outputs.div_ceil(done) } else { radix });
+            let inputs: Vec<Term> = state.iter().map(|part| part.reshape(&[done, radix, rest, batch])).collect();
+            let stage = Stage {
+                transform: self,
+                frequencies: &frequencies,
+                radix,
+                kept,
+                parts: if is_last { self.output_parts } else { 2 },
             };
-            state = if done == 1 || done * 4 * radix * radix <= MOST_ENTRIES && columns >= 4 {
-                matrices(&frequencies).dot(
-                    DotSide::new(&[0], &[2]),
-                    state.reshape(&[done, inputs * radix, columns]),
-                    DotSide::new(&[0], &[1]),
-                )
-            } else {
-                let twiddles: Vec<_> =
-                    frequencies.iter().flat_map(|&l| (0..radix).map(move |j| self.root(j * l, done * radix))).collect();
-                let part = |p| {
-                    state
-                        .reshape(&[done, 2, radix, columns])
-                        .slice_along(1, p..p + 1, 1)
-                        .reshape(&[done * radix, columns])
-                };
-                let twiddled: Vec<_> = scaled_rows(&[part(0), part(1)], &twiddles)
-                    .iter()
-                    .map(|part| part.reshape(&[done, radix, columns]))
-                    .collect();
-                let matrix = matrices(&[0]).reshape(&[kept * outputs, 2 * radix]);
-                builder
-                    .concatenate(&twiddled, 1)
-                    .dot(DotSide::new(&[], &[1]), matrix, DotSide::new(&[], &[1]))
-                    .transpose(&[0, 2, 1])
-            };
+            let stacked =
+                if BUTTERFLIES.contains(&radix) { stage.by_formula(&inputs) } else { stage.by_matrix(&inputs) };
+            let part = |p| stacked.slice_along(1, p * kept..(p + 1) * kept, 1).reshape(&[done * kept, rest, batch]);
+            state = (0..stage.parts).map(part).collect();
             frequencies = frequencies.iter().flat_map(|&l| (0..kept).map(move |q| l + done * q)).collect();
             digits.push(kept);
-            inputs = 2;
         }
-        let count = digits.len();
-        let order: Vec<_> = (0..count).rev().chain([count, count + 1]).collect();
-        let state = state.reshape(&[&digits[..], &[self.output_parts, batch]].concat());
-        let part = |p| {
-            state.slice_along(count, p..p + 1, 1).transpose(&order).reshape(&[frequencies.len(), batch]).slice_along(
-                0,
-                0..self.outputs,
-                1,
-            )
+        let order: Vec<_> = (0..digits.len()).rev().chain([digits.len()]).collect();
+        let finished = |part: &Term<'b>| {
+            let ordered =
+                part.reshape(&[&digits[..], &[batch]].concat()).transpose(&order).reshape(&[frequencies.len(), batch]);
+            let wanted = ordered.slice_along(0, 0..self.outputs, 1).slice_along(1, 0..columns, 1);
+            if self.is_inverse { wanted * (1.0 / self.length as f64) } else { wanted }
         };
-        (0..self.output_parts).map(part).collect()
+        state.iter().map(finished).collect()
     }
 
     /// `jk = (j² + k² - (k - j)²) / 2` makes the transform a convolution with a chirp, which is done at a power of two.
@@ -196,6 +180,75 @@ impl Transform {
         let spectrum = scaled_rows(&forward.along(&signal, 0), &constant_spectrum(&filter));
         let convolved = Transform { is_inverse: true, outputs: self.outputs, ..forward }.along(&spectrum, 0);
         scaled_rows(&convolved, &chirp[..self.outputs])[..self.output_parts].to_vec()
+    }
+}
+
+/// From parts of the shape `[l, radix, m, batch]` to one array of `[l, parts * kept, m, batch]`.
+struct Stage<'s> {
+    transform: Transform,
+    frequencies: &'s [usize],
+    radix: usize,
+    /// How many of each short transform's first outputs are wanted, and how many parts of each.
+    kept: usize,
+    parts: usize,
+}
+
+impl Stage<'_> {
+    fn twiddle(&self, l: usize, j: usize) -> (f64, f64) {
+        self.transform.root(j * l, self.frequencies.len() * self.radix)
+    }
+
+    fn by_formula<'b>(&self, inputs: &[Term<'b>]) -> Term<'b> {
+        let (builder, shape) = (inputs[0].builder, inputs[0].shape());
+        let is_narrow = shape[2] * shape[3] < FEWEST_COLUMNS && shape[0] >= FEWEST_COLUMNS;
+        let order: &[usize] = if is_narrow { &[1, 2, 3, 0] } else { &[0, 1, 2, 3] };
+        let (along_l, along_j) = (inverse(order)[0], inverse(order)[1]);
+        let stored =
+            |&part: &Term<'b>| if is_narrow { builder.apply(Op::Barrier, &[part.transpose(order)]) } else { part };
+        let inputs: Vec<Term> = inputs.iter().map(stored).collect();
+        let input = |j: usize| {
+            let row = |part: &Term<'b>| part.slice_along(along_j, j..j + 1, 1);
+            let x = Number { re: row(&inputs[0]), im: inputs.get(1).map(row) };
+            let factors = |part: fn((f64, f64)) -> f64| {
+                let values = self.frequencies.iter().map(|&l| part(self.twiddle(l, j)));
+                builder
+                    .constant(Literal::from_f64(ArrayType::new(x.re.element(), &shape[..1]), values))
+                    .broadcast(&x.re.shape(), &[along_l])
+            };
+            if j == 0 || shape[0] == 1 { x } else { x.times(factors(|w| w.0), factors(|w| w.1)) }
+        };
+        let outputs =
+            butterfly::transform(&(0..self.radix).map(input).collect::<Vec<_>>(), &|k, n| self.transform.root(k, n));
+        let part = |p: usize| {
+            outputs[..self.kept].iter().map(move |y| if p == 0 { y.re } else { y.im.unwrap_or_else(|| y.re.like(0.0)) })
+        };
+        builder.concatenate(&(0..self.parts).flat_map(part).collect::<Vec<_>>(), along_j).transpose(&inverse(order))
+    }
+
+    fn by_matrix<'b>(&self, inputs: &[Term<'b>]) -> Term<'b> {
+        let (builder, shape, radix) = (inputs[0].builder, inputs[0].shape(), self.radix);
+        let mut inputs = inputs.to_vec();
+        if shape[0] > 1 {
+            let twiddles: Vec<_> =
+                self.frequencies.iter().flat_map(|&l| (0..radix).map(move |j| self.twiddle(l, j))).collect();
+            let rows: Vec<Term> =
+                inputs.iter().map(|part| part.reshape(&[twiddles.len(), shape[2], shape[3]])).collect();
+            inputs = scaled_rows(&rows, &twiddles).iter().map(|part| part.reshape(&shape)).collect();
+        }
+        let (rows, columns) = (self.parts * self.kept, inputs.len() * radix);
+        let entry = |position: usize| {
+            let (row, column) = (position / columns, position % columns);
+            let (re, im) = self.transform.root(column % radix * (row % self.kept), radix);
+            [[re, -im], [im, re]][row / self.kept][column / radix]
+        };
+        let matrix = builder.constant(Literal::from_f64(
+            ArrayType::new(inputs[0].element(), &[rows, columns]),
+            (0..rows * columns).map(entry),
+        ));
+        builder
+            .concatenate(&inputs, 1)
+            .dot(DotSide::new(&[], &[1]), matrix, DotSide::new(&[], &[1]))
+            .transpose(&[0, 3, 1, 2])
     }
 }
 

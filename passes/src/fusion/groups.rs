@@ -262,7 +262,7 @@ impl Grouping<'_> {
         }
     }
 
-    /// Whether the instruction is a stack whose first two parts have a computed operand in common.
+    /// Whether the instruction is a stack of which two parts have a computed operand in common.
     fn shares_work(&self, instruction: &Instruction) -> bool {
         let computed = |part: Value| {
             let (mut pending, mut found) = (vec![part], FxHashSet::default());
@@ -280,8 +280,9 @@ impl Grouping<'_> {
             }
             found
         };
+        let mut seen = FxHashSet::default();
         is_stack(self.function, instruction)
-            && !computed(instruction.operands[0]).is_disjoint(&computed(instruction.operands[1]))
+            && instruction.operands.iter().flat_map(|&part| computed(part)).any(|value| !seen.insert(value))
     }
 
     /// Adds an instruction to the group that reads it in this way, and notes how that reads its operands.
