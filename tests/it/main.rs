@@ -9,6 +9,7 @@ mod errors;
 mod from_c;
 mod in_process;
 mod language;
+mod manual;
 mod numbers;
 mod precision;
 mod shapes;

@@ -121,10 +121,11 @@ fn special_functions_match_a_wider_reference() {
     let (infinity, nan) = (f64::INFINITY, f64::NAN);
     for (opcode, wanted) in [
         ("lgamma", [infinity, infinity, 0.0, infinity]),
+        ("digamma", [nan, -infinity, -0.5772156649015329, infinity]),
         ("erf-inv", [-infinity, 0.0, infinity, nan]),
         ("acosh", [nan, nan, 0.0, infinity]),
     ] {
-        assert_close(&doubles(&elementwise(opcode, &[array("4xf64=-1,0,1,inf")])), &wanted, 0.0, 0.0);
+        assert_close(&doubles(&elementwise(opcode, &[array("4xf64=-1,0,1,inf")])), &wanted, 2e-15, 0.0);
     }
 }
 
