@@ -136,8 +136,10 @@ impl Trial<'_> {
         let suits = |&counter: &Atom| {
             algebra.stride(access.offset, counter) == Some(1) && algebra.max(counter) + 1 >= lanes as i64
         };
-        let is_plain =
-            !access.is_store && access.count == 1.0 && (access.bytes * 8).max(32) == self.survey.widest && lanes > 1;
+        let is_plain = !access.is_store
+            && access.count == 1.0
+            && (access.bytes * 8).max(32) == self.survey.lane_bits()
+            && lanes > 1;
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }
 
@@ -236,7 +238,7 @@ impl Trial<'_> {
 
     fn schedule(&self, extents: &[usize], width: Width, accumulators: usize) -> Nest {
         let survey = &self.survey;
-        let (lanes, points) = ((width.bits / survey.widest).max(1), extents.iter().product::<usize>() as f64);
+        let (lanes, points) = ((width.bits / survey.lane_bits()).max(1), extents.iter().product::<usize>() as f64);
         let inner = survey.reduction_axes.iter().filter(|_| accumulators == 0);
         let costs = self.counters.iter().rev().chain(inner).map(|&counter| (counter, self.cycles(counter, lanes)));
         let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };

@@ -1,6 +1,6 @@
 //! A dry run of a kernel: what it would load, test and compute for one symbolic index. Schedules are chosen from this.
 
-use hlolift_frontend::{BinaryOp, Body, Dims, Function, Op, Origin, Value, pick};
+use hlolift_frontend::{BinaryOp, Body, Dims, ElementType, Function, Op, Origin, Value, pick};
 use hlolift_passes::cost::element_cost;
 use hlolift_passes::selection::is_commutative_selection;
 use rustc_hash::FxHashSet;
@@ -48,8 +48,8 @@ pub struct Survey<'a> {
     pub work: (f64, f64),
     /// The instructions that one point emits, roughly.
     pub size: usize,
-    /// The bits in the widest element that it meets.
-    pub widest: usize,
+    /// How many more of its values have 64 bits than have fewer.
+    wide_majority: isize,
     /// The counters of the reductions that vectors could run along.
     pub reduction_axes: Vec<Atom>,
     /// The registers that a reduction keeps for each register of lanes, if there is a reduction with a loop.
@@ -67,10 +67,15 @@ impl<'a> Survey<'a> {
             conditions: Vec::new(),
             work: (0.0, 0.0),
             size: 0,
-            widest: 32,
+            wide_majority: 0,
             reduction_axes: Vec::new(),
             accumulators: 0,
         }
+    }
+
+    /// The width of the lanes that most of its values have.
+    pub fn lane_bits(&self) -> usize {
+        if self.wide_majority > 0 { 64 } else { 32 }
     }
 
     /// Notes the evaluation of a value at a row-major position.
@@ -96,8 +101,8 @@ impl<'a> Survey<'a> {
             return;
         }
         let ty = function.ty(value);
-        if ty.count() > 1 {
-            self.widest = self.widest.max(ty.element.bits());
+        if ty.count() > 1 && ty.element != ElementType::Pred {
+            self.wide_majority += if ty.element.bits() == 64 { 1 } else { -1 };
         }
         let instruction = match function.origin(value) {
             Origin::Instruction(position) => &function.instructions()[position],

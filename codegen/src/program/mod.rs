@@ -64,6 +64,9 @@ struct Assembly<'a> {
 /// # Panics
 /// On a fault of the compiler's own.
 pub fn compile(module: &Module, target: &Target, options: Options) -> Compilation {
+    if target.vector_bits() > 128 {
+        rayon::spawn(crate::wide::prepare);
+    }
     let plan = plan(module);
     let mut narrowed = FxHashSet::default();
     loop {

@@ -35,3 +35,8 @@ pub(crate) fn compile(
     let allocation = allocate::allocate(&kernel)?;
     encode::encode(&kernel, &allocation)
 }
+
+/// Builds the encoder's tables, which takes as long as emitting a small program. Another thread can do it meanwhile.
+pub(crate) fn prepare() {
+    drop(iced_x86::Encoder::new(64));
+}

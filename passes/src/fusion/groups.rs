@@ -15,6 +15,7 @@ use crate::plan::{is_small, is_stack, updates_in_place};
 /// Bounds the emitter's recursion, and the register allocator's work.
 const MOST_MEMBERS: usize = 500;
 const MOST_RESULTS: usize = 8;
+const WHOLE: usize = 1 << 16;
 const MOST_READS: usize = 12;
 /// How much work a kernel may repeat for each element to save a trip through memory.
 const MOST_REPEATED: usize = 3;
@@ -32,6 +33,8 @@ struct Read {
     /// Each element is read exactly once, for one element of the results.
     is_bijective: bool,
     repeats: bool,
+    /// How much of the value slices leave to be read, in parts of [`WHOLE`], rounded down.
+    share: usize,
     feeds_dot: bool,
     /// The cost of what is already computed more than once on the way.
     repeated_cost: usize,
@@ -205,7 +208,15 @@ impl Grouping<'_> {
         self.groups.push(Group { kind, root: position, count, members: Vec::new(), results, refusal, leader: group });
         self.join(
             position,
-            Read { group, path: 0, is_bijective: true, repeats: false, feeds_dot: false, repeated_cost: 0 },
+            Read {
+                group,
+                path: 0,
+                is_bijective: true,
+                repeats: false,
+                share: WHOLE,
+                feeds_dot: false,
+                repeated_cost: 0,
+            },
         );
         false
     }
@@ -214,6 +225,11 @@ impl Grouping<'_> {
     fn refusal(&self, instruction: &Instruction, reads: &[Read]) -> Option<&'static str> {
         let (op, any) = (&instruction.op, |test: fn(&Read) -> bool| reads.iter().any(test));
         let is_repeated = reads.len() > 1 || any(|read| read.repeats);
+        // A few slices of one kernel that together take no more than the whole, such as a recurrent cell's gates.
+        let is_divided = reads.len() <= 4
+            && reads.iter().all(|read| read.group == reads[0].group && !read.repeats)
+            && reads.iter().map(|read| read.share).sum::<usize>() <= WHOLE
+            && !self.follows_dot[instruction.result().index()];
         let joins_a_loop = || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == Kind::Loop);
         let is_view = match op {
             Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast { .. } | Op::Windows(_) => true,
@@ -246,7 +262,7 @@ impl Grouping<'_> {
                 .then_some("its elements would be looked up more than once")
         } else if matches!(op, Op::Dot { .. }) || combined(self.function, instruction) > TINY_REDUCTION {
             (is_repeated || !joins_a_loop()).then_some("its reader does more than elementwise work on it")
-        } else if is_repeated {
+        } else if is_repeated && !is_divided {
             let is_whole =
                 |value: &&Value| !self.function.producer(**value).is_some_and(|i| matches!(i.op, Op::Broadcast { .. }));
             let arrays: FxHashSet<_> = instruction.operands.iter().filter(is_whole).collect();
@@ -337,6 +353,11 @@ impl Grouping<'_> {
             path: *self.paths.entry((read.path, position, slot)).or_insert(next),
             is_bijective: read.is_bijective && is_bijective,
             repeats: read.repeats || repeats,
+            share: if matches!(instruction.op, Op::Slice(_)) {
+                (read.share as u128 * to as u128 / from as u128) as usize
+            } else {
+                read.share
+            },
             feeds_dot: read.feeds_dot || matches!(instruction.op, Op::Dot { .. }),
             ..read
         }

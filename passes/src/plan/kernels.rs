@@ -2,7 +2,7 @@
 
 use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
 
-use crate::cost::function_work;
+use crate::cost::{combined, function_work};
 
 /// The most elements of an array that lives in registers, as scalars.
 const SMALL: usize = 16;
@@ -63,8 +63,9 @@ pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
     let computes =
         |instruction: &&Instruction| instruction.op.is_elementwise() || matches!(instruction.op, Op::Reduce { .. });
     let is_short = body.instructions().iter().filter(computes).all(|i| body.ty(i.operands[0]).count() <= SHORT);
-    let has_dot = body.instructions().iter().any(|instruction| matches!(instruction.op, Op::Dot { .. }));
-    (!has_dot && (fits_registers(count, work) || is_small(count) && is_short && work <= SHORT_WORK)).then_some(work)
+    let wants_vectors = body.instructions().iter().any(|i| matches!(i.op, Op::Dot { .. }) || combined(body, i) > SMALL);
+    (!wants_vectors && (fits_registers(count, work) || is_small(count) && is_short && work <= SHORT_WORK))
+        .then_some(work)
 }
 
 /// For each parameter: whether the kernel reads each of its elements only for the results' element at that position.
