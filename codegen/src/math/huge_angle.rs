@@ -19,7 +19,7 @@ pub fn reduce(x: Term<'_>) -> [Term<'_>; 2] {
     let [r, quadrant] = x.with(|e| each_lane(e, &sizes, element)).map(|pack| x.adopt(pack));
     let quadrant = quadrant.convert(x.bits().element());
     // An infinity becomes NaN.
-    [(r.convert(element) ^ x.sign_bit()) + (x - x), quadrant.unless(x.lt(0.0), -quadrant)]
+    [(r.convert(element) ^ x.sign_bit()) + x * 0.0, quadrant.unless(x.lt(0.0), -quadrant)]
 }
 
 fn each_lane(e: &mut Emitter, sizes: &Pack, element: ElementType) -> [Pack; 2] {

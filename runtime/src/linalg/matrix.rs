@@ -170,24 +170,53 @@ pub fn largest(sizes: impl Iterator<Item = f64>) -> usize {
     sizes.enumerate().reduce(|best, next| if next.1 > best.1 { next } else { best }).map_or(0, |best| best.0)
 }
 
-/// `x^H y`, in eight sums that can share vector registers.
-pub fn dot<T: Scalar>(x: &[T], y: &[T]) -> T {
-    let ((x_chunks, x_rest), (y_chunks, y_rest)) = (x.as_chunks::<8>(), y[..x.len()].as_chunks::<8>());
-    let mut sums = [T::zero(); 8];
-    for (x, y) in x_chunks.iter().zip(y_chunks) {
-        sums = core::array::from_fn(|lane| sums[lane] + x[lane].conj() * y[lane]);
+/// Runs a loop over so many entries, with 256-bit vectors if the CPU has them. Nothing is fused, so the bits are the same.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn vectorised<R>(length: usize, work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        cpufeatures::new!(avx2, "avx2");
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        if length >= 16 && avx2::get() {
+            // SAFETY: the CPU has the feature.
+            return unsafe { with_avx2(work) };
+        }
     }
-    x_rest.iter().zip(y_rest).map(|(x, y)| x.conj() * *y).chain(sums).fold(T::zero(), |sum, term| sum + term)
+    work()
+}
+
+/// `x^H y`, in sixteen sums that can share vector registers.
+pub fn dot<T: Scalar>(x: &[T], y: &[T]) -> T {
+    let ((x_chunks, x_rest), (y_chunks, y_rest)) = (x.as_chunks::<16>(), y[..x.len()].as_chunks::<16>());
+    let rest = x_rest.iter().zip(y_rest).fold(T::zero(), |sum, (x, y)| sum + x.conj() * *y);
+    if x_chunks.is_empty() {
+        return rest;
+    }
+    let sums = vectorised(x.len(), #[inline(always)] || {
+        let mut sums = [T::zero(); 16];
+        for (x, y) in x_chunks.iter().zip(y_chunks) {
+            sums = core::array::from_fn(|lane| sums[lane] + x[lane].conj() * y[lane]);
+        }
+        sums
+    });
+    (0..4).fold(rest, |sum, lane| sum + ((sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])))
 }
 
 /// `y -= factor x`.
 pub fn subtract<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
-    y.iter_mut().zip(x).for_each(|(y, &x)| *y -= factor * x);
+    vectorised(y.len(), #[inline(always)] move || y.iter_mut().zip(x).for_each(|(y, &x)| *y -= factor * x));
 }
 
 /// Subtracts four multiples in one pass over `y`.
 pub fn subtract_four<T: Scalar>(y: &mut [T], factors: [T; 4], [a, b, c, d]: [&[T]; 4]) {
-    for ((((y, &a), &b), &c), &d) in y.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-        *y = *y - factors[0] * a - factors[1] * b - factors[2] * c - factors[3] * d;
-    }
+    vectorised(y.len(), #[inline(always)] move || {
+        let [p, q, r, s] = factors;
+        for ((((y, &a), &b), &c), &d) in y.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+            *y = *y - p * a - q * b - r * c - s * d;
+        }
+    });
 }

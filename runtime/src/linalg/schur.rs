@@ -6,7 +6,7 @@ use num_complex::Complex;
 
 use super::call::Call;
 use super::householder::{hessenberg, product, reflect, reflect_rows, reflector};
-use super::matrix::{Matrix, Scalar};
+use super::matrix::{Matrix, Scalar, vectorised};
 use super::spectral::fail;
 
 const MOST_STEPS_PER_VALUE: usize = 300;
@@ -118,9 +118,30 @@ fn francis_step<T: Scalar>(
             t.column(k - 1)[k..k + v.len()].fill(T::zero());
             t[(k, k - 1)] = v[0];
         }
+        if let [_, p, q] = *v {
+            reflect_three(t, z, k, end, [p, q], tau);
+            continue;
+        }
         t.columns_from(k).for_each(|column| reflect(&v[1..], tau.conj(), &mut column[k..k + v.len()]));
         reflect_rows(t, 0..end.min(k + 4), k, &v[1..], tau, work);
         reflect_rows(z, 0..n, k, &v[1..], tau, work);
+    }
+}
+
+/// The similarity by a reflection of three rows and columns, where nearly all the time goes.
+fn reflect_three<T: Scalar>(t: &mut Matrix<T>, z: &mut Matrix<T>, k: usize, end: usize, [p, q]: [T; 2], tau: T) {
+    let apply = |[p, q]: [T; 2], tau: T, x: &mut T, y: &mut T, z: &mut T| {
+        let amount = tau * (*x + p.conj() * *y + q.conj() * *z);
+        (*x, *y, *z) = (*x - amount, *y - amount * p, *z - amount * q);
+    };
+    let n = t.rows;
+    for column in t.columns_from(k) {
+        let [x, y, z] = column[k..].first_chunk_mut().expect("three rows");
+        apply([p, q], tau.conj(), x, y, z);
+    }
+    for (matrix, rows) in [(&mut *t.data, end.min(k + 4)), (&mut *z.data, n)] {
+        let Ok([x, y, z]) = matrix.get_disjoint_mut([0, 1, 2].map(|i| (k + i) * n..(k + i) * n + rows)) else { continue };
+        vectorised(rows, #[inline(always)] move || x.iter_mut().zip(y).zip(z).for_each(|((x, y), z)| apply([p.conj(), q.conj()], tau, x, y, z)));
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::call::Call;
 use super::householder::{clear_column, product, reflect_rows, reflector, tridiagonalise};
-use super::matrix::{Matrix, Scalar, largest};
+use super::matrix::{Matrix, Scalar, largest, vectorised};
 
 /// Two or three steps for each value are usual.
 const MOST_STEPS_PER_VALUE: usize = 60;
@@ -18,7 +18,8 @@ fn givens(x: f64, y: f64) -> (f64, f64, f64) {
 }
 
 fn rotate<T: Scalar>(q: &mut Matrix<T>, a: usize, b: usize, c: f64, s: f64) {
-    q.pairs(a, b).for_each(|(x, y)| (*x, *y) = (x.times(c) + y.times(s), y.times(c) - x.times(s)));
+    let (rows, pairs) = (q.rows, q.pairs(a, b));
+    vectorised(rows, #[inline(always)] move || pairs.for_each(|(x, y)| (*x, *y) = (x.times(c) + y.times(s), y.times(c) - x.times(s))));
 }
 
 /// The eigenvalue of the symmetric `[a b; b c]` that is nearer to `c`.

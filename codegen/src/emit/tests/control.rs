@@ -203,12 +203,49 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
             assert!(program.load(&|_| None).is_err());
             let loaded = program.load(&|_| Some(negate as *const u8)).unwrap();
             // SAFETY: the function ignores its arguments.
-            assert_eq!(
-                unsafe {
+let status = unsafe {
                     loaded.entry()(std::ptr::null(), std::ptr::null(), std::ptr::null_mut(), std::ptr::null_mut())
-                },
-                -44
-            );
+                };
+assert_eq!(status, -44);
         }
     }
+}
+
+/// Code for Windows is plain x86-64, so any such machine can check its calling convention.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_wide_function_keeps_the_registers_that_windows_asks_for() {
+    let machine = Target::new(Some("x86_64-pc-windows-msvc"), Some("x86-64-v3"), None).unwrap();
+    // Enough values at once to need every register, and a frame of several pages.
+    let code = compile(&machine, |e, output, [first, second, third]| {
+        let slot = Address::from(e.stack_slot(20_000));
+        let words: Vec<Word> = (0..16).map(|index| e.load_word(S64, Address::from(first).plus(8 * index), Access::Ordered)).collect();
+        let [a, b] = [second, third].map(|input| e.load(S64, 96, input.into(), Access::Ordered));
+        let sum = e.binary(BinaryOp::Add, &a, &b);
+        e.store(&sum, slot);
+        e.store(&sum, output.into());
+        (0..).zip(words).for_each(|(index, word)| e.store_word(S64, word, Address::from(output).plus(8 * index)));
+    });
+    let here = Target::new(None, Some("x86-64-v3"), None).unwrap();
+    if !here.runs_here() {
+        return eprintln!("note: the Windows convention is not checked, as this machine lacks AVX2");
+    }
+    let functions = vec![NamedCode { name: String::new(), code }];
+    let loaded = Program { target: here, functions, entry: FunctionId(0), constants: Vec::new(), arena_bytes: 0 }.load(&|_| None).unwrap();
+    let (mut output, inputs) = ([0i64; 96], [[1i64; 96], [2; 96], [5; 96]]);
+    let (mut integers, mut floats) = ([6i64, 7, 12, 13, 14, 15], [6.0f64, 7.0, 11.0, 15.0]);
+    // SAFETY: the call follows the Windows convention, with its 32 bytes of shadow space, on buffers of the right size.
+    unsafe {
+        std::arch::asm!(
+            "sub rsp, 32", "call rax", "add rsp, 32",
+            inout("rax") loaded.entry() => _, inout("rcx") output.as_mut_ptr() => _, inout("rdx") inputs[0].as_ptr() => _,
+            inout("r8") inputs[1].as_ptr() => _, inout("r9") inputs[2].as_ptr() => _,
+            inout("rsi") integers[0], inout("rdi") integers[1], inout("r12") integers[2],
+            inout("r13") integers[3], inout("r14") integers[4], inout("r15") integers[5],
+            inout("xmm6") floats[0], inout("xmm7") floats[1], inout("xmm11") floats[2], inout("xmm15") floats[3],
+            clobber_abi("sysv64"),
+        );
+    }
+    assert_eq!((integers, floats), ([6, 7, 12, 13, 14, 15], [6.0, 7.0, 11.0, 15.0]));
+    assert_eq!(output, std::array::from_fn(|index| if index < 16 { 1 } else { 7 }));
 }

@@ -163,7 +163,7 @@ fn integer_operations() {
             [UnaryOp::Abs, UnaryOp::Negate, UnaryOp::Sign, UnaryOp::Not, UnaryOp::Popcount, UnaryOp::CountLeadingZeros]
         {
             let expected = |[a]: [u64; 1]| match op {
-                UnaryOp::Abs => integer(element, a).abs() as u64,
+                UnaryOp::Abs => integer(element, a).unsigned_abs() as u64,
                 UnaryOp::Negate => a.wrapping_neg(),
                 UnaryOp::Sign => integer(element, a).signum() as u64,
                 UnaryOp::Not => !a,
@@ -246,8 +246,8 @@ fn float_operations() {
             exam(&format!("{op:?} with {constant:?}"), [element], element, build, expected);
         }
         let sign = |x: f64| if x == 0.0 { x } else { x.signum() };
-        let unary: [(_, fn(f64) -> f64); 8] = [
-            (Abs, f64::abs),
+        let unary = [
+            (Abs, f64::abs as fn(f64) -> f64),
             (Negate, |x| -x),
             (Sign, sign),
             (Ceil, f64::ceil),
