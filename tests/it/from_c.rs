@@ -43,3 +43,28 @@ fn c_calls_an_object_and_both_libraries() {
         assert_probabilities(&printed.lines().map(|line| line.parse().unwrap()).collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn the_c_example_links_an_object_with_the_separate_runtime() {
+    let folder = tempfile::tempdir().unwrap();
+    let in_folder = |program: &str| {
+        let mut command = Command::new(program);
+        command.current_dir(folder.path());
+        command
+    };
+    std::fs::copy(example("classify.mlir"), folder.path().join("classify.mlir")).unwrap();
+    let compile = "classify.mlir --cpu native -o classify.o --header classify.h --depfile classify.d";
+    for arguments in [compile, "runtime -o libhlolift.a"] {
+        output_of(in_folder(env!("CARGO_BIN_EXE_aot-compile")).args(arguments.split(' ')));
+    }
+    assert_eq!(std::fs::read_to_string(folder.path().join("classify.d")).unwrap(), "classify.o: classify.mlir\n");
+    output_of(in_folder("cc").arg(example("c/main.c")).args([
+        "-I.",
+        "classify.o",
+        "libhlolift.a",
+        "-pthread",
+        "-o",
+        "main",
+    ]));
+    assert_eq!(output_of(&mut Command::new(folder.path().join("main"))), "0.3175 0.6825\n0.6253 0.3747\n");
+}

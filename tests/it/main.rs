@@ -9,6 +9,7 @@ mod errors;
 mod from_c;
 mod in_process;
 mod language;
+mod linear_algebra;
 mod manual;
 mod numbers;
 mod precision;

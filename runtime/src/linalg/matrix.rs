@@ -196,27 +196,39 @@ pub fn dot<T: Scalar>(x: &[T], y: &[T]) -> T {
     if x_chunks.is_empty() {
         return rest;
     }
-    let sums = vectorised(x.len(), #[inline(always)] || {
-        let mut sums = [T::zero(); 16];
-        for (x, y) in x_chunks.iter().zip(y_chunks) {
-            sums = core::array::from_fn(|lane| sums[lane] + x[lane].conj() * y[lane]);
-        }
-        sums
-    });
+    let sums = vectorised(
+        x.len(),
+        #[inline(always)]
+        || {
+            let mut sums = [T::zero(); 16];
+            for (x, y) in x_chunks.iter().zip(y_chunks) {
+                sums = core::array::from_fn(|lane| sums[lane] + x[lane].conj() * y[lane]);
+            }
+            sums
+        },
+    );
     (0..4).fold(rest, |sum, lane| sum + ((sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12])))
 }
 
 /// `y -= factor x`.
 pub fn subtract<T: Scalar>(y: &mut [T], factor: T, x: &[T]) {
-    vectorised(y.len(), #[inline(always)] move || y.iter_mut().zip(x).for_each(|(y, &x)| *y -= factor * x));
+    vectorised(
+        y.len(),
+        #[inline(always)]
+        move || y.iter_mut().zip(x).for_each(|(y, &x)| *y -= factor * x),
+    );
 }
 
 /// Subtracts four multiples in one pass over `y`.
 pub fn subtract_four<T: Scalar>(y: &mut [T], factors: [T; 4], [a, b, c, d]: [&[T]; 4]) {
-    vectorised(y.len(), #[inline(always)] move || {
-        let [p, q, r, s] = factors;
-        for ((((y, &a), &b), &c), &d) in y.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-            *y = *y - p * a - q * b - r * c - s * d;
-        }
-    });
+    vectorised(
+        y.len(),
+        #[inline(always)]
+        move || {
+            let [p, q, r, s] = factors;
+            for ((((y, &a), &b), &c), &d) in y.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+                *y = *y - p * a - q * b - r * c - s * d;
+            }
+        },
+    );
 }

@@ -140,8 +140,14 @@ fn reflect_three<T: Scalar>(t: &mut Matrix<T>, z: &mut Matrix<T>, k: usize, end:
         apply([p, q], tau.conj(), x, y, z);
     }
     for (matrix, rows) in [(&mut *t.data, end.min(k + 4)), (&mut *z.data, n)] {
-        let Ok([x, y, z]) = matrix.get_disjoint_mut([0, 1, 2].map(|i| (k + i) * n..(k + i) * n + rows)) else { continue };
-        vectorised(rows, #[inline(always)] move || x.iter_mut().zip(y).zip(z).for_each(|((x, y), z)| apply([p.conj(), q.conj()], tau, x, y, z)));
+        let Ok([x, y, z]) = matrix.get_disjoint_mut([0, 1, 2].map(|i| (k + i) * n..(k + i) * n + rows)) else {
+            continue;
+        };
+        vectorised(
+            rows,
+            #[inline(always)]
+            move || x.iter_mut().zip(y).zip(z).for_each(|((x, y), z)| apply([p.conj(), q.conj()], tau, x, y, z)),
+        );
     }
 }
 

@@ -19,7 +19,11 @@ fn givens(x: f64, y: f64) -> (f64, f64, f64) {
 
 fn rotate<T: Scalar>(q: &mut Matrix<T>, a: usize, b: usize, c: f64, s: f64) {
     let (rows, pairs) = (q.rows, q.pairs(a, b));
-    vectorised(rows, #[inline(always)] move || pairs.for_each(|(x, y)| (*x, *y) = (x.times(c) + y.times(s), y.times(c) - x.times(s))));
+    vectorised(
+        rows,
+        #[inline(always)]
+        move || pairs.for_each(|(x, y)| (*x, *y) = (x.times(c) + y.times(s), y.times(c) - x.times(s))),
+    );
 }
 
 /// The eigenvalue of the symmetric `[a b; b c]` that is nearer to `c`.

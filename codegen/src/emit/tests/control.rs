@@ -203,10 +203,10 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
             assert!(program.load(&|_| None).is_err());
             let loaded = program.load(&|_| Some(negate as *const u8)).unwrap();
             // SAFETY: the function ignores its arguments.
-let status = unsafe {
-                    loaded.entry()(std::ptr::null(), std::ptr::null(), std::ptr::null_mut(), std::ptr::null_mut())
-                };
-assert_eq!(status, -44);
+            let status = unsafe {
+                loaded.entry()(std::ptr::null(), std::ptr::null(), std::ptr::null_mut(), std::ptr::null_mut())
+            };
+            assert_eq!(status, -44);
         }
     }
 }
@@ -219,7 +219,8 @@ fn a_wide_function_keeps_the_registers_that_windows_asks_for() {
     // Enough values at once to need every register, and a frame of several pages.
     let code = compile(&machine, |e, output, [first, second, third]| {
         let slot = Address::from(e.stack_slot(20_000));
-        let words: Vec<Word> = (0..16).map(|index| e.load_word(S64, Address::from(first).plus(8 * index), Access::Ordered)).collect();
+        let words: Vec<Word> =
+            (0..16).map(|index| e.load_word(S64, Address::from(first).plus(8 * index), Access::Ordered)).collect();
         let [a, b] = [second, third].map(|input| e.load(S64, 96, input.into(), Access::Ordered));
         let sum = e.binary(BinaryOp::Add, &a, &b);
         e.store(&sum, slot);
@@ -231,7 +232,9 @@ fn a_wide_function_keeps_the_registers_that_windows_asks_for() {
         return eprintln!("note: the Windows convention is not checked, as this machine lacks AVX2");
     }
     let functions = vec![NamedCode { name: String::new(), code }];
-    let loaded = Program { target: here, functions, entry: FunctionId(0), constants: Vec::new(), arena_bytes: 0 }.load(&|_| None).unwrap();
+    let loaded = Program { target: here, functions, entry: FunctionId(0), constants: Vec::new(), arena_bytes: 0 }
+        .load(&|_| None)
+        .unwrap();
     let (mut output, inputs) = ([0i64; 96], [[1i64; 96], [2; 96], [5; 96]]);
     let (mut integers, mut floats) = ([6i64, 7, 12, 13, 14, 15], [6.0f64, 7.0, 11.0, 15.0]);
     // SAFETY: the call follows the Windows convention, with its 32 bytes of shadow space, on buffers of the right size.
