@@ -49,6 +49,7 @@ fn each_kind_of_fault_is_named() {
         ("func.func @main(%x: tensor<2x!quant.uniform<i8:f32, 0.5>>) { return }", "quantised"),
         ("func.func @main(%x: tensor<2xf32, #sparse_tensor.encoding<{}>>) { return }", "sparse"),
         ("func.func @main(%x: tensor<?xf32>) { return }", "--shape arr_0="),
+        ("func.func @main(%x: tensor<=2xf32>) { return }", "element type"),
         (&deep, "nest"),
         (&chain, "nest"),
     ];

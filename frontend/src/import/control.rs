@@ -30,6 +30,11 @@ fn role(site: &Site, wanted: Role) -> Role {
     if site.scope.frame.generator.get().is_some() { wanted } else { Role::Scalar }
 }
 
+/// A branch or a loop's body may return a static array where the operation declares a bounded one.
+fn imposed_types<'t>(site: &Site<'_, '_, 't>, role: Role) -> &'t [&'t str] {
+    if role != Role::Condition && site.declared.iter().any(|ty| ty.has_bounds()) { &site.operation.result_types } else { &[] }
+}
+
 pub(super) fn get_tuple_element<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let [tuple] = site.operation.operands[..] else { return site.invalid("there must be one operand") };
     let (tuple, index) = (site.scope.named(tuple)?, site.natural(&["index", ""])?);
@@ -97,7 +102,7 @@ fn regions<'b, 't>(
     }
     let close = |(region, &(name, role))| {
         let closure =
-            Closure { name, role, argument_types: Some(argument_types), captures: Some(&captures), result_types: &[] };
+            Closure { name, role, argument_types: Some(argument_types), captures: Some(&captures), result_types: imposed_types(site, role) };
         site.importer.close(region, &closure)
     };
     Ok((regions.iter().zip(roles).map(close).collect::<Parsed<_>>()?, passed))
@@ -106,7 +111,7 @@ fn regions<'b, 't>(
 pub(super) fn while_loop<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let roles = [("condition", Role::Condition), ("body", Role::LoopBody)];
     let (bodies, captured) = if site.is_hlo() {
-        let named = |&(name, wanted)| site.importer.function(site.required(&[name])?, role(site, wanted));
+        let named = |&(name, wanted)| site.importer.function_giving(site.required(&[name])?, role(site, wanted), imposed_types(site, wanted));
         (roles.iter().map(named).collect::<Parsed<_>>()?, Terms::new())
     } else {
         regions(site, &roles, &types(&site.operands))?
@@ -144,7 +149,7 @@ fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms
         site.operation.operands[1..].iter().map(|name| site.scope.named(name)).collect::<Parsed<Vec<_>>>()?;
     let callees = names
         .into_iter()
-        .map(|name| site.importer.function(name, role(site, Role::Callee)))
+        .map(|name| site.importer.function_giving(name, role(site, Role::Callee), imposed_types(site, Role::Callee)))
         .collect::<Parsed<Vec<_>>>()?;
     if let Some(first) = operands.first().filter(|first| operands.iter().all(|other| other.leaves == first.leaves)) {
         return Ok((callees, first.leaves[..].into()));

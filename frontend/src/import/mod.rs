@@ -155,6 +155,9 @@ impl Declared {
     }
 }
 
+/// A function's number, its role, and any result types that its user imposes.
+type Use<'t> = (usize, Role, &'t [&'t str]);
+
 struct Importer<'t> {
     text: &'t str,
     program: &'t Program<'t>,
@@ -166,7 +169,7 @@ struct Importer<'t> {
     types: RefCell<FxHashMap<&'t str, Rc<Declared>>>,
     sources: RefCell<FxHashMap<&'t str, Option<Arc<str>>>>,
     /// Each function that is done, and how deeply regions and calls nest inside it.
-    functions: RefCell<FxHashMap<(usize, Role), (Body, usize)>>,
+    functions: RefCell<FxHashMap<Use<'t>, (Body, usize)>>,
     /// The functions that are being imported.
     active: RefCell<Vec<usize>>,
     /// Whether any type so far has a bounded dimension.
@@ -231,15 +234,21 @@ impl<'t> Importer<'t> {
 
     /// The body of a named function, imported once for each role.
     fn function(&self, name: &'t str, role: Role) -> Parsed<'t, Body> {
+        self.function_giving(name, role, &[])
+    }
+
+    /// As [`Self::function`], with these result types in place of its own, if there are any.
+    fn function_giving(&self, name: &'t str, role: Role, result_types: &'t [&'t str]) -> Parsed<'t, Body> {
         let number = self.function_number(name)?;
-        if let Some((body, height)) = self.functions.borrow().get(&(number, role)) {
+        if let Some((body, height)) = self.functions.borrow().get(&(number, role, result_types)) {
             return self.reach(*height, name).map(|()| body.clone());
         }
         let function = &self.program.functions[number];
         let outer_deepest = self.deepest.replace(self.depth.get());
-        let closure = Closure { name: function.name, role, result_types: &function.result_types, ..Closure::default() };
+        let declared = if result_types.is_empty() { &function.result_types } else { result_types };
+        let closure = Closure { name: function.name, role, result_types: declared, ..Closure::default() };
         let body = self.entering(number, name, || self.close(&function.body, &closure))?;
-        self.functions.borrow_mut().insert((number, role), (body.clone(), self.deepest.get() - self.depth.get()));
+        self.functions.borrow_mut().insert((number, role, result_types), (body.clone(), self.deepest.get() - self.depth.get()));
         self.deepest.set(self.deepest.get().max(outer_deepest));
         Ok(body)
     }

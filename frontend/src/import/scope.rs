@@ -232,6 +232,9 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         }
         if let Some(first) = result_types.first() {
             let declared = self.declared(result_types.iter().copied())?;
+            if declared.iter().any(|declared| declared.has_bounds()) {
+                results = bounded::conformed(self, &region.returned, &declared)?;
+            }
             check(&results, declared.iter().flat_map(|declared| &declared.leaves), first, "the function returns")?;
         }
         importer.depth.set(importer.depth.get() - 1);

@@ -25,7 +25,7 @@ impl<'t> Cursor<'t> {
     fn skip_comment(&mut self) -> bool {
         let rest = &self.text.as_bytes()[self.position..];
         let length = match rest {
-            [b'/', b'/', ..] => memchr::memchr(b'\n', rest),
+            [b'/', b'/', ..] => memchr::memchr2(b'\n', b'\r', rest),
             [b'/', b'*', ..] => memchr::memmem::find(&rest[2..], b"*/").map(|end| end + 4),
             _ => return false,
         };
@@ -52,7 +52,7 @@ impl<'t> Cursor<'t> {
     /// Whether only blanks and comments stand between here and the next line.
     pub fn at_line_end(&self) -> bool {
         let mut ahead = *self;
-        ahead.peek().is_none() || self.text[self.position..ahead.position].contains('\n')
+        ahead.peek().is_none() || self.text[self.position..ahead.position].contains(['\n', '\r'])
     }
 
     pub fn rest(&mut self) -> &'t str {
@@ -177,7 +177,7 @@ impl<'t> Cursor<'t> {
                 b'/' if self.skip_comment() => continue,
                 b'-' if self.byte(1) == Some(b'>') => self.position += 1,
                 b'<' | b'>' if !angles => {}
-                b'<' if self.byte(1) == Some(b'=') => {}
+                b'<' if depth > 0 && self.byte(1) == Some(b'=') => {}
                 b'(' | b'[' | b'{' | b'<' => {
                     if depth == MAX_NESTING {
                         return invalid(

@@ -20,7 +20,7 @@ pub(super) fn parse(text: &str) -> Parsed<'_, Program<'_>> {
             cursor.name("an alias's name")?;
             let name = cursor.since(start);
             cursor.expect("=")?;
-            program.aliases.insert(name, cursor.balanced_until(MLIR, |byte| byte == b'\n')?);
+            program.aliases.insert(name, cursor.balanced_until(MLIR, |byte| matches!(byte, b'\n' | b'\r'))?);
         } else if cursor.sees("{-#") {
             resources(cursor.group(MLIR)?, &mut program)?;
         } else {

@@ -7,12 +7,15 @@
 
 mod rules;
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
 use super::Declared;
 use super::operations::bare;
+use super::scope::Scope;
 use super::site::{Built, Handler, Site, one};
-use crate::syntax::Parsed;
+use crate::syntax::{Parsed, invalid};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::{ElementType, IndexingDims, Op, Term, Terms};
 
@@ -52,14 +55,12 @@ impl<'b> Padded<'b> {
 }
 
 /// The operations that only pass arrays on, and so their sizes with them.
-const STRUCTURAL: [&str; 15] = [
-    "tuple",
+const STRUCTURAL: [&str; 13] = [
     "get_tuple_element",
     "copy",
     "call",
     "composite",
     "fusion",
-    "while",
     "if",
     "case",
     "conditional",
@@ -70,22 +71,45 @@ const STRUCTURAL: [&str; 15] = [
     "domain",
 ];
 
-/// Imports an operation that has a bounded operand or result.
-pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Built<'b, 't> {
-    let name = bare(site.operation.name);
-    if STRUCTURAL.contains(&&*name) {
-        return handler(site);
-    }
-    let mut operands = Vec::new();
-    for operand in &site.operation.operands {
-        let named = site.scope.named(operand)?;
+fn padded_arrays<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str]) -> Parsed<'t, Vec<Padded<'b>>> {
+    let mut arrays = Vec::new();
+    for name in names {
+        let named = scope.named(name)?;
         for (leaf, &term) in named.declared.leaves.iter().zip(named.leaves.iter()) {
-            match (leaf.size_of, operands.last_mut()) {
+            match (leaf.size_of, arrays.last_mut()) {
                 (Some(dimension), Some(Padded { sizes, .. })) => sizes[dimension] = Some(term),
-                _ => operands.push(Padded::whole(term)),
+                _ => arrays.push(Padded::whole(term)),
             }
         }
     }
+    Ok(arrays)
+}
+
+/// Named values as types list them that may call a static dimension bounded, as a branch's or a loop's may.
+pub(super) fn conformed<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str], types: &[Rc<Declared>]) -> Built<'b, 't> {
+    let mut wanted = types.iter().flat_map(|ty| &ty.leaves).filter(|leaf| leaf.size_of.is_none());
+    let mut terms = Terms::new();
+    for x in padded_arrays(scope, names)? {
+        match wanted.next() {
+            Some(leaf) if (0..x.sizes.len()).all(|d| x.sizes[d].is_none() || leaf.bounded_dimensions().contains(&d)) => terms.extend(x.listed(leaf)),
+            _ => return invalid(names[0], "these values do not suit the declared types, in their number or their bounds"),
+        }
+    }
+    Ok(terms)
+}
+
+/// Imports an operation that has a bounded operand or result.
+pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Built<'b, 't> {
+    let name = bare(site.operation.name);
+    if matches!(&*name, "tuple" | "while") {
+        let mut conforming = Site::new(site.scope, site.operation, site.declared)?;
+        conforming.operands = conformed(site.scope, &site.operation.operands, site.declared)?;
+        return handler(&conforming);
+    }
+    if STRUCTURAL.contains(&&*name) {
+        return handler(site);
+    }
+    let operands = padded_arrays(site.scope, &site.operation.operands)?;
     let declared: Vec<_> = site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect();
     let results = match (&*name, &operands[..]) {
         ("get_dimension_size", [x]) => return one(x.size(dimension(site, x)?)),
