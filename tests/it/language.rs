@@ -19,7 +19,11 @@ fn the_generic_form_with_captured_values_and_locations() {
           }) : () -> ()
         }) : () -> ()"#;
     assert_gives(text, &["pred=true", "2xs32=5,7"], &["2xs32=10,21"]);
-    assert_gives(&format!("// Old line ends.\n{text}").replace('\n', "\r"), &["pred=true", "2xs32=5,7"], &["2xs32=10,21"]);
+    assert_gives(
+        &format!("// Old line ends.\n{text}").replace('\n', "\r"),
+        &["pred=true", "2xs32=5,7"],
+        &["2xs32=10,21"],
+    );
     assert_gives(&format!("\u{feff}{}", text.replace('\n', "\r\n")), &["pred=false", "2xs32=5,7"], &["2xs32=2,3"]);
 }
 

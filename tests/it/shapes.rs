@@ -98,7 +98,8 @@ fn a_bounded_array_gives_what_a_static_one_does_whatever_its_padding_holds() {
 
 #[test]
 fn one_branch_may_be_static_where_another_is_bounded() {
-    let text = "cut { x = s32[3] parameter(0)  n = s32[] constant(1)  y = s32[<=3] set-dimension-size(x, n), dimensions={0} }
+    let text =
+        "cut { x = s32[3] parameter(0)  n = s32[] constant(1)  y = s32[<=3] set-dimension-size(x, n), dimensions={0} }
         whole { x = s32[3] parameter(0) }
         ENTRY m { p = pred[] parameter(0)  x = s32[3] parameter(1)
           y = s32[<=3] conditional(p, x, x), true_computation=cut, false_computation=whole }";

@@ -32,7 +32,11 @@ fn role(site: &Site, wanted: Role) -> Role {
 
 /// A branch or a loop's body may return a static array where the operation declares a bounded one.
 fn imposed_types<'t>(site: &Site<'_, '_, 't>, role: Role) -> &'t [&'t str] {
-    if role != Role::Condition && site.declared.iter().any(|ty| ty.has_bounds()) { &site.operation.result_types } else { &[] }
+    if role != Role::Condition && site.declared.iter().any(|ty| ty.has_bounds()) {
+        &site.operation.result_types
+    } else {
+        &[]
+    }
 }
 
 pub(super) fn get_tuple_element<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
@@ -101,8 +105,13 @@ fn regions<'b, 't>(
         return site.unsupported("control flow inside a reducer, in a program with unseeded random numbers");
     }
     let close = |(region, &(name, role))| {
-        let closure =
-            Closure { name, role, argument_types: Some(argument_types), captures: Some(&captures), result_types: imposed_types(site, role) };
+        let closure = Closure {
+            name,
+            role,
+            argument_types: Some(argument_types),
+            captures: Some(&captures),
+            result_types: imposed_types(site, role),
+        };
         site.importer.close(region, &closure)
     };
     Ok((regions.iter().zip(roles).map(close).collect::<Parsed<_>>()?, passed))
@@ -111,7 +120,9 @@ fn regions<'b, 't>(
 pub(super) fn while_loop<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let roles = [("condition", Role::Condition), ("body", Role::LoopBody)];
     let (bodies, captured) = if site.is_hlo() {
-        let named = |&(name, wanted)| site.importer.function_giving(site.required(&[name])?, role(site, wanted), imposed_types(site, wanted));
+        let named = |&(name, wanted)| {
+            site.importer.function_giving(site.required(&[name])?, role(site, wanted), imposed_types(site, wanted))
+        };
         (roles.iter().map(named).collect::<Parsed<_>>()?, Terms::new())
     } else {
         regions(site, &roles, &types(&site.operands))?

@@ -248,7 +248,9 @@ impl<'t> Importer<'t> {
         let declared = if result_types.is_empty() { &function.result_types } else { result_types };
         let closure = Closure { name: function.name, role, result_types: declared, ..Closure::default() };
         let body = self.entering(number, name, || self.close(&function.body, &closure))?;
-        self.functions.borrow_mut().insert((number, role, result_types), (body.clone(), self.deepest.get() - self.depth.get()));
+        self.functions
+            .borrow_mut()
+            .insert((number, role, result_types), (body.clone(), self.deepest.get() - self.depth.get()));
         self.deepest.set(self.deepest.get().max(outer_deepest));
         Ok(body)
     }

@@ -15,8 +15,8 @@ use super::Declared;
 use super::operations::bare;
 use super::scope::Scope;
 use super::site::{Built, Handler, Site, one};
-use crate::syntax::{Parsed, invalid};
 use crate::syntax::types::{Dimension, Tensor, Type};
+use crate::syntax::{Parsed, invalid};
 use crate::{ElementType, IndexingDims, Op, Term, Terms};
 
 /// An array padded to its bounds, with the size of each dimension that may be shorter.
@@ -91,8 +91,17 @@ pub(super) fn conformed<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str], ty
     let mut terms = Terms::new();
     for x in padded_arrays(scope, names)? {
         match wanted.next() {
-            Some(leaf) if (0..x.sizes.len()).all(|d| x.sizes[d].is_none() || leaf.bounded_dimensions().contains(&d)) => terms.extend(x.listed(leaf)),
-            _ => return invalid(names[0], "these values do not suit the declared types, in their number or their bounds"),
+            Some(leaf)
+                if (0..x.sizes.len()).all(|d| x.sizes[d].is_none() || leaf.bounded_dimensions().contains(&d)) =>
+            {
+                terms.extend(x.listed(leaf))
+            }
+            _ => {
+                return invalid(
+                    names[0],
+                    "these values do not suit the declared types, in their number or their bounds",
+                );
+            }
         }
     }
     Ok(terms)
