@@ -266,7 +266,9 @@ impl Trial<'_> {
             _ if transposed.is_some() => 1,
             0..=8 if kept == 1 && accumulators == 0 => width.registers.min(16) / 2,
             0..=24 if kept <= 1 => 4,
-            0..=120 => width.registers / 8,
+            // A long chain of dependent steps fills the core's scheduler before the next trip can start.
+            61..=400 if survey.accesses.len() <= 8 && survey.lane_bits() == 32 && kept == 0 => 4,
+            0..=120 if survey.accesses.len() <= 24 => width.registers / 8,
             _ => width.registers / 16,
         };
         let registers = registers.clamp(1, if width.bits == 0 { 4 } else { 8 });

@@ -7,6 +7,9 @@ use super::elements::Elements;
 use crate::emit::{Access, Address, Likelihood, Pack, Word};
 use crate::index::{Algebra, Expr, Index, component, indexed, unreduced};
 
+const SHORTEST_PREFETCHED: usize = 8;
+const PREFETCH_BYTES: i64 = 2048;
+
 struct Scatter<'s> {
     instruction: &'s Instruction,
     dims: &'s IndexingDims,
@@ -92,11 +95,12 @@ impl Elements<'_> {
 
     /// Runs `body` if each word is below its count and not negative. Returns that condition.
     fn if_inside(&mut self, words: &[Word], counts: &[usize], body: impl FnOnce(&mut Self, &[Expr])) -> Word {
-        let inside = words.iter().zip(counts).fold(self.e.word(1), |others, (&word, &count)| {
+        let is_below = |(&word, &count): (&Word, &usize)| {
             let count = self.e.word(count as i64);
-            let is_below = self.e.compare_unsigned_words(Comparison::Lt, word, count);
-            self.e.and(others, is_below)
-        });
+            self.e.compare_unsigned_words(Comparison::Lt, word, count)
+        };
+        let checks: Vec<Word> = words.iter().zip(counts).map(is_below).collect();
+        let inside = checks.into_iter().reduce(|a, b| self.e.and(a, b)).unwrap_or_else(|| self.e.word(1));
         self.when(inside, Likelihood::Even, |this| {
             let bound: Index = words.iter().zip(counts).map(|(&word, &count)| this.bind(word, count)).collect();
             body(this, &bound);
@@ -107,7 +111,12 @@ impl Elements<'_> {
     fn combine_into(&mut self, scatter: &Scatter, starts: &[Expr], position: Expr) {
         let (from, to) = scatter.locate(&mut self.algebra, starts, position);
         let offset = self.algebra.position(&to, scatter.whole);
+        // Each window waits for its index, which leaves few loads under way at once.
+        if scatter.window.iter().product::<usize>() >= SHORTEST_PREFETCHED {
+            self.ahead = vec![self.e.word(PREFETCH_BYTES)];
+        }
         let updates: Vec<Pack> = scatter.updates().iter().map(|&update| self.value(update, &from)).collect();
+        self.ahead.clear();
         let load = |(&target, update): (&Address, &Pack)| self.load(target, update.element, offset, Access::Ordered);
         let current: Vec<Pack> = scatter.targets.iter().zip(&updates).map(load).collect();
         for (pack, &target) in apply(self.e, scatter.body, &[current, updates].concat()).iter().zip(scatter.targets) {
