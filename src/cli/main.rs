@@ -18,6 +18,12 @@ const WRONG_COMMAND_LINE: u8 = 2;
 const OUR_BUG: u8 = 70;
 
 fn main() -> ExitCode {
+    // Otherwise glibc grows each thread's heap by a system call for every page, a quarter of a short compile.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only sets a number in the allocator, and no other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 4 << 20);
+    }
     let command_line = CommandLine::parse();
     let outcome = std::panic::catch_unwind(|| match command_line.command {
         None => compile(&command_line.compile),

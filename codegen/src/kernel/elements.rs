@@ -27,6 +27,9 @@ pub enum Mode {
     Lanewise(usize),
 }
 
+/// The columns of each square, by its parameter and offset.
+type Squares = FxHashMap<(usize, Expr), Vec<Pack>>;
+
 pub struct Elements<'a> {
     pub e: &'a mut Emitter,
     pub algebra: Algebra,
@@ -40,7 +43,7 @@ pub struct Elements<'a> {
     /// The part of the fusion's dot that its epilogue is working on.
     pub product: Option<Pack>,
     /// While copies of a body share transposed loads: their counter, and the squares loaded so far.
-    pub squares: Option<(Atom, FxHashMap<(usize, Expr), Vec<Pack>>)>,
+    pub squares: Option<(Atom, Squares)>,
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
     known: FxHashMap<(Value, Index), Pack>,

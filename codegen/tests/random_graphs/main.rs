@@ -2,6 +2,7 @@
 //!
 //! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones.
 
+mod chosen;
 mod generator;
 
 use std::ops::Range;
@@ -128,22 +129,22 @@ fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal
         .collect()
 }
 
-#[test]
-fn compiled_code_agrees_with_the_evaluator() {
+/// This machine, at each vector width that it has.
+fn targets() -> Vec<Target> {
     let native = Target::native().expect("this machine is supported");
     let (widths, missing): (Vec<u32>, Vec<u32>) =
         [0, 128, 256, 512].iter().partition(|&&bits| bits <= native.vector_bits());
     println!("running at {widths:?} bits; this machine cannot run {missing:?}");
-    let pool = ThreadPool::new(3);
+    widths.iter().map(|&bits| Target::new(None, Some("native"), Some(bits)).expect("it has this width")).collect()
+}
+
+#[test]
+fn compiled_code_agrees_with_the_evaluator() {
+    let (targets, pool) = (targets(), ThreadPool::new(3));
     for_each_case(0..200, |seed, module, arguments, wanted| {
-        for &bits in &widths {
-            let (target, unoptimised) =
-                (Target::new(None, Some("native"), Some(bits)).expect("it has this width"), seed % 5 == 0);
-            assert_same(
-                &run(module, &target, unoptimised, arguments, &pool),
-                wanted,
-                &format!("seed {seed} at {bits} bits"),
-            );
+        for target in &targets {
+            let got = run(module, target, seed % 5 == 0, arguments, &pool);
+            assert_same(&got, wanted, &format!("seed {seed} at {} bits", target.vector_bits()));
         }
     });
 }

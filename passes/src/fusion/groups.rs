@@ -231,11 +231,16 @@ impl Grouping<'_> {
             && reads.iter().map(|read| read.share).sum::<usize>() <= WHOLE
             && !self.follows_dot[instruction.result().index()];
         let joins_a_loop = || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == Kind::Loop);
-        let is_view = match op {
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast { .. } | Op::Windows(_) => true,
-            Op::Slice(_) | Op::DynamicSlice(_) | Op::Reverse(_) => true,
-            _ => false,
-        };
+        let is_view = matches!(
+            op,
+            Op::Reshape(_)
+                | Op::Transpose(_)
+                | Op::Broadcast { .. }
+                | Op::Windows(_)
+                | Op::Slice(_)
+                | Op::DynamicSlice(_)
+                | Op::Reverse(_)
+        );
         let source_bytes = || self.function.ty(instruction.operands[0]).element.bytes();
         let widens = matches!(op, Op::Convert(to) if to.bytes() > source_bytes());
         let is_full = |read: &Read| self.groups[read.group].members.len() >= MOST_MEMBERS * if is_view { 2 } else { 1 };

@@ -44,3 +44,15 @@ fn an_iota_is_not_made_into_a_table() {
         "i = f32[100,100] iota(), iota_dimension=0\n ROOT p = f32[100,100] multiply(i, i)",
     );
 }
+
+#[test]
+fn a_large_weight_folds_with_a_splat() {
+    let text = format!(
+        "w = f32[70000] constant({{{}}})  two = f32[] constant(2)  b = f32[70000] broadcast(two), dimensions={{}}
+         ROOT p = f32[70000] multiply(w, b)",
+        ["1, 2"; 35000].join(", ")
+    );
+    let module = crate::after("constant-folding,dce", &text);
+    crate::assert_agree(&crate::module(&text), &module, 0.0);
+    assert_eq!(crate::opcodes(&module), ["constant"]);
+}

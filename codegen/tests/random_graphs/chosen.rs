@@ -1,0 +1,108 @@
+//! Schedules that random graphs are too small, or too tame, to reach.
+
+use fastrand::Rng;
+use hlolift_frontend::{ImportOptions, Literal, import};
+use hlolift_passes::evaluate::evaluate;
+use hlolift_runtime::ThreadPool;
+
+use crate::{assert_same, run, targets};
+
+/// Runs the instructions of an entry at each width, on arguments whose elements `element` draws.
+fn check(instructions: &str, element: fn(&mut Rng) -> f64) {
+    let text = format!(
+        "HloModule m
+         add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }}
+         max {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] maximum(a, b) }}
+         argmax {{ a = f32[] parameter(0)  i = s32[] parameter(1)  b = f32[] parameter(2)  j = s32[] parameter(3)
+           greater = pred[] compare(a, b), direction=GT
+           nan = pred[] compare(a, a), direction=NE
+           equal = pred[] compare(a, b), direction=EQ
+           earlier = pred[] compare(i, j), direction=LT
+           wins = pred[] or(greater, nan)  ties = pred[] and(equal, earlier)  stays = pred[] or(wins, ties)
+           v = f32[] select(wins, a, b)  k = s32[] select(stays, i, j)  ROOT t = (f32[], s32[]) tuple(v, k) }}
+         ENTRY main {{\n{instructions}\n}}"
+    );
+    let (module, mut rng) = (import(&text, &ImportOptions::default()).expect("the text is valid"), Rng::with_seed(0));
+    let argument =
+        |p: &hlolift_frontend::Parameter| Literal::from_f64(p.ty.clone(), (0..p.ty.count()).map(|_| element(&mut rng)));
+    let arguments: Vec<Literal> = module.parameters.iter().map(argument).collect();
+    let (wanted, pool) = (evaluate(&module.entry, &arguments).expect("it is in the core"), ThreadPool::new(3));
+    for target in targets() {
+        assert_same(
+            &run(&module, &target, false, &arguments, &pool),
+            &wanted,
+            &format!("{} bits", target.vector_bits()),
+        );
+    }
+}
+
+fn small(rng: &mut Rng) -> f64 {
+    rng.i32(-3..4).into()
+}
+
+#[test]
+fn argmax_finds_the_first_nan() {
+    check(
+        "x = f32[40,100] parameter(0)  i = s32[40,100] iota(), iota_dimension=1
+         low = f32[] constant(-inf)  zero = s32[] constant(0)
+         r = (f32[40], s32[40]) reduce(x, i, low, zero), dimensions={1}, to_apply=argmax
+         ROOT at = s32[40] get-tuple-element(r), index=1",
+        |rng| if rng.usize(..60) == 0 { f64::NAN } else { small(rng) },
+    );
+}
+
+#[test]
+fn products_of_bytes_are_exact_past_the_precision_of_f32() {
+    check(
+        "a = s8[7,3000] parameter(0)  b = s8[3000,9] parameter(1)
+         ROOT d = s32[7,9] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        |rng| rng.i32(-128..-120).into(),
+    );
+}
+
+#[test]
+fn long_sums_are_split() {
+    check(
+        "a = f32[5,9000] parameter(0)  b = f32[9000,17] parameter(1)  seven = f32[] constant(7)
+         d = f32[5,17] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+         s = f32[17] reduce(b, seven), dimensions={0}, to_apply=add
+         ROOT t = (f32[5,17], f32[17]) tuple(d, s)",
+        small,
+    );
+}
+
+#[test]
+fn a_transposed_left_operand_is_copied_into_rows() {
+    check(
+        "a = f32[20,300] parameter(0)  b = f32[20,260] parameter(1)
+         ROOT d = f32[300,260] dot(a, b), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+        small,
+    );
+}
+
+#[test]
+fn tiles_of_masked_scores_keep_their_origins_and_strides() {
+    // Attention's shape, with a maximum in place of the exponentials so that it is exact.
+    check(
+        "q = f32[100,2,4] parameter(0)  k = f32[300,2,4] parameter(1)  low = f32[] constant(-9)
+         s = f32[2,100,300] dot(q, k), lhs_batch_dims={1}, rhs_batch_dims={1}, lhs_contracting_dims={2}, rhs_contracting_dims={2}
+         row = s32[2,100,300] iota(), iota_dimension=1
+         column = s32[2,100,300] iota(), iota_dimension=2
+         seen = pred[2,100,300] compare(row, column), direction=GE
+         floor = f32[2,100,300] broadcast(low), dimensions={}
+         masked = f32[2,100,300] select(seen, s, floor)
+         m = f32[2,100] reduce(masked, low), dimensions={2}, to_apply=max
+         most = f32[2,100,300] broadcast(m), dimensions={0,1}
+         p = f32[2,100,300] subtract(masked, most)
+         o = f32[2,100,4] dot(p, k), lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={2}, rhs_contracting_dims={0}
+         ROOT t = f32[100,2,4] transpose(o), dimensions={1,0,2}",
+        small,
+    );
+}
+
+#[test]
+fn long_rows_sort_by_radix_on_both_halves_of_a_key() {
+    check("x = f64[3,200] parameter(0)  ROOT t = (f64[3,150], s32[3,150]) topk(x), k=150, largest=true", |rng| {
+        small(rng) + rng.f64() * 1e-9 * small(rng)
+    });
+}
