@@ -106,3 +106,21 @@ fn one_branch_may_be_static_where_another_is_bounded() {
     assert_eq!(run(text, &["pred=true", "3xs32=7"].map(array))[1], array("s32=1"));
     assert_eq!(run(text, &["pred=false", "3xs32=7"].map(array))[1], array("s32=3"));
 }
+
+#[test]
+fn a_custom_call_takes_its_results_shapes_from_operands() {
+    let text = "func.func @main(%x: tensor<?xi32>) -> tensor<?xi32> {
+          %low = stablehlo.constant dense<0> : tensor<i32>
+          %k = stablehlo.constant dense<2> : tensor<i32>
+          %shape = stablehlo.reshape %k : (tensor<i32>) -> tensor<1xi32>
+          %r = stablehlo.custom_call @stablehlo.dynamic_approx_top_k(%x, %low, %k, %shape) {called_computations = [@greater],
+            indices_of_shape_operands = dense<3> : tensor<1xi64>, mhlo.backend_config = {reduction_dim = 0 : i64}}
+            : (tensor<?xi32>, tensor<i32>, tensor<i32>, tensor<1xi32>) -> tensor<?xi32>
+          return %r : tensor<?xi32> }
+        func.func private @greater(%a: tensor<i32>, %b: tensor<i32>) -> tensor<i1> {
+          %c = stablehlo.compare GT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+          return %c : tensor<i1> }";
+    let mut options = Options::native();
+    options.shapes.push(("x".to_owned(), vec![4]));
+    assert_eq!(run_with(&options, text, &[array("4xs32=3,9,1,5")]), [array("2xs32=9,5")]);
+}

@@ -46,7 +46,7 @@ pub(super) fn handler(target: &str) -> Option<Handler> {
         "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh"
         | "mhlo.cosh" | "mhlo.sinh" => special_function,
         "TopK" | "mhlo.topk" => top_k,
-        "ApproxTopK" => approximate_top_k,
+        "ApproxTopK" | "stablehlo.dynamic_approx_top_k" => approximate_top_k,
         "Qr" => |site| linear_algebra(site, LinearAlgebra::Qr, &site.operands),
         "ProductOfElementaryHouseholderReflectors" => {
             |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands)
@@ -108,8 +108,9 @@ fn approximate_top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return site.invalid("a comparator and `reduction_dim` are needed");
     };
     let (dimension, comparator) = (integer(dimension)? as usize, site.importer.function(comparator, Role::Scalar)?);
-    let sorted = site.push(Op::Sort { dimension, comparator }, &site.operands[..site.operands.len() / 2])?;
-    let k = site.fixed_result(0)?.shape.get(dimension).copied().unwrap_or(usize::MAX);
+    let (operands, results) = symbolic::resolve_results(site)?;
+    let sorted = site.push(Op::Sort { dimension, comparator }, &operands[..operands.len() / 2])?;
+    let k = results.first().and_then(|ty| ty.shape.get(dimension)).copied().unwrap_or(usize::MAX);
     site.require(k <= sorted[0].shape()[dimension], "the result is larger than the operand")?;
     Ok(sorted.iter().map(|x| x.slice_along(dimension, 0..k, 1)).collect())
 }
