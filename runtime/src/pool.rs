@@ -78,6 +78,8 @@ struct Shared {
     shares: Box<[Apart<Share>]>,
     /// Hands each worker its share when it starts.
     started: AtomicUsize,
+    /// The core of the thread that made the pool. Linux may start a worker there, and leave it for many calls.
+    home: Option<usize>,
     stopping: AtomicBool,
     sleepers: AtomicUsize,
     bell: Bell,
@@ -101,6 +103,7 @@ impl Shared {
 
     fn serve(&self) {
         let own = self.started.fetch_add(1, Relaxed) + 1;
+        self.home.into_iter().for_each(system::leave_core);
         let idle = || self.shares[own].0.is_empty();
         let mut looks = 0;
         while !self.stopping.load(Relaxed) {
@@ -180,6 +183,7 @@ impl ThreadPool {
             context: Context { parallel },
             shares: (0..threads).map(|_| Apart::default()).collect(),
             started: AtomicUsize::new(0),
+            home: system::current_core(),
             stopping: AtomicBool::new(false),
             sleepers: AtomicUsize::new(0),
             bell: Bell::new(),

@@ -18,11 +18,14 @@ const WRONG_COMMAND_LINE: u8 = 2;
 const OUR_BUG: u8 = 70;
 
 fn main() -> ExitCode {
-    // Otherwise glibc grows each thread's heap by a system call for every page, a quarter of a short compile.
+    // Otherwise glibc grows each thread's heap by a system call for every page, a quarter of a short compile, and
+    // hands each pass's large lists back to the system, only to fault them in again for the next.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it only sets a number in the allocator, and no other thread has started.
-    unsafe {
-        libc::mallopt(libc::M_TOP_PAD, 4 << 20);
+    for (setting, bytes) in
+        [(libc::M_TOP_PAD, 4 << 20), (libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)]
+    {
+        // SAFETY: it only sets a number in the allocator, and no other thread has started.
+        unsafe { libc::mallopt(setting, bytes) };
     }
     let command_line = CommandLine::parse();
     let outcome = std::panic::catch_unwind(|| match command_line.command {

@@ -120,6 +120,8 @@ impl Builder {
         mut build: impl FnMut(&Instruction, &[Term<'b>]) -> Terms<'b>,
     ) -> Terms<'b> {
         assert_eq!(arguments.len(), source.parameters().len(), "arguments for {}", source.name());
+        self.function.borrow_mut().instructions.reserve(source.instructions().len());
+        self.function.borrow_mut().values.reserve(source.value_count());
         let mut new = vec![Value::new(0); source.value_count()];
         for (old, argument) in source.parameters().iter().zip(arguments) {
             new[old.index()] = argument.value;

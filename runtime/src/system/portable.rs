@@ -52,3 +52,10 @@ impl Bell {
 pub fn core_count() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
+
+/// The standard library cannot tell.
+pub fn current_core() -> Option<usize> {
+    None
+}
+
+pub fn leave_core(_: usize) {}

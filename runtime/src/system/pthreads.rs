@@ -83,3 +83,31 @@ pub fn core_count() -> usize {
     // SAFETY: it has no precondition.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as usize
 }
+
+/// The core that this thread is on, where the system tells.
+pub fn current_core() -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it takes nothing, and only asks.
+    return unsafe { libc::sched_getcpu() }.try_into().ok();
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+/// Moves this thread off a core, if it is there and may run elsewhere. It stays free to come back.
+pub fn leave_core(core: usize) {
+    if current_core() != Some(core) {
+        return;
+    }
+    #[cfg(target_os = "linux")]
+    // SAFETY: a set of all zeros is valid, each call gets the set's true size, and the core is checked to lie within it.
+    unsafe {
+        let (mut allowed, bytes) = (core::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
+        if core < 8 * bytes && libc::sched_getaffinity(0, bytes, &mut allowed) == 0 {
+            let mut others = allowed;
+            libc::CPU_CLR(core, &mut others);
+            if libc::sched_setaffinity(0, bytes, &others) == 0 {
+                libc::sched_setaffinity(0, bytes, &allowed);
+            }
+        }
+    }
+}
