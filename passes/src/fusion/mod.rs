@@ -52,9 +52,15 @@ struct Outline {
 fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&Op) -> bool) -> (Body, Vec<Value>) {
     let builder = Builder::new("fused");
     let (mut inside, mut shared) = (FxHashMap::<Value, Term>::default(), FxHashMap::<Value, Term>::default());
-    let mut operands = Vec::new();
+    // Each use gets an iota of its own, as a causal mask lays one along the rows and the same along the columns.
+    let (mut operands, mut iotas) = (Vec::new(), FxHashMap::<Value, &Op>::default());
     for &position in members {
         let instruction = &source.instructions()[position];
+        if matches!(instruction.op, Op::Iota { .. }) && !results.contains(&instruction.result()) {
+            iotas.insert(instruction.result(), &instruction.op);
+            continue;
+        }
+        builder.locate(&instruction.location);
         let targets = updates_in_place(source, instruction);
         let find = |(slot, value): (usize, &Value)| {
             let mut parameter = || {
@@ -64,12 +70,12 @@ fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&O
             match inside.get(value) {
                 _ if slot < targets => parameter(),
                 Some(term) => *term,
+                None if iotas.contains_key(value) => builder.apply(iotas[value].clone(), &[]),
                 None if apart(&instruction.op) => parameter(),
                 None => *shared.entry(*value).or_insert_with(parameter),
             }
         };
         let arguments: Terms = instruction.operands.iter().enumerate().map(find).collect();
-        builder.locate(&instruction.location);
         inside.extend(instruction.results.iter().copied().zip(builder.push(instruction.op.clone(), &arguments)));
     }
     (builder.finish(&results.iter().map(|value| inside[value]).collect::<Vec<_>>()), operands)

@@ -89,3 +89,19 @@ fn an_update_that_reads_its_target_is_computed_first() {
         n = f32[90] negate(s)  ROOT u = f32[99] dynamic-update-slice(x, n, at)";
     check_kernels(text, expect!["(slice negate) (dynamic-update-slice)"]);
 }
+
+#[test]
+fn one_iota_along_both_rows_and_columns_does_not_stop_tiling() {
+    let text = "x = f32[128,128] parameter(0)  z = f32[] constant(0)  i = f32[128] iota(), iota_dimension=0
+        row = f32[128,128] broadcast(i), dimensions={0}
+        column = f32[128,128] broadcast(i), dimensions={1}
+        seen = pred[128,128] compare(row, column), direction=GE
+        e = f32[128,128] exponential(x)  m = f32[128,128] select(seen, e, x)
+        s = f32[128] reduce(m, z), dimensions={1}, to_apply=add
+        b = f32[128,128] broadcast(s), dimensions={0}
+        ROOT p = f32[128,128] multiply(m, b)";
+    check_kernels(
+        text,
+        expect!["tiles[(iota broadcast iota broadcast compare exponential select) (reduce) (broadcast multiply)]"],
+    );
+}
