@@ -1,4 +1,4 @@
-//! `cse` keeps the first of equal instructions in each function. `b + a` counts as `a + b`.
+//! `cse` keeps the first of equal instructions in each function, unless they have effects. `b + a` counts as `a + b`.
 
 use hlolift_frontend::{Body, Op, Values};
 use rustc_hash::FxHashMap;
@@ -9,6 +9,9 @@ pub fn cse(root: &Body) -> Body {
     map_functions(root, |body, _| {
         let mut seen = FxHashMap::<(Op, Values), Values>::default();
         rebuild(body, |builder, instruction, operands| {
+            if instruction.op.has_effects() {
+                return None;
+            }
             let mut key: Values = operands.iter().map(|term| term.value).collect();
             if matches!(instruction.op, Op::Binary(op) if op.is_reorderable()) {
                 key.sort_unstable();

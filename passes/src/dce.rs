@@ -1,4 +1,4 @@
-//! `dce` removes what no result needs: instructions, and the parameters, results and carried values of calls,
+//! `dce` removes what no result or effect needs: instructions, and the parameters, results and carried values of calls,
 //! branches and loops. The root keeps its signature.
 
 use std::rc::Rc;
@@ -32,7 +32,7 @@ fn either(a: &[bool], b: &[bool]) -> Mask {
 }
 
 impl Pruner {
-    /// The values of a function that these of its results need.
+    /// The values of a function that these of its results need, or its effects.
     fn live_values(&mut self, body: &Body, results: &[bool]) -> Rc<Mask> {
         let key = (body.address(), results.to_vec());
         if let Some(live) = self.live.get(&key) {
@@ -41,7 +41,7 @@ impl Pruner {
         let mut live = vec![false; body.value_count()];
         kept(body.results(), results).iter().for_each(|value| live[value.index()] = true);
         for instruction in body.instructions().iter().rev() {
-            if instruction.results.iter().any(|value| live[value.index()]) {
+            if instruction.op.has_effects() || instruction.results.iter().any(|value| live[value.index()]) {
                 let needed = self.live_operands(instruction, &of(&instruction.results, &live));
                 kept(&instruction.operands, &needed).iter().for_each(|value| live[value.index()] = true);
             }
@@ -95,7 +95,7 @@ impl Pruner {
         }
         for instruction in body.instructions() {
             let used = of(&instruction.results, &live);
-            if !used.contains(&true) {
+            if !used.contains(&true) && !instruction.op.has_effects() {
                 continue;
             }
             let needed = self.live_operands(instruction, &used);

@@ -50,6 +50,7 @@ pub fn fold_constants(root: &Body) -> Body {
             };
             let effort = match &instruction.op {
                 op if is_fast(op) => 0,
+                Op::Effect { .. } => return None,
                 Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::RuntimeCall(_) | Op::Extended(_) => {
                     return None;
                 }

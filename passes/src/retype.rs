@@ -91,7 +91,7 @@ impl<F: Fn(ElementType) -> ElementType> Representation for ComputeAs<F> {
             _ => {}
         }
         let types: Vec<_> = operands.iter().map(|term| term.ty()).collect();
-        let needs_bits = matches!(op, Op::Bitcast(_) | Op::RuntimeCall(_))
+        let needs_bits = matches!(op, Op::Bitcast(_) | Op::RuntimeCall(_) | Op::Effect { .. })
             || matches!(&op, Op::Extended(extended) if matches!(extended, hlolift_frontend::Extended::LinearAlgebra(_)));
         if needs_bits || op.result_types(&types.iter().collect::<Vec<_>>()).is_err() {
             op = instruction.op.clone();

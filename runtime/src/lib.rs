@@ -2,7 +2,8 @@
 //!
 //! A compiled function takes a pointer to a [`Context`], through which it reaches threads; with a null pointer it runs on
 //! the calling thread and needs nothing of this crate. [`ThreadPool`] makes a context. C programs get one from
-//! [`hlolift_context_new`].
+//! [`hlolift_context_new`]. A program that talks to the host sends a [`Request`] through its context, which
+//! [`Handling`] answers with a closure.
 
 #![no_std]
 
@@ -11,17 +12,29 @@ extern crate alloc;
 #[cfg(any(test, all(feature = "threads", not(unix))))]
 extern crate std;
 
+#[cfg(feature = "threads")]
+mod handlers;
 #[cfg(feature = "linalg")]
 mod linalg;
 #[cfg(feature = "threads")]
 mod pool;
+mod request;
 #[cfg(feature = "threads")]
 #[cfg_attr(unix, path = "system/pthreads.rs")]
 #[cfg_attr(not(unix), path = "system/portable.rs")]
 mod system;
 
 #[cfg(feature = "threads")]
-pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new};
+pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new, hlolift_context_set_handler};
+pub use request::*;
+
+/// What a compiled function returns of its own accord, beside 0. Any other status is a handler's or a custom call's.
+pub mod status {
+    /// The context has no handler for a request.
+    pub const NO_HANDLER: i32 = -1001;
+    /// The size of a bounded dimension is negative, or past its bound.
+    pub const SIZE_OUT_OF_BOUNDS: i32 = -1002;
+}
 
 /// The address of a function of this crate that compiled code calls by name.
 #[cfg(feature = "linalg")]

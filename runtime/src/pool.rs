@@ -13,8 +13,9 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 
+use crate::handlers::{Handler, Handlers};
 use crate::system::{self, Bell, Thread};
-use crate::{Context, Kernel};
+use crate::{Context, Kernel, RawRequest};
 
 const MOST_THREADS: usize = 1024;
 /// A kernel's scratch is at most half of this.
@@ -130,6 +131,10 @@ fn pause(looks: u32) {
 }
 
 unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers: *const *mut u8, task_count: usize) {
+    if let Some(request) = RawRequest::carried_by(pointers) {
+        // SAFETY: only a `Whole` holds this function, at its start, and its handlers do not change during a call.
+        return unsafe { (*(*context.cast::<Whole>()).handlers.get()).answer(request) };
+    }
     // SAFETY: only a `Shared` holds this function, in the context that is its first field.
     let shared = unsafe { &*context.cast::<Shared>() };
     let threads = shared.shares.len().min(task_count);
@@ -167,9 +172,11 @@ pub struct ThreadPool {
 struct Whole {
     shared: Shared,
     workers: core::cell::UnsafeCell<Vec<Thread>>,
+    handlers: core::cell::UnsafeCell<Handlers>,
 }
 
-// SAFETY: all that threads share is atomic, and the workers' handles are touched only by `new` and `drop`.
+// SAFETY: all that threads share is atomic, the workers' handles are touched only by `new` and `drop`, and whoever
+// sets a handler vouches that no call is running.
 unsafe impl Send for ThreadPool {}
 // SAFETY: as above.
 unsafe impl Sync for ThreadPool {}
@@ -190,7 +197,8 @@ impl ThreadPool {
             busy: Apart::default(),
             unfinished: Apart::default(),
         };
-        let whole = Box::into_raw(Box::new(Whole { shared, workers: Default::default() }));
+        let whole =
+            Box::into_raw(Box::new(Whole { shared, workers: Default::default(), handlers: Default::default() }));
         extern "C" fn serve(shared: *mut core::ffi::c_void) -> *mut core::ffi::c_void {
             // SAFETY: the pool joins its workers before it frees what they share.
             unsafe { &*shared.cast::<Shared>() }.serve();
@@ -233,6 +241,24 @@ impl Drop for ThreadPool {
 #[unsafe(no_mangle)]
 pub extern "C" fn hlolift_context_new(threads: u32) -> *mut Context {
     core::mem::ManuallyDrop::new(ThreadPool::new(threads as usize)).context()
+}
+
+/// Sets the handler for the requests of one [`Kind`](crate::Kind) and index, or with `u64::MAX` for all of that kind that
+/// have none of their own. A null handler removes it.
+///
+/// # Safety
+/// The context came from [`hlolift_context_new`], and no call is using it. The handler may be called with `user` on any
+/// thread that makes a call, and writes only to its request's results.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hlolift_context_set_handler(
+    context: *mut Context,
+    kind: u32,
+    index: u64,
+    handler: Option<Handler>,
+    user: *mut core::ffi::c_void,
+) {
+    // SAFETY: the context starts a `Whole`, whose handlers only calls read.
+    unsafe { (*(*context.cast::<Whole>()).handlers.get()).set(kind, index, handler, user) }
 }
 
 /// Stops a context's threads and frees it. A null pointer is ignored.

@@ -73,6 +73,7 @@ fn table_words(plan: &Plan) -> usize {
     let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
         (Action::While { condition, body }, _) => table_words(condition).max(table_words(body)),
         (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
+        (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
         (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
         _ => instruction.operands.len() + instruction.results.len(),
     };
@@ -109,11 +110,12 @@ impl<'d, 'a> Driver<'d, 'a> {
             Place::Parameter(i) => frame.parameters[i].address.expect("it is passed in memory"),
             Place::Result(j) => frame.results[j].expect("it is returned in memory"),
             Place::Arena(offset) => frame.arena.plus(offset as i64),
-            Place::Constant(position) => {
-                let offset = self.assembly.constant(Self::literal(frame, position));
-                self.constants.plus(offset as i64)
-            }
+            Place::Constant(position) => self.constant_address(Self::literal(frame, position)),
         }
+    }
+
+    pub fn constant_address(&mut self, literal: &Literal) -> Address {
+        self.constants.plus(self.assembly.constant(literal) as i64)
     }
 
     pub fn address(&mut self, frame: &Frame, value: Value) -> Address {

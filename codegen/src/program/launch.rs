@@ -11,6 +11,7 @@ use super::driver::{self, Driver, Frame};
 use super::{Launch, Launchable};
 use crate::emit::{Access, Address, Carried, Likelihood, Signature, Word};
 use crate::kernel::{self, Kernel};
+use crate::link::FunctionId;
 
 /// Up to this many bytes are copied without a call.
 const INLINE_COPY: usize = 128;
@@ -58,13 +59,18 @@ impl Driver<'_, '_> {
             return;
         };
         let mut has_threads = self.e.begin_if(context, Likelihood::Even);
-        let field = Address::from(context).plus(offset_of!(Context, parallel) as i64);
-        let (parallel, code) =
-            (self.e.load_word(ElementType::U64, field, Access::Ordered), self.e.function_address(kernel.id));
-        self.e.call_indirect(parallel, Signature { words: 4, status: false }, &[context, code, self.table, tasks]);
+        self.call_parallel(context, kernel.id, self.table, tasks);
         self.e.begin_else(&mut has_threads, &Carried::default());
         self.e.call(kernel.id, kernel::SIGNATURE, &[self.table, zero, tasks]);
         self.e.end_if(has_threads, &Carried::default());
+    }
+
+    /// The context is not null.
+    pub fn call_parallel(&mut self, context: Word, kernel: FunctionId, pointers: Word, tasks: Word) {
+        let field = Address::from(context).plus(offset_of!(Context, parallel) as i64);
+        let (parallel, code) =
+            (self.e.load_word(ElementType::U64, field, Access::Ordered), self.e.function_address(kernel));
+        self.e.call_indirect(parallel, Signature { words: 4, status: false }, &[context, code, pointers, tasks]);
     }
 
     pub fn launch_kernel(&mut self, frame: &Frame, instruction: &Instruction, overwritten: &[usize], scratch: Address) {
@@ -72,6 +78,7 @@ impl Driver<'_, '_> {
         let operands = function.types(&instruction.operands);
         match &instruction.op {
             Op::RuntimeCall(call) => return self.call_runtime(call, pointers, instruction.operands.len(), scratch),
+            Op::Effect { effect, .. } => return self.effect(effect, pointers),
             Op::Fusion { .. } => {}
             _ => pointers.push(self.e.address_word(scratch)),
         }
@@ -110,7 +117,7 @@ impl Driver<'_, '_> {
         self.e.end_if(branch, &Carried::default());
     }
 
-    fn stop_on_failure(&mut self, status: Option<Word>) {
+    pub fn stop_on_failure(&mut self, status: Option<Word>) {
         let status = status.expect("the signature has a status");
         self.e.return_if(status, status);
     }

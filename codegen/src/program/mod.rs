@@ -1,6 +1,7 @@
 //! A planned module to a program: its kernels, the functions that launch them, and its constants.
 
 mod driver;
+mod effects;
 mod launch;
 mod report;
 mod tiles;
@@ -53,6 +54,7 @@ struct Assembly<'a> {
     /// By the fusion's body, and by the address of the callee's plan.
     tiled: FxHashMap<Body, Launchable>,
     callees: FxHashMap<*const Plan, FunctionId>,
+    empty_kernel: Option<FunctionId>,
     offsets: FxHashMap<Literal, usize>,
     constants: Vec<(usize, SharedBytes)>,
     constant_bytes: usize,
@@ -78,6 +80,7 @@ pub fn compile(module: &Module, target: &Target, options: Options) -> Compilatio
             kernels: FxHashMap::default(),
             tiled: FxHashMap::default(),
             callees: FxHashMap::default(),
+            empty_kernel: None,
             offsets: FxHashMap::default(),
             constants: Vec::new(),
             constant_bytes: 0,

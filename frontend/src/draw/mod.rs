@@ -46,7 +46,7 @@ fn colour(op: &Op) -> &'static str {
         }
         Op::While { .. } | Op::Case(_) | Op::Call(_) => "#fff3d6",
         Op::Fusion { .. } => "#e3f1f1",
-        Op::Extended(_) | Op::RuntimeCall(_) => "#ffccbc",
+        Op::Extended(_) | Op::RuntimeCall(_) | Op::Effect { .. } => "#ffccbc",
         _ if op.is_elementwise() => "#ffffff",
         _ => "#dcedc8",
     }

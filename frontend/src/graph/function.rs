@@ -68,6 +68,7 @@ pub struct Function {
     pub(super) results: Vec<Value>,
     pub(super) values: Vec<(ArrayType, Origin)>,
     fingerprint: OnceLock<u128>,
+    has_effects: OnceLock<bool>,
 }
 
 impl Function {
@@ -130,6 +131,11 @@ impl Function {
         let (&[a, b], &[result]) = (self.parameters(), self.results()) else { return None };
         let Instruction { op: Op::Binary(op), operands, .. } = self.producer(result)? else { return None };
         (op.is_reorderable() && (operands[..] == [a, b] || operands[..] == [b, a])).then_some(*op)
+    }
+
+    /// Whether running it may call out of the program. Ask only of a finished function.
+    pub fn has_effects(&self) -> bool {
+        *self.has_effects.get_or_init(|| self.instructions.iter().any(|instruction| instruction.op.has_effects()))
     }
 
     /// A hash of all but names and locations, wide enough to stand for the function. It is computed once.

@@ -1,6 +1,7 @@
 //! The graph: functions of instructions on statically shaped arrays, without tuples or layouts.
 
 mod builder;
+mod effect;
 mod extended;
 mod float_format;
 mod function;
@@ -15,6 +16,7 @@ mod types;
 mod verify;
 
 pub use builder::*;
+pub use effect::*;
 pub use extended::*;
 pub use float_format::*;
 pub use function::*;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{ArrayType, Body, Dims, ElementType, Extended, Literal};
+use super::{ArrayType, Body, Dims, Effect, ElementType, Extended, Literal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -121,6 +121,11 @@ pub enum Op {
         tiles: Vec<TileAxis>,
     },
     RuntimeCall(Arc<RuntimeCall>),
+    /// A call out of the program, with the types that its results are held as.
+    Effect {
+        effect: Arc<Effect>,
+        results: Vec<ArrayType>,
+    },
 
     /// An operation outside the core, which an expander removes.
     Extended(Extended),
@@ -449,7 +454,7 @@ impl Op {
             Self::Case(_) => "conditional",
             Self::Call(_) => "call",
             Self::Fusion { .. } => "fusion",
-            Self::RuntimeCall(_) => "custom-call",
+            Self::RuntimeCall(_) | Self::Effect { .. } => "custom-call",
             Self::Extended(extended) => extended.name(),
         }
     }

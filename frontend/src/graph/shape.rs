@@ -200,6 +200,7 @@ fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
             signature(body, "the called function", &all(), &results)?;
             return Ok(results);
         }
+        Op::Effect { effect, results } => return effect.check(types, results).map(|()| results.clone()),
         Op::RuntimeCall(call) => return Ok(call.results.clone()),
         Op::Extended(extended) => return extended.result_types(types),
     };

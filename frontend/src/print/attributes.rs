@@ -200,6 +200,9 @@ impl Printer {
             Op::RuntimeCall(call) => {
                 format!(", custom_call_target=\"{}\", backend_config=\"{}\"", call.symbol, joined(&call.arguments, ","))
             }
+            Op::Effect { effect, .. } => {
+                format!(", custom_call_target={}", super::quoted(&format!("{:?}", effect.recipient)))
+            }
             Op::Extended(op) => extended(op, &function.types(&instruction.operands)),
         }
     }

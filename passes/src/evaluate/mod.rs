@@ -118,7 +118,7 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
             return evaluate(&branches[index], &operands[1..]);
         }
         Op::Call(body) | Op::Fusion { body, .. } => return evaluate(body, operands),
-        Op::RuntimeCall(_) | Op::Extended(_) => return Err(Unevaluable),
+        Op::RuntimeCall(_) | Op::Effect { .. } | Op::Extended(_) => return Err(Unevaluable),
     };
     Ok(vec![single])
 }

@@ -82,6 +82,10 @@ impl Representation for Stored {
                     ty.element,
                 )]);
             }
+            Op::Effect { results, .. } => {
+                results.iter_mut().for_each(|ty| ty.element = storage_type(ty.element));
+                return singly(builder.push(op, &stored));
+            }
             Op::Convert(element) => return singly([encode(wide(0), *element)]),
             Op::Bitcast(element) => return singly([bitcast(stored[0], from(0), *element)]),
             Op::Unary(_) | Op::Binary(_) if from(0).is_integer() => [small_integer(&op, &stored, from(0))][..].into(),

@@ -1,7 +1,7 @@
 //! `fusion` gathers instructions into kernels, and `tile-fusion` gathers kernels that share rows.
 //!
 //! After `fusion`, all that computes or moves data in a control function is inside a `Fusion`, but for sorts,
-//! running sums and runtime calls. A fusion is one of:
+//! running sums, effects and runtime calls. A fusion is one of:
 //!
 //! - a loop over its results, which have one element count, and may hold reductions;
 //! - a stack of equal parts, all of which each trip of its loop computes;

@@ -85,6 +85,7 @@ fn unrollable_size(body: &Function) -> Option<usize> {
                 | Op::Convolution { .. }
                 | Op::Sort { .. }
                 | Op::RuntimeCall(_)
+                | Op::Effect { .. }
         )
     };
     body.instructions().iter().try_fold(0, |size, instruction| {
@@ -95,6 +96,9 @@ fn unrollable_size(body: &Function) -> Option<usize> {
 pub fn simplify_counted(root: &Body) -> Body {
     rewrite(root, |builder, instruction, operands| {
         let Op::While { condition, body } = &instruction.op else { return None };
+        if condition.has_effects() {
+            return None;
+        }
         if constant(condition, condition.results()[0]) == Some(0) {
             return Some(operands.into());
         }

@@ -68,7 +68,7 @@ fn worth_hoisting(body: &Function) -> Vec<Value> {
         // A loop might never end where the outer one makes no trip.
         let may_loop = matches!(instruction.op, Op::While { .. } | Op::Case(_) | Op::Call(_));
         let largest = instruction.operands.iter().try_fold(0, |most, v| source[v.index()].map(|size| size.max(most)));
-        let Some(largest) = largest.filter(|_| !may_loop) else { continue };
+        let Some(largest) = largest.filter(|_| !may_loop && !instruction.op.has_effects()) else { continue };
         let size = instruction.results.iter().map(|&value| body.ty(value).count()).max().unwrap_or(0);
         let is_work = !is_movement(&instruction.op) && !matches!(instruction.op, Op::Convert(_) | Op::Bitcast(_));
         let moves = is_work && largest > 0 && size <= 4 * largest.max(256);
@@ -81,6 +81,7 @@ fn worth_hoisting(body: &Function) -> Vec<Value> {
 }
 
 /// Builds `body` on `arguments`, with `known` in place of the values `hoisted`. Returns its results, then those values.
+/// With none known it is only to find them, and leaves out the effects, on which none of them depends.
 fn replay<'b>(
     builder: &'b Builder,
     body: &Function,
@@ -93,6 +94,9 @@ fn replay<'b>(
         let is_next = hoisted.get(found.len()).is_some_and(|value| instruction.results.contains(value));
         let results = match known.get(found.len()..found.len() + instruction.results.len()) {
             Some(known) if is_next => known.into(),
+            _ if known.is_empty() && instruction.op.has_effects() => {
+                instruction.results.iter().map(|&value| builder.zeros(body.ty(value))).collect()
+            }
             _ => builder.push(instruction.op.clone(), operands),
         };
         found.extend(results.iter().filter(|_| is_next));

@@ -48,6 +48,7 @@ pub fn carried_operand(instruction: &Instruction, result: usize) -> Option<usize
     match &instruction.op {
         Op::Fusion { body, .. } => targets(body).get(result).copied(),
         Op::While { .. } => Some(result),
+        Op::Effect { effect, .. } => effect.aliased_operand(result),
         Op::Case(branches) => branches.iter().find_map(|b| carried_parameter(b, b.results()[result])).map(|i| i + 1),
         _ => None,
     }

@@ -66,7 +66,7 @@ pub enum Action {
     Alias,
     /// A fusion that is unrolled into the function itself. It reads all its operands before it stores anything.
     Inline,
-    /// A kernel, or a call of the runtime. It may be overwriting the operands at these positions.
+    /// A kernel, an effect, or a call of the runtime. It may be overwriting the operands at these positions.
     Launch {
         overwritten: Vec<usize>,
     },

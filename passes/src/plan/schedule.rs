@@ -1,7 +1,8 @@
 //! `schedule` orders the steps of each control function.
 //!
 //! It tries the order as written and a depth-first one, and keeps that with the lower peak of live bytes. In both, a
-//! step that would overwrite an array waits for the array's other readers, unless they need its result.
+//! step that would overwrite an array waits for the array's other readers, unless they need its result. Effects
+//! keep their order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -29,6 +30,10 @@ fn producers<'f>(function: &'f Function, values: &'f [Value]) -> impl DoubleEnde
     values.iter().filter_map(|&value| function.position(value))
 }
 
+fn effects(function: &Function) -> Vec<usize> {
+    (0..function.instructions().len()).filter(|&p| function.instructions()[p].op.has_effects()).collect()
+}
+
 /// The order of the text, except that a step that reads nothing goes just before its first reader.
 fn as_written(function: &Function) -> Vec<usize> {
     let instructions = function.instructions();
@@ -44,7 +49,8 @@ fn as_written(function: &Function) -> Vec<usize> {
 fn depth_first(function: &Function) -> Vec<usize> {
     let mut priority = vec![usize::MAX; function.instructions().len()];
     let (mut is_open, mut next) = (vec![false; priority.len()], 0);
-    let mut pending: Vec<usize> = producers(function, function.results()).rev().collect();
+    let mut pending: Vec<usize> =
+        effects(function).into_iter().chain(producers(function, function.results())).rev().collect();
     while let Some(&position) = pending.last() {
         if !std::mem::replace(&mut is_open[position], true) {
             pending.extend(
@@ -70,6 +76,7 @@ fn overwrites(function: &Function) -> Vec<(usize, Value)> {
                 unchanged(body).iter().enumerate().filter(|(_, fixed)| !**fixed).map(|(i, _)| i).collect()
             }
             Op::Case(_) => (1..instruction.operands.len()).collect(),
+            Op::Effect { effect, .. } => effect.aliases.iter().map(|alias| alias.1).collect(),
             _ => Vec::new(),
         };
         pairs.extend(slots.iter().map(|&slot| (position, instruction.operands[slot])));
@@ -94,6 +101,10 @@ fn order(function: &Function, priority: &[usize]) -> Vec<usize> {
             users[source].push(position);
             missing[position] += 1;
         }
+    }
+    for pair in effects(function).windows(2) {
+        users[pair[0]].push(pair[1]);
+        missing[pair[1]] += 1;
     }
     for (writer, array) in overwrites(function) {
         let readers = &readers[array.index()];

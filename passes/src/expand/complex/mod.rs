@@ -151,10 +151,14 @@ impl Representation for Pairs {
                 return grouped(&builder.push(op, &flat), &types);
             }
             Op::Fusion { body, .. } => return grouped(&builder.inline(&body, &flat), &types),
-            Op::RuntimeCall(mut call) => {
-                std::sync::Arc::make_mut(&mut call).results = types.iter().map(interleaved_type).collect();
-                let results = builder
-                    .push(Op::RuntimeCall(call), &operands.iter().map(|parts| interleave(parts)).collect::<Terms>());
+            Op::RuntimeCall(_) | Op::Effect { .. } => {
+                let (mut op, held) = (op, types.iter().map(interleaved_type).collect());
+                match &mut op {
+                    Op::RuntimeCall(call) => std::sync::Arc::make_mut(call).results = held,
+                    Op::Effect { results, .. } => *results = held,
+                    _ => unreachable!("it is one of those"),
+                }
+                let results = builder.push(op, &operands.iter().map(|parts| interleave(parts)).collect::<Terms>());
                 return results.into_iter().zip(&types).map(|(result, ty)| split(result, ty)).collect();
             }
             // Another expander has not run yet.

@@ -1,0 +1,129 @@
+//! Calls out of compiled code: of a custom call's C function, or of a handler by way of the context.
+//!
+//! Each fills a request in the launch table. A buffer's description follows for each array, then the request's own
+//! address, and then each array's: the last are a C function's `args` and `results`.
+
+use std::mem::offset_of;
+
+use hlolift_frontend::{ArrayType, Comparison, Effect, ElementType, Literal, Recipient};
+use hlolift_runtime::{Kind, REQUEST_TAG, RawBuffer, RawRequest, status};
+
+use super::driver::Driver;
+use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Signature, Word};
+use crate::kernel;
+use crate::link::FunctionId;
+
+/// Where the description of the array at this position starts.
+fn buffer_offset(position: usize) -> usize {
+    size_of::<RawRequest>() + position * size_of::<RawBuffer>()
+}
+
+/// The words of the table that an effect with so many operands and results takes.
+pub fn table_words(arrays: usize) -> usize {
+    buffer_offset(arrays) / 8 + 1 + arrays
+}
+
+impl Driver<'_, '_> {
+    /// Stops the program unless the recipient answers 0. `arrays` are the operands' addresses, and then the results'.
+    pub fn effect(&mut self, effect: &Effect, mut arrays: Vec<Word>) {
+        let (kind, index, target) = match &effect.recipient {
+            Recipient::SizeCheck => return self.check_size(arrays[0]),
+            Recipient::Function(name) => (Kind::Function, 0, name.as_str()),
+            Recipient::Callback(index) => (Kind::Callback, *index, ""),
+            Recipient::Infeed => (Kind::Infeed, 0, ""),
+            Recipient::Outfeed => (Kind::Outfeed, 0, ""),
+            Recipient::Send(channel) => (Kind::Send, *channel, ""),
+            Recipient::Receive(channel) => (Kind::Receive, *channel, ""),
+            Recipient::Devices => (Kind::Devices, 0, ""),
+        };
+        let (operands, context) = (effect.operands.len(), self.context.expect("a tile has no effects"));
+        effect.aliases.iter().for_each(|&(result, operand)| arrays[operand] = arrays[operands + result]);
+        for (position, ty) in effect.operands.iter().chain(&effect.results).enumerate() {
+            let is_aliased = effect.aliases.iter().any(|alias| alias.1 == position);
+            self.describe(position, ty, arrays[position], if is_aliased { 0 } else { ty.bytes() });
+        }
+        let (config, config_bytes) = (self.c_string(&effect.config), self.number(effect.config.len()));
+        // The two narrower fields are followed by padding, and every target is little-endian.
+        let fields = [
+            (offset_of!(RawRequest, kind), self.number(kind as usize)),
+            (offset_of!(RawRequest, index), self.e.word(index as i64)),
+            (offset_of!(RawRequest, arguments), self.in_table(buffer_offset(0))),
+            (offset_of!(RawRequest, argument_count), self.number(operands)),
+            (offset_of!(RawRequest, results), self.in_table(buffer_offset(operands))),
+            (offset_of!(RawRequest, result_count), self.number(effect.results.len())),
+            (offset_of!(RawRequest, config), config),
+            (offset_of!(RawRequest, config_bytes), config_bytes),
+            (offset_of!(RawRequest, target), self.c_string(target.as_bytes())),
+            (offset_of!(RawRequest, context), context),
+            (offset_of!(RawRequest, status), self.e.word(status::NO_HANDLER.into())),
+        ];
+        self.store_fields(0, fields);
+
+        let status = if kind == Kind::Function {
+            let list = buffer_offset(arrays.len());
+            self.store_fields(list, (0..).step_by(8).zip([self.table].into_iter().chain(arrays)));
+            let arguments = [self.in_table(list + 8), self.in_table(list + 8 * (1 + operands)), config, config_bytes];
+            self.e.call_external(target, Signature { words: 4, status: true }, &arguments)
+        } else {
+            let has_context = self.e.begin_if(context, Likelihood::Even);
+            let (nothing, request, no_tasks) = (self.empty_kernel(), self.in_table(REQUEST_TAG), self.number(0));
+            self.call_parallel(context, nothing, request, no_tasks);
+            self.e.end_if(has_context, &Carried::default());
+            let field = Address::from(self.table).plus(offset_of!(RawRequest, status) as i64);
+            Some(self.e.load_word(ElementType::S32, field, Access::Ordered))
+        };
+        self.stop_on_failure(status);
+    }
+
+    fn check_size(&mut self, fits: Word) {
+        let (fits, zero) = (self.e.load_word(ElementType::U8, fits.into(), Access::Ordered), self.number(0));
+        let (fails, status) =
+            (self.e.compare_words(Comparison::Eq, fits, zero), self.e.word(status::SIZE_OUT_OF_BOUNDS.into()));
+        self.e.return_if(fails, status);
+    }
+
+    fn describe(&mut self, position: usize, ty: &ArrayType, data: Word, bytes: usize) {
+        let sizes = ty.shape.iter().map(|&size| size as u64).chain([0]);
+        let shape = Literal::from_bits(ArrayType::new(ElementType::U64, &[ty.rank() + 1]), sizes);
+        let fields = [
+            (offset_of!(RawBuffer, data), data),
+            (offset_of!(RawBuffer, bytes), self.number(bytes)),
+            (offset_of!(RawBuffer, element), self.c_string(ty.element.name().as_bytes())),
+            (offset_of!(RawBuffer, rank), self.number(ty.rank())),
+            (offset_of!(RawBuffer, shape), self.constant_word(&shape)),
+        ];
+        self.store_fields(buffer_offset(position), fields);
+    }
+
+    fn store_fields(&mut self, start: usize, fields: impl IntoIterator<Item = (usize, Word)>) {
+        for (offset, word) in fields {
+            self.e.store_word(ElementType::U64, word, Address::from(self.table).plus((start + offset) as i64));
+        }
+    }
+
+    fn number(&mut self, number: usize) -> Word {
+        self.e.word(number as i64)
+    }
+
+    fn in_table(&mut self, offset: usize) -> Word {
+        self.e.add_constant(self.table, offset as i64)
+    }
+
+    fn c_string(&mut self, bytes: &[u8]) -> Word {
+        self.constant_word(&Literal::new(ArrayType::new(ElementType::U8, &[bytes.len() + 1]), [bytes, &[0]].concat()))
+    }
+
+    fn constant_word(&mut self, literal: &Literal) -> Word {
+        let address = self.constant_address(literal);
+        self.e.address_word(address)
+    }
+
+    /// What a context that knows nothing of requests runs for one.
+    fn empty_kernel(&mut self) -> FunctionId {
+        let id = self.assembly.empty_kernel.unwrap_or_else(|| {
+            let function = Emitter::new(self.assembly.target, 0, kernel::SIGNATURE).finish();
+            self.assembly.define("nothing", function)
+        });
+        *self.assembly.empty_kernel.insert(id)
+    }
+}
