@@ -48,14 +48,23 @@ impl Emitter {
 
     /// The lanes of all the packs in order, one lane from each uniform pack.
     pub fn concat(&mut self, packs: &[Pack]) -> Pack {
-        let bits = self.common_lane_bits(packs.iter());
-        let mut sources = Vec::new();
-        for pack in packs {
-            assert_eq!(pack.element, packs[0].element, "the operands of a concatenation");
-            let pack = self.with_lane_bits(pack, bits);
-            sources.extend((0..pack.lanes).map(|lane| self.source(&pack, lane)));
-        }
-        self.pack_from(packs[0].element, &sources)
+        let places = packs.iter().flat_map(|pack| (0..pack.lanes).map(move |lane| (pack, lane)));
+        self.collect(&places.collect::<Vec<_>>())
+    }
+
+    /// A pack of these lanes of other packs.
+    pub fn collect(&mut self, places: &[(&Pack, usize)]) -> Pack {
+        let (element, bits) = (places[0].0.element, self.common_lane_bits(places.iter().map(|place| place.0)));
+        let source = |&(pack, lane): &(&Pack, usize)| {
+            assert_eq!(pack.element, element, "the sources of a pack");
+            if element != ElementType::Pred {
+                return self.source(pack, lane);
+            }
+            let mask = self.with_lane_bits(pack, bits);
+            self.source(&mask, lane)
+        };
+        let sources: Vec<Source> = places.iter().map(source).collect();
+        self.pack_from(element, &sources)
     }
 
     /// A pack with one lane from each uniform pack.

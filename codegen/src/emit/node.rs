@@ -116,7 +116,8 @@ impl Emitter {
         self.function.dfg.value_type(value)
     }
 
-    pub(super) fn depth(&self) -> usize {
+    /// How many loops and branches are open.
+    pub fn depth(&self) -> usize {
         self.scopes.len() - 1
     }
 

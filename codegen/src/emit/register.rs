@@ -172,6 +172,11 @@ impl Emitter {
             (Some(0), _) => b,
             (Some(_), _) => a,
             _ if !ty.is_vector() => self.pure(Kind::Plain(Opcode::Select), ty, &[mask, a, b]),
+            _ if self.is_constant(mask) && self.is_wide() => {
+                let count = ty.lane_count() as usize;
+                let pick = |lane| Some(if self.lane_bits(mask, lane) == Some(0) { count + lane } else { lane });
+                self.shuffle(a, b, &(0..count).map(pick).collect::<Vec<_>>())
+            }
             (_, Some((Kind::Plain(Opcode::Bnot), &[inverse]))) => self.blend(inverse, b, a),
             _ if self.bits < 512 && self.filled_bits(b) == Some(0) => {
                 let mask = self.cast(ty, mask);

@@ -184,6 +184,11 @@ impl Algebra {
         })
     }
 
+    /// An expression's values in all its lanes, or its one value, if it depends on nothing else.
+    pub fn in_each_lane(&self, expr: Expr) -> Option<Vec<i64>> {
+        (0..self.lanes(expr).unwrap_or(1) as i64).map(|lane| self.at_lane(expr, lane)).collect()
+    }
+
     /// How many lanes an expression has, if it is not the same in all.
     pub fn lanes(&self, expr: Expr) -> Option<usize> {
         let mut leaves = self.sum(expr).terms.iter().flat_map(|term| self.leaves(term.0));

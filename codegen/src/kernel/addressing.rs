@@ -116,7 +116,12 @@ impl Elements<'_> {
         let element = if i32::try_from(low).is_ok() && i32::try_from(high).is_ok() { S32 } else { S64 };
         let mask = u64::MAX >> (64 - element.bits());
         let (shared, varying) = self.parts(expr);
-        let shared = self.word(shared);
+        let (shared, terms) = (self.word(shared), self.algebra.intern(Sum { constant: 0, terms: varying.clone() }));
+        if let Some(lanes) = self.algebra.in_each_lane(terms).filter(|lanes| lanes.len() > 1) {
+            let lanes: Vec<u64> = lanes.into_iter().map(|value| value as u64 & mask).collect();
+            let (shared, lanes) = (self.e.from_word(element, shared), self.e.constants(element, &lanes));
+            return self.e.binary(BinaryOp::Add, &shared, &lanes);
+        }
         varying.into_iter().fold(self.e.from_word(element, shared), |sum, (atom, coefficient)| {
             let term = self.atom_pack(atom);
             let mut term = self.e.convert(&term, element);
@@ -128,8 +133,21 @@ impl Elements<'_> {
         })
     }
 
+    /// 1 for each lane in which all the conditions hold, if they depend on nothing but the lane.
+    fn known_outcomes(&self, conditions: &[Condition]) -> Option<Vec<u64>> {
+        let lanes = conditions.iter().find_map(|condition| self.algebra.lanes(condition.expr))?;
+        let holds = |lane| {
+            let test = |all, c: &Condition| Some(all & u64::from((0..=c.max).contains(&self.algebra.at_lane(c.expr, lane)?)));
+            conditions.iter().try_fold(1, test)
+        };
+        (0..lanes as i64).map(holds).collect()
+    }
+
     /// Whether all of some conditions hold, in each lane.
     pub fn all(&mut self, conditions: &[Condition]) -> Pack {
+        if let Some(lanes) = self.known_outcomes(conditions) {
+            return self.e.constants(ElementType::Pred, &lanes);
+        }
         let mut all = self.e.constant(ElementType::Pred, 1);
         for &Condition { expr, max } in conditions {
             let (x, (low, high)) = (self.pack(expr), self.algebra.bounds(expr));
@@ -170,10 +188,7 @@ impl Elements<'_> {
             }
             _ => {
                 let varying = self.algebra.intern(Sum { constant: 0, terms });
-                let fixed = self
-                    .algebra
-                    .lanes(varying)
-                    .and_then(|lanes| (0..lanes as i64).map(|lane| self.algebra.at_lane(varying, lane)).collect());
+                let fixed = self.algebra.in_each_lane(varying);
                 fixed.map_or_else(|| Spread::Scattered(self.pack(varying)), Spread::Fixed)
             }
         };
@@ -209,6 +224,7 @@ impl Elements<'_> {
         let element = self.function.ty(self.function.parameters()[parameter]).element;
         match self.sources[parameter].clone() {
             Source::Registers(packs) => self.pick(&packs, offset),
+            Source::Held(packs, address) => self.read_held(&packs, address, element, offset),
             Source::Memory(base, access) => self
                 .read_square(parameter, base, element, offset, access)
                 .unwrap_or_else(|| self.load(base, element, offset, access)),

@@ -4,7 +4,7 @@
 //! storage and a convolution's windows. A task is one panel of columns against one block of rows. The panel changes
 //! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past.
 
-use hlolift_frontend::{ArrayType, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
+use hlolift_frontend::{ArrayType, BinaryOp, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
 use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;
@@ -35,6 +35,8 @@ struct Contraction<'c> {
     /// The instructions in the epilogue for one register, and a place on the stack for a tile.
     epilogue: usize,
     spill: Address,
+    /// Into how many interleaved sums each is split, where a tile is too small to hide their latency.
+    chains: usize,
     /// The bytes in one row of a panel, if the right operand is packed and too large for the caches.
     streamed_row: Option<usize>,
 }
@@ -85,6 +87,7 @@ impl Elements<'_> {
             results,
             epilogue: 0,
             spill: results[0],
+            chains: 1,
             streamed_row: None,
         };
         let (batch, rows, columns, depth) = (count(&c.batch), count(&c.rows), count(&c.columns), count(&c.depth));
@@ -98,6 +101,8 @@ impl Elements<'_> {
         c.epilogue = self
             .surveyed(function.results()[0], |survey, position| drop(survey.read_at(function.results()[0], position)))
             .0;
+        let registers = size.rows * size.columns.min(columns).div_ceil(machine.lanes(element));
+        c.chains = [4, 2].into_iter().find(|chains| chains * registers <= 12 && 4 * chains <= depth).unwrap_or(1);
         c.spill = self.e.stack_slot(size.rows * size.columns * element.bytes()).into();
 
         let cycles = machine.tile_cycles(element, size, rows, columns) * (batch * (depth + c.epilogue + 4)) as f64;
@@ -213,7 +218,7 @@ impl Elements<'_> {
         let row_indices: Vec<Index> = offsets.into_iter().map(|i| row(self, i)).collect();
 
         let zero = self.e.constant(c.element, 0);
-        let mut sums = vec![self.e.splat(&zero, columns); rows];
+        let mut sums = vec![self.e.splat(&zero, columns); rows * c.chains];
         let registers = rows * sums[0].registers();
         let nest = sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
         let steps = nest.axes.iter().map(|axis| axis.pieces[0].step).product();
@@ -224,11 +229,16 @@ impl Elements<'_> {
                 this.ahead.clone_from(&ahead);
             }
             let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, &batch, &depth, &column));
-            for (sum, row) in sums.iter_mut().zip(&row_indices) {
+            for (sum, row) in sums[point.copy % c.chains * rows..].iter_mut().zip(&row_indices) {
                 let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, &batch, &depth, row));
                 *sum = this.e.multiply_add(&left, &right, sum);
             }
         });
+
+        while sums.len() > rows {
+            let upper = sums.split_off(sums.len() / 2);
+            sums.iter_mut().zip(&upper).for_each(|(sum, other)| *sum = self.e.binary(BinaryOp::Add, sum, other));
+        }
 
         let finish = |this: &mut Self, row: &[Expr], sum: Pack| {
             let position = this.result_position(c.dot.result(), [&batch[..], row, &column].concat().into());

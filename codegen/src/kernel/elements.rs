@@ -5,6 +5,7 @@
 use hlolift_frontend::{Dims, ElementType, Function, Instruction, Op, Origin, Value};
 use rustc_hash::FxHashMap;
 
+use super::held::Stores;
 use crate::emit::{Access, Address, Emitter, Pack, Word};
 use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
 
@@ -12,8 +13,10 @@ use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
 #[derive(Clone, Debug)]
 pub enum Source {
     Memory(Address, Access),
-    /// In row-major order.
+    /// A pack for each element, in row-major order.
     Registers(Vec<Pack>),
+    /// Packs whose lanes are the elements, in row-major order, and perhaps memory that has them too.
+    Held(Vec<Pack>, Option<Address>),
 }
 
 /// What the indices stand for.
@@ -36,7 +39,7 @@ pub struct Elements<'a> {
     pub function: &'a Function,
     pub mode: Mode,
     pub sources: Vec<Source>,
-    /// Of each parameter, and then of each result in a kernel.
+    /// Of each parameter, and then of each result.
     pub strides: Vec<Dims>,
     /// The value of each variable.
     pub words: FxHashMap<Atom, Word>,
@@ -46,13 +49,14 @@ pub struct Elements<'a> {
     pub squares: Option<(Atom, Squares)>,
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
+    pub(super) stores: Option<Stores>,
     known: FxHashMap<(Value, Index), Pack>,
     /// The keys of `known`, oldest first.
     history: Vec<(Value, Index)>,
 }
 
 impl<'a> Elements<'a> {
-    /// The parameters are dense until `strides` says otherwise.
+    /// The arrays are dense until `strides` says otherwise.
     pub fn new(e: &'a mut Emitter, function: &'a Function, sources: Vec<Source>, mode: Mode) -> Self {
         Self {
             e,
@@ -60,11 +64,12 @@ impl<'a> Elements<'a> {
             function,
             mode,
             sources,
-            strides: function.parameters().iter().map(|&value| function.ty(value).strides()).collect(),
+            strides: function.parameters().iter().chain(function.results()).map(|&value| function.ty(value).strides()).collect(),
             words: FxHashMap::default(),
             product: None,
             squares: None,
             ahead: Vec::new(),
+stores: None,
             known: FxHashMap::default(),
             history: Vec::new(),
         }

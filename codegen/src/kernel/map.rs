@@ -3,7 +3,7 @@
 use hlolift_frontend::{Function, Op, Value};
 use hlolift_passes::plan::{is_stack, updates_in_place};
 
-use super::elements::Elements;
+use super::elements::{Elements, Mode};
 use crate::emit::{Address, Pack};
 use crate::index::{Algebra, Expr, Index, start};
 
@@ -75,6 +75,7 @@ impl Elements<'_> {
                 let index = part.destination(&mut self.algebra, function, position);
                 let offset = self.algebra.offset(&index, &self.strides[function.parameters().len() + part.result]);
                 self.store(pack, results[part.result], offset);
+                self.note_store(part.result, offset, pack);
             }
         }
     }
@@ -82,6 +83,10 @@ impl Elements<'_> {
     /// Unrolls the update of a dense array in memory. It reads everything before it stores anything.
     pub fn update(&mut self, target: Address) {
         let (function, update) = (self.function, stored(self.function)[0]);
+        if self.mode == Mode::Loops {
+            let position = self.algebra.lane(function.ty(update.value).count());
+            return self.store_results(&[target], position);
+        }
         let (packs, ty) = (self.whole(update.value), function.ty(function.results()[0]));
         let locate = |position| {
             let position = self.algebra.constant(position as i64);

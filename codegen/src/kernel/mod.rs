@@ -8,6 +8,7 @@ mod bodies;
 mod contraction;
 mod cumulative;
 mod elements;
+mod held;
 mod loops;
 mod map;
 mod reduce;
@@ -19,6 +20,7 @@ use std::ops::Range;
 
 pub use bodies::regrouped;
 pub use elements::{Elements, Mode, Source};
+pub use held::scalars;
 use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Op};
 use hlolift_passes::machine::Machine;
 use hlolift_passes::plan::{TILE_SCRATCH, sort_scratch_bytes};
@@ -51,6 +53,21 @@ fn task_range(e: &mut Emitter, is_parallel: bool, count: usize) -> Range<Word> {
     if is_parallel { e.parameter(1)..e.parameter(2) } else { e.word(0)..e.word(count as i64) }
 }
 
+impl Elements<'_> {
+    /// Returns the number of tasks.
+    fn fusion(&mut self, results: &[Address], is_parallel: bool) -> usize {
+        let special = self.function.instructions().iter().find(|i| matches!(i.op, Op::Dot { .. } | Op::Scatter { .. }));
+        match special.map(|instruction| (instruction, &instruction.op)) {
+            Some((dot, Op::Dot { dims, .. })) => self.contraction(dot, dims, results, is_parallel),
+            Some((scatter, Op::Scatter { dims, body })) => {
+                self.scatter(scatter, dims, body, results);
+                1
+            }
+            _ => self.map(results, is_parallel),
+        }
+    }
+}
+
 impl Kernel {
     /// The function, with vectors of at most this many bits, and its number of tasks.
     pub fn emit(&self, target: &Target, bits: u32) -> (Emitted, usize) {
@@ -67,15 +84,7 @@ impl Kernel {
                     operands.iter().enumerate().map(|(i, &address)| Source::Memory(address, access(i))).collect();
                 let mut elements = Elements::new(&mut e, body, sources, Mode::Loops);
                 elements.strides.clone_from(&self.strides);
-                let special = body.instructions().iter().find(|i| matches!(i.op, Op::Dot { .. } | Op::Scatter { .. }));
-                match special.map(|instruction| (instruction, &instruction.op)) {
-                    Some((dot, Op::Dot { dims, .. })) => elements.contraction(dot, dims, results, self.is_parallel),
-                    Some((scatter, Op::Scatter { dims, body })) => {
-                        elements.scatter(scatter, dims, body, results);
-                        1
-                    }
-                    _ => elements.map(results, self.is_parallel),
-                }
+                elements.fusion(results, self.is_parallel)
             }
             &Op::Cumulative { op, dimension, reverse } => {
                 let (cumulative, nothing) =

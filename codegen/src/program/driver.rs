@@ -1,18 +1,19 @@
-//! Emits a plan as scalar code: its loops and branches, its small arrays in registers, and the launches between.
+//! Emits a plan: its branches, its small arrays in registers, and the launches between.
 
-use hlolift_frontend::{Comparison, Dims, ElementType, Instruction, Literal, Op, Value};
-use hlolift_passes::plan::{Action, Place, Plan, Step, Transfer, is_small};
+use hlolift_frontend::{ArrayType, Comparison, Dims, ElementType, Instruction, Literal, Op, Value};
+use hlolift_passes::plan::{Action, Place, Plan, Step, Transfer, is_small, suits_vectors};
 
 use super::Assembly;
+use super::loops::Loop;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Signature, Word};
-use crate::kernel::{Elements, Mode, Source, regrouped};
+use crate::kernel::{Elements, Mode, Source, regrouped, scalars};
 use crate::link::FunctionId;
 
 /// That of the compiled function: `int32_t (args, results, arena, context)`.
 pub const SIGNATURE: Signature = Signature { words: 4, status: true };
 
-/// The elements of a small array, in row-major order.
-type Registers = Vec<Pack>;
+/// The elements of a small array, in row-major order. In scalar code each is a pack of its own.
+pub type Registers = Vec<Pack>;
 
 /// An array that a function is given: in memory, in registers, or both.
 #[derive(Clone, Default)]
@@ -31,7 +32,7 @@ pub struct Frame<'p> {
     /// By value: the strides of an array that is part of a larger one. Empty if there is none.
     pub strides: Vec<Option<Dims>>,
     /// By value.
-    registers: Vec<Option<Registers>>,
+    pub registers: Vec<Option<Registers>>,
 }
 
 pub struct Driver<'d, 'a> {
@@ -41,7 +42,7 @@ pub struct Driver<'d, 'a> {
     pub context: Option<Word>,
     /// Room on the stack for the pointers of any launch.
     pub table: Word,
-    constants: Address,
+    pub constants: Address,
 }
 
 impl<'p> Frame<'p> {
@@ -71,7 +72,9 @@ pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId 
 /// The most words that a launch in this plan passes.
 fn table_words(plan: &Plan) -> usize {
     let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
-        (Action::While { condition, body }, _) => table_words(condition).max(table_words(body)),
+        (Action::While { condition, body }, _) => {
+            Loop { condition, body }.table().into_iter().chain([table_words(condition), table_words(body)]).fold(0, usize::max)
+        }
         (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
         (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
         (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
@@ -88,6 +91,13 @@ impl<'d, 'a> Driver<'d, 'a> {
         let slot = e.stack_slot(8 * plans.iter().map(|plan| table_words(plan) + 1).max().unwrap_or(0));
         let table = e.add_constant(slot, 8);
         Self { assembly, constants: e.constants_address().into(), e, context: None, table }
+    }
+
+    /// For a function that calls nothing, and so may have wide vectors. It must be told where the constants are.
+    pub fn leaf(assembly: &'d mut Assembly<'a>, bits: u32, signature: Signature) -> Self {
+        let mut e = Emitter::new(assembly.target, bits, signature);
+        let nowhere = e.word(0);
+        Self { assembly, constants: nowhere.into(), e, context: None, table: nowhere }
     }
 
     /// The addresses in the list that a parameter points to.
@@ -123,34 +133,44 @@ impl<'d, 'a> Driver<'d, 'a> {
     }
 
     /// Where to read a value from, at the least cost.
-    fn source(&mut self, frame: &Frame, value: Value) -> Source {
-        let ty = frame.plan.body.ty(value);
-        match (&frame.registers[value.index()], frame.plan.places[value.index()]) {
-            (Some(registers), _) => Source::Registers(registers.clone()),
-            (_, Some(Place::Constant(position))) if is_small(ty.count()) => Source::Registers(
-                (0..ty.count()).map(|i| self.e.constant(ty.element, Self::literal(frame, position).bits(i))).collect(),
-            ),
-            _ => Source::Memory(self.address(frame, value), Access::Ordered),
+    pub fn source(&mut self, frame: &Frame, value: Value) -> Source {
+        let (ty, place) = (frame.plan.body.ty(value), frame.plan.places[value.index()]);
+        let packs = match (&frame.registers[value.index()], place) {
+            (Some(registers), _) => registers.clone(),
+            (_, Some(Place::Constant(position))) if is_small(ty.count()) => {
+                (0..ty.count()).map(|i| self.e.constant(ty.element, Self::literal(frame, position).bits(i))).collect()
+            }
+            _ => return Source::Memory(self.address(frame, value), Access::Ordered),
+        };
+        Source::Held(packs, place.filter(|_| self.e.bits() > 0).map(|place| self.place(frame, place)))
+    }
+
+    pub fn registers(&mut self, frame: &Frame, value: Value) -> Registers {
+        match self.source(frame, value) {
+            Source::Held(packs, _) | Source::Registers(packs) => packs,
+            Source::Memory(address, _) => self.load(frame.plan.body.ty(value), address),
         }
     }
 
-    fn registers(&mut self, frame: &Frame, value: Value) -> Registers {
-        let ty = frame.plan.body.ty(value);
-        match self.source(frame, value) {
-            Source::Registers(registers) => registers,
-            Source::Memory(address, access) => (0..ty.count())
-                .map(|i| self.e.load(ty.element, 1, address.plus((i * ty.element.bytes()) as i64), access))
-                .collect(),
+    /// A small array is loaded an element at a time, as it may just have been stored so.
+    pub fn load(&mut self, ty: &ArrayType, address: Address) -> Registers {
+        let lanes = if is_small(ty.count()) { 1 } else { ty.count() };
+        let load = |i: usize| self.e.load(ty.element, lanes, address.plus((i * ty.element.bytes()) as i64), Access::Ordered);
+        (0..ty.count()).step_by(lanes).map(load).collect()
+    }
+
+    pub fn store(&mut self, registers: &Registers, mut address: Address) {
+        for pack in registers {
+            self.e.store(pack, address);
+            address = address.plus((pack.lanes * pack.element.bytes()) as i64);
         }
     }
 
     /// Gives a value its registers, and stores them if it has a place.
-    fn define(&mut self, frame: &mut Frame, value: Value, registers: Registers) {
+    pub fn define(&mut self, frame: &mut Frame, value: Value, registers: Registers) {
         if let Some(place) = frame.plan.places[value.index()] {
             let address = self.place(frame, place);
-            for (i, pack) in registers.iter().enumerate() {
-                self.e.store(pack, address.plus((i * pack.element.bytes()) as i64));
-            }
+            self.store(&registers, address);
         }
         frame.registers[value.index()] = Some(registers);
     }
@@ -181,9 +201,10 @@ impl<'d, 'a> Driver<'d, 'a> {
                     }
                 }
                 Action::Inline => self.inline(frame, instruction),
+                Action::Launch { .. } if self.e.bits() > 0 => self.inline_kernel(frame, instruction),
                 Action::Launch { overwritten } => self.launch_kernel(frame, instruction, overwritten, scratch),
                 Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
-                Action::While { condition, body } => self.repeat(frame, instruction, condition, body, scratch),
+                Action::While { condition, body } => self.repeat(frame, instruction, Loop { condition, body }, scratch),
                 Action::Case(branches) => self.branch(frame, instruction, branches, scratch),
                 Action::Call(callee) => self.call(frame, instruction, callee, scratch),
             }
@@ -198,46 +219,14 @@ impl<'d, 'a> Driver<'d, 'a> {
         let sources = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
         let is_update = !is_small(body.ty(body.results()[0]).count());
         let target = is_update.then(|| self.address(frame, instruction.result()));
-        let mut elements = Elements::new(&mut self.e, body, sources, Mode::Unrolled);
+        let is_vector = self.e.bits() > 0 && suits_vectors(body);
+        let mut elements = Elements::new(&mut self.e, body, sources, if is_vector { Mode::Loops } else { Mode::Unrolled });
         if let Some(target) = target {
             return elements.update(target);
         }
-        let results: Vec<Registers> = body.results().iter().map(|&result| elements.whole(result)).collect();
+        let compute = |&result: &Value| if is_vector { vec![elements.vector(result)] } else { elements.whole(result) };
+        let results: Vec<Registers> = body.results().iter().map(compute).collect();
         instruction.results.iter().zip(results).for_each(|(&result, registers)| self.define(frame, result, registers));
-    }
-
-    fn repeat(&mut self, frame: &mut Frame, instruction: &Instruction, condition: &Plan, body: &Plan, arena: Address) {
-        let is_fixed = |i: usize| body.body.parameters()[i] == body.body.results()[i];
-        let (mut arguments, mut results, mut small, mut initial) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (i, (&operand, &result)) in instruction.operands.iter().zip(&instruction.results).enumerate() {
-            let mut argument = Argument::default();
-            if is_fixed(i) {
-                argument = Argument {
-                    address: Some(self.address(frame, operand)),
-                    registers: frame.registers[operand.index()].clone(),
-                };
-                frame.registers[result.index()].clone_from(&argument.registers);
-            } else if is_small(frame.plan.body.ty(operand).count()) {
-                small.push(i);
-                initial.push(self.registers(frame, operand));
-            } else {
-                argument.address = Some(self.address(frame, result));
-            }
-            results.push(argument.address);
-            arguments.push(argument);
-        }
-        let (mut open, state) = self.e.begin_while(&Carried::packs(initial.concat()));
-        for (&i, registers) in small.iter().zip(regrouped(state.packs.clone(), &initial)) {
-            arguments[i].registers = Some(registers);
-        }
-        let holds = self.run(&mut Frame::new(condition, arguments.clone(), vec![None], arena), &[0]);
-        let holds = self.e.to_word(&holds[0][0]);
-        self.e.exit_unless(&mut open, holds, &state);
-        let next = self.run(&mut Frame::new(body, arguments, results, arena), &small);
-        let last = self.e.end_while(open, &Carried::packs(next.concat()));
-        for (&i, registers) in small.iter().zip(regrouped(last.packs, &initial)) {
-            self.define(frame, instruction.results[i], registers);
-        }
     }
 
     fn branch(&mut self, frame: &mut Frame, instruction: &Instruction, branches: &[Plan], arena: Address) {
@@ -256,7 +245,8 @@ impl<'d, 'a> Driver<'d, 'a> {
         let small: Vec<usize> = (0..results.len()).filter(|&j| results[j].is_none()).collect();
 
         let run = |this: &mut Self, branch: &Plan| {
-            this.run(&mut Frame::new(branch, arguments.clone(), results.clone(), arena), &small)
+            let results = this.run(&mut Frame::new(branch, arguments.clone(), results.clone(), arena), &small);
+            results.iter().map(|packs| scalars(&mut this.e, packs)).collect::<Vec<_>>()
         };
         let (last, others) = branches.split_last().expect("there is a branch");
         let mut open = Vec::new();

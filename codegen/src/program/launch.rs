@@ -98,6 +98,9 @@ impl Driver<'_, '_> {
     /// The two buffers are either one or apart.
     pub fn copy(&mut self, from: Address, to: Address, bytes: usize) {
         let element = |limit: usize| ElementType::integer(false, 8 << bytes.trailing_zeros().min(limit.ilog2()));
+        if self.e.bits() > 0 {
+            return self.inline_copy(from, to, element(4), bytes / element(4).bytes());
+        }
         if bytes <= INLINE_COPY {
             for offset in (0..bytes as i64).step_by(element(8).bytes()) {
                 let word = self.e.load_word(element(8), from.plus(offset), Access::Ordered);

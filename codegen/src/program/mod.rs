@@ -3,6 +3,7 @@
 mod driver;
 mod effects;
 mod launch;
+mod loops;
 mod report;
 mod tiles;
 

@@ -17,17 +17,19 @@ pub struct Launch {
     pub results: Vec<ArrayType>,
     /// Why its results go to memory, and not straight into the kernels that read them.
     pub refusal: Option<&'static str>,
-    /// Arithmetic operations, with an elementary function as one.
+    /// Arithmetic operations, with an elementary function as one. For a loop, those of one trip.
     pub flops: u64,
     /// What it reads of its operands, and writes.
     pub bytes: u64,
 }
 
-/// Calls `visit` with each instruction of a fusion, and of the fusions in it.
+/// Calls `visit` with each instruction of a kernel, and of the fusions, loops and branches in it.
 fn for_each_inside(body: &Body, visit: &mut dyn FnMut(&Body, &hlolift_frontend::Instruction)) {
     for instruction in body.instructions() {
         match &instruction.op {
-            Op::Fusion { body, .. } => for_each_inside(body, visit),
+            Op::Fusion { .. } | Op::While { .. } | Op::Case(_) => {
+                instruction.op.bodies().iter().for_each(|inner| for_each_inside(inner, visit));
+            }
             _ => visit(body, instruction),
         }
     }
@@ -38,7 +40,7 @@ impl Launch {
         let results = op.result_types(&operands.iter().collect::<Vec<_>>()).expect("the graph is valid");
         let bytes = operands.iter().chain(&results).map(|ty| ty.bytes() as u64).sum();
         let mut launch = Self { results, refusal: location.remark, bytes, ..Self::default() };
-        let Op::Fusion { body, .. } = op else {
+        let (Op::Fusion { body, .. } | Op::While { body, .. }) = op else {
             return Self { operations: vec![(op.name(), location.clone())], ..launch };
         };
         for_each_inside(body, &mut |function, instruction| {
@@ -53,7 +55,7 @@ impl Launch {
             };
             launch.bytes = launch.bytes.saturating_sub(untouched);
             let each = match &instruction.op {
-                Op::Constant(_) => return,
+                Op::Constant(_) | Op::Barrier => return,
                 Op::Dot { .. } => 2,
                 Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Convert(_) | Op::Bitcast(_) => 0,
                 op => u64::from(!is_movement(op)),

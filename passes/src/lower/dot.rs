@@ -14,6 +14,9 @@ const PART_LENGTH: usize = 1024;
 /// A right operand of up to this many bytes stays in the first cache however it is laid out.
 const SMALL_OPERAND: usize = 16 << 10;
 
+/// A packed copy of a loop's operand takes room in the arena.
+const LARGEST_INVARIANT: usize = 256 << 10;
+
 /// Elements this many bytes apart crowd into few sets of a cache, and each takes a page's entry.
 const FAR_APART: usize = 1024;
 /// Rows of up to this many bytes are as good as a panel's.
@@ -44,12 +47,14 @@ struct Factor<'b> {
     batch: Dims,
     contracting: Dims,
     free: Dims,
+    /// It is small, and the same in each trip of the loop around it, which so packs it only once.
+    is_invariant: bool,
 }
 
 impl<'b> Factor<'b> {
     fn new(term: Term<'b>, side: &DotSide) -> Self {
         let DotSide { batch, contracting } = side.clone();
-        let mut factor = Self { stored: term, batch, contracting, free: side.free(term.rank()) };
+        let mut factor = Self { stored: term, batch, contracting, free: side.free(term.rank()), is_invariant: false };
         let mut has_converted = false;
         loop {
             match factor.stored.producer() {
@@ -95,8 +100,9 @@ impl<'b> Factor<'b> {
         (term, has_windows)
     }
 
+    /// Whether packing it costs next to nothing.
     fn is_constant(&self) -> bool {
-        matches!(self.source(), (source, false) if source.literal().is_some())
+        self.is_invariant || matches!(self.source(), (source, false) if source.literal().is_some())
     }
 
     /// How far apart the elements of one sum lie.
@@ -159,6 +165,16 @@ pub struct Product<'b> {
 impl<'b> Product<'b> {
     pub fn new(lhs: Term<'b>, rhs: Term<'b>, dims: &DotDims) -> Self {
         Self { lhs: Factor::new(lhs, &dims.lhs), rhs: Factor::new(rhs, &dims.rhs), element: lhs.element() }
+    }
+
+    /// `fixed` says which of the function's parameters it returns unchanged, as a loop's body does.
+    pub fn in_loop(mut self, fixed: &[bool]) -> Self {
+        for factor in [&mut self.lhs, &mut self.rhs] {
+            let (source, has_windows) = factor.source();
+            let is_fixed = source.producer().is_none() && fixed.get(source.value.index()) == Some(&true);
+            factor.is_invariant = is_fixed && !has_windows && source.ty().bytes() <= LARGEST_INVARIANT;
+        }
+        self
     }
 
     fn shape(&self) -> Dims {

@@ -39,13 +39,13 @@ pub fn lower(root: &Body, machine: Machine) -> Body {
     // Cropping may have left a window nothing but padding.
     let root = dce(&rewrite(&root, empty::without_empty_arrays));
     map_functions(&root, |body, role| {
-        let wanted = dot::wanted_minor_dimensions(body);
+        let (wanted, fixed) = (dot::wanted_minor_dimensions(body), crate::loops::unchanged(body));
         rebuild(body, |_, instruction, x| match &instruction.op {
             Op::Dot { dims, element } => {
                 let product = dot::Product::new(x[0].convert(*element), x[1].convert(*element), dims);
                 one(match role {
                     Role::Scalar => product.as_reduction(),
-                    Role::Control | Role::Fused => product.lowered(machine, wanted[instruction.result().index()]),
+                    Role::Control | Role::Fused => product.in_loop(&fixed).lowered(machine, wanted[instruction.result().index()]),
                 })
             }
             Op::Broadcast { shape, dimensions } if role == Role::Control => {

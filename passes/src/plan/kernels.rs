@@ -2,7 +2,7 @@
 
 use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
 
-use crate::cost::{combined, function_work};
+use crate::cost::{combined, element_cost, function_work};
 
 /// The most elements of an array that lives in registers, as scalars.
 const SMALL: usize = 16;
@@ -66,6 +66,20 @@ pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
     let wants_vectors = body.instructions().iter().any(|i| matches!(i.op, Op::Dot { .. }) || combined(body, i) > SMALL);
     (!wants_vectors && (fits_registers(count, work) || is_small(count) && is_short && work <= SHORT_WORK))
         .then_some(work)
+}
+
+/// Whether a kernel that is worth unrolling does better still as vectors, in a function that has them. Gathering
+/// scalars into a vector and taking it apart again costs about as much as a few operations on each.
+pub fn suits_vectors(body: &Function) -> bool {
+    let computed = |&value: &Value| match body.producer(value) {
+        Some(update) if updates_in_place(body, update) > 0 => body.ty(update.operands[1]).count(),
+        _ => body.ty(value).count(),
+    };
+    let count = body.results().iter().map(computed).min().unwrap_or(0);
+    let joins = |i: &Instruction| matches!(i.op, Op::Concatenate(_)) && i.operands.len() > 2;
+    let is_heavy = |i: &Instruction| element_cost(&i.op) >= 6 && body.ty(i.result()).count() > 1;
+    let gains = |i: &Instruction| combined(body, i) >= 8 || count > 1 && is_heavy(i);
+    !body.instructions().iter().any(joins) && (count >= 6 || body.instructions().iter().any(gains))
 }
 
 /// For each parameter: whether the kernel reads each of its elements only for the results' element at that position.

@@ -14,7 +14,7 @@ mod schedule;
 use std::sync::Arc;
 
 use hlolift_frontend::{Body, Dims, Donation, Module};
-pub use kernels::{fits_registers, is_small, is_stack, updates_in_place};
+pub use kernels::{fits_registers, is_small, is_stack, suits_vectors, updates_in_place};
 use planner::Planner;
 pub use schedule::schedule;
 
