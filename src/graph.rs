@@ -54,15 +54,9 @@ pub(crate) fn pass_named(name: &str) -> Result<&'static Pass> {
 
 /// Runs part of the compiler on a stack that holds the deepest nesting allowed, whatever thread the caller is on.
 /// A panic there is the compiler's own bug.
-pub(crate) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().name("hlolift".to_owned()).stack_size(256 << 20).spawn_scoped(scope, work);
-        let thread =
-            thread.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
-        thread.join().unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program"))
-        })
+pub(crate) fn on_large_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    stacker::grow(256 << 20, || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).unwrap_or_else(|_| {
+        Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program"))
     })
 }
 

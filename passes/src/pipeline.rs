@@ -56,7 +56,7 @@ const CONTRACTIONS: Pass =
     });
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
-        lower::lower(f, o.machine)
+        lower::lower(f, o.machine, !o.unoptimised)
     });
 const MULTIPLY_ADD: Pass =
     optional("multiply-add", "Fuses a product of one use with its sum, if the CPU can", |f, o| {

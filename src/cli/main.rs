@@ -84,6 +84,9 @@ fn show_timings(source: &Source, timings: &[(&str, Duration)]) {
 }
 
 fn compile(arguments: &Compile) -> Result<()> {
+    // This thread compiles kernels too, so one core needs no other.
+    let pool = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
+    pool.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
     let depfile = match (&arguments.depfile, &arguments.output) {
         (Some(path), Some(output)) => Some((path, depfile::rule(output, arguments.source.files())?)),
         _ => None,

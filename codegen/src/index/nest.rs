@@ -16,6 +16,9 @@ const MOST_CODE: usize = 3000;
 /// Memory is read at its full speed in runs of this many bytes.
 const RUN_BYTES: usize = 512;
 
+/// The most strided stores that are shuffled together into whole vectors.
+pub const MOST_INTERLEAVED: i64 = 4;
+
 /// What one step along an axis covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -143,6 +146,18 @@ impl Trial<'_> {
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }
 
+    /// A short axis along which a store is contiguous, if its copies fill the gaps that it leaves along `vector`.
+    fn interleaved(&self, access: &Access, vector: Atom) -> Option<usize> {
+        let algebra = &*self.survey.algebra;
+        let stride = algebra.stride(access.offset, vector).filter(|stride| (2..=MOST_INTERLEAVED).contains(stride))?;
+        let fills =
+            |&counter: &Atom| algebra.stride(access.offset, counter) == Some(1) && algebra.max(counter) + 1 == stride;
+        self.counters
+            .iter()
+            .position(fills)
+            .filter(|_| access.is_store && self.survey.size * stride as usize <= MOST_CODE / 4)
+    }
+
     /// Where a load's runs along the vector axis are short, and go on along an outer axis: that axis, and how many
     /// runs to take together.
     fn short_runs(&self, vector: usize) -> Option<(usize, usize)> {
@@ -170,8 +185,10 @@ impl Trial<'_> {
                 Some(0) => 0.5,
                 Some(1) => 1.0,
                 Some(-1 | 2) => 2.0,
+                Some(_) if self.interleaved(access, counter).is_some() => 3.0,
                 Some(_) if extent >= lanes && self.transposable(access, lanes).is_some() => 4.0,
                 Some(_) if access.is_store => 1.5 * one_by_one,
+                Some(3 | 4) => one_by_one.min(4.0),
                 Some(_) => one_by_one,
                 None => 2.0 * one_by_one,
             };
@@ -258,12 +275,17 @@ impl Trial<'_> {
         let transposed = vector.filter(|&axis| extents[axis] >= lanes && is_simple).and_then(|_| {
             survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
         });
-        let block = transposed.map(|axis| (axis, lanes)).or_else(|| self.short_runs(vector.filter(|_| is_simple)?));
+        let interleaved =
+            survey.accesses.iter().find_map(|access| self.interleaved(access, best)).filter(|_| vector.is_some());
+        let transposed = transposed.filter(|_| interleaved.is_none());
+        let block = transposed
+            .map(|axis| (axis, lanes))
+            .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
 
         // Independent registers hide latency, until they no longer fit or only make the code longer.
         let kept = accumulators.max(survey.accumulators);
         let registers = match survey.size {
-            _ if transposed.is_some() => 1,
+            _ if transposed.is_some() || interleaved.is_some() => 1,
             0..=8 if kept == 1 && accumulators == 0 => width.registers.min(16) / 2,
             0..=24 if kept <= 1 => 4,
             // A long chain of dependent steps fills the core's scheduler before the next trip can start.
@@ -275,23 +297,24 @@ impl Trial<'_> {
 
         let strides = row_major_strides(extents);
         let mut order: Vec<usize> = (0..extents.len()).collect();
-        order.sort_by_key(|&axis| (Some(axis) == vector, Some(axis) == transposed));
+        order.sort_by_key(|&axis| (Some(axis) == interleaved, Some(axis) == vector, Some(axis) == transposed));
         let mut copies = 1;
         let mut axes = Vec::new();
         for &axis in order.iter().rev() {
             let mut cuts = self.cuts(self.counters[axis]);
-            if copies > 1 && copies * (cuts.len() + 1) * survey.size > MOST_CODE {
+            if Some(axis) == interleaved || copies > 1 && copies * (cuts.len() + 1) * survey.size > MOST_CODE {
                 cuts.clear();
             }
             let (role, step) = match Some(axis) {
                 this if this == vector
-                    && transposed.is_none()
+                    && transposed.or(interleaved).is_none()
                     && extents[axis]
                         <= lanes * (registers + if extents.len() == 1 && survey.size <= 120 { 2 } else { 1 }) =>
                 {
                     (Role::Lanes, extents[axis])
                 }
                 this if this == vector => (Role::Lanes, lanes * registers),
+                this if this == interleaved => (Role::Copies, extents[axis]),
                 _ if let Some((_, step)) = block.filter(|block| block.0 == axis) => (Role::Block, step),
                 _ => (Role::Copies, 1),
             };

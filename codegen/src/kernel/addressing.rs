@@ -137,7 +137,8 @@ impl Elements<'_> {
     fn known_outcomes(&self, conditions: &[Condition]) -> Option<Vec<u64>> {
         let lanes = conditions.iter().find_map(|condition| self.algebra.lanes(condition.expr))?;
         let holds = |lane| {
-            let test = |all, c: &Condition| Some(all & u64::from((0..=c.max).contains(&self.algebra.at_lane(c.expr, lane)?)));
+            let test =
+                |all, c: &Condition| Some(all & u64::from((0..=c.max).contains(&self.algebra.at_lane(c.expr, lane)?)));
             conditions.iter().try_fold(1, test)
         };
         (0..lanes as i64).map(holds).collect()
@@ -262,7 +263,7 @@ impl Elements<'_> {
         match self.locate(base, pack.element, offset) {
             (address, Spread::Strided { lanes, stride }) => {
                 let pack = self.e.splat(pack, lanes);
-                self.e.store_strided(&pack, address, stride);
+                self.store_interleaved(pack, address, stride);
             }
             (address, Spread::Fixed(offsets)) => {
                 let pack = self.e.splat(pack, offsets.len());

@@ -4,7 +4,9 @@
 //! storage and a convolution's windows. A task is one panel of columns against one block of rows. The panel changes
 //! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past.
 
-use hlolift_frontend::{ArrayType, BinaryOp, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick};
+use hlolift_frontend::{
+    ArrayType, BinaryOp, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick,
+};
 use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;

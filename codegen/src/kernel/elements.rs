@@ -6,6 +6,7 @@ use hlolift_frontend::{Dims, ElementType, Function, Instruction, Op, Origin, Val
 use rustc_hash::FxHashMap;
 
 use super::held::Stores;
+use super::interleave::Waiting;
 use crate::emit::{Access, Address, Emitter, Pack, Word};
 use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
 
@@ -50,6 +51,7 @@ pub struct Elements<'a> {
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
     pub(super) stores: Option<Stores>,
+    pub(super) waiting: Option<Waiting>,
     known: FxHashMap<(Value, Index), Pack>,
     /// The keys of `known`, oldest first.
     history: Vec<(Value, Index)>,
@@ -64,12 +66,18 @@ impl<'a> Elements<'a> {
             function,
             mode,
             sources,
-            strides: function.parameters().iter().chain(function.results()).map(|&value| function.ty(value).strides()).collect(),
+            strides: function
+                .parameters()
+                .iter()
+                .chain(function.results())
+                .map(|&value| function.ty(value).strides())
+                .collect(),
             words: FxHashMap::default(),
             product: None,
             squares: None,
             ahead: Vec::new(),
-stores: None,
+            stores: None,
+            waiting: None,
             known: FxHashMap::default(),
             history: Vec::new(),
         }

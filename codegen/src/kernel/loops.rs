@@ -103,7 +103,7 @@ impl<'a> Elements<'a> {
                 match axis.role {
                     Role::Lanes => {
                         let lane = this.algebra.lane(piece.step);
-                        at(this, lane, piece.step, point.copy);
+                        this.interleaving(|this| at(this, lane, piece.step, point.copy));
                     }
                     // The copies are inside all further loops.
                     Role::Block if piece.step > 1 => {

@@ -72,9 +72,11 @@ pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId 
 /// The most words that a launch in this plan passes.
 fn table_words(plan: &Plan) -> usize {
     let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
-        (Action::While { condition, body }, _) => {
-            Loop { condition, body }.table().into_iter().chain([table_words(condition), table_words(body)]).fold(0, usize::max)
-        }
+        (Action::While { condition, body, spares }, _) => Loop { condition, body, spares }
+            .table()
+            .into_iter()
+            .chain([table_words(condition), table_words(body)])
+            .fold(0, usize::max),
         (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
         (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
         (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
@@ -155,7 +157,8 @@ impl<'d, 'a> Driver<'d, 'a> {
     /// A small array is loaded an element at a time, as it may just have been stored so.
     pub fn load(&mut self, ty: &ArrayType, address: Address) -> Registers {
         let lanes = if is_small(ty.count()) { 1 } else { ty.count() };
-        let load = |i: usize| self.e.load(ty.element, lanes, address.plus((i * ty.element.bytes()) as i64), Access::Ordered);
+        let load =
+            |i: usize| self.e.load(ty.element, lanes, address.plus((i * ty.element.bytes()) as i64), Access::Ordered);
         (0..ty.count()).step_by(lanes).map(load).collect()
     }
 
@@ -204,7 +207,9 @@ impl<'d, 'a> Driver<'d, 'a> {
                 Action::Launch { .. } if self.e.bits() > 0 => self.inline_kernel(frame, instruction),
                 Action::Launch { overwritten } => self.launch_kernel(frame, instruction, overwritten, scratch),
                 Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
-                Action::While { condition, body } => self.repeat(frame, instruction, Loop { condition, body }, scratch),
+                Action::While { condition, body, spares } => {
+                    self.repeat(frame, instruction, Loop { condition, body, spares }, scratch)
+                }
                 Action::Case(branches) => self.branch(frame, instruction, branches, scratch),
                 Action::Call(callee) => self.call(frame, instruction, callee, scratch),
             }
@@ -220,7 +225,8 @@ impl<'d, 'a> Driver<'d, 'a> {
         let is_update = !is_small(body.ty(body.results()[0]).count());
         let target = is_update.then(|| self.address(frame, instruction.result()));
         let is_vector = self.e.bits() > 0 && suits_vectors(body);
-        let mut elements = Elements::new(&mut self.e, body, sources, if is_vector { Mode::Loops } else { Mode::Unrolled });
+        let mut elements =
+            Elements::new(&mut self.e, body, sources, if is_vector { Mode::Loops } else { Mode::Unrolled });
         if let Some(target) = target {
             return elements.update(target);
         }

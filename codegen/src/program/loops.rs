@@ -20,6 +20,7 @@ const MOST_LAUNCHES: usize = 40;
 pub struct Loop<'p> {
     pub condition: &'p Plan,
     pub body: &'p Plan,
+    pub spares: &'p [(usize, usize)],
 }
 
 /// What a loop holds, with the loops and branches inside it.
@@ -38,7 +39,7 @@ impl Contents {
         for (step, instruction) in plan.steps.iter().zip(plan.body.instructions()) {
             match (&step.action, &instruction.op) {
                 (Action::Alias, _) => {}
-                (Action::While { condition, body }, _) => self.add(condition).and_then(|()| self.add(body))?,
+                (Action::While { condition, body, .. }, _) => self.add(condition).and_then(|()| self.add(body))?,
                 (Action::Case(branches), _) => branches.iter().try_for_each(|branch| self.add(branch))?,
                 (Action::Inline, Op::Fusion { body, .. }) => {
                     self.instructions += body.instructions().len();
@@ -53,7 +54,12 @@ impl Contents {
                 _ => return None,
             }
         }
-        plan.steps.iter().flat_map(|step| &step.transfers).chain(&plan.epilogue).all(|t| t.bytes <= MOST_WORK).then_some(())
+        plan.steps
+            .iter()
+            .flat_map(|step| &step.transfers)
+            .chain(&plan.epilogue)
+            .all(|t| t.bytes <= MOST_WORK)
+            .then_some(())
     }
 }
 
@@ -98,7 +104,9 @@ impl Loop<'_> {
             let (Step { action, .. }, instruction) = (&self.body.steps[position], &function.instructions()[position]);
             match (action, &instruction.op) {
                 (Action::Alias, Op::Reshape(_)) => value = instruction.operands[0],
-                (Action::Inline, Op::Fusion { body, .. }) => return is_small(self.ty(i).count()) && suits_vectors(body),
+                (Action::Inline, Op::Fusion { body, .. }) => {
+                    return is_small(self.ty(i).count()) && suits_vectors(body);
+                }
                 (action, _) => return matches!(action, Action::Launch { .. }),
             }
         }
@@ -114,7 +122,10 @@ impl Driver<'_, '_> {
                 Argument { address: None, registers: Some(self.registers(frame, operand)) }
             } else {
                 let place = if plans.is_fixed(i) { operand } else { result };
-                Argument { address: Some(self.address(frame, place)), registers: frame.registers[operand.index()].clone() }
+                Argument {
+                    address: Some(self.address(frame, place)),
+                    registers: frame.registers[operand.index()].clone(),
+                }
             });
         }
         let last = match plans.vector_bits(self.assembly.target.vector_bits()).filter(|_| self.e.bits() == 0) {
@@ -149,20 +160,32 @@ impl Driver<'_, '_> {
             initial.push(self.laid_out(&packs, is_vector));
         }
         let positions: Vec<usize> = carried.iter().map(|part| part.0).collect();
-        let (mut open, inside) = self.e.begin_while(&Carried::packs(initial.concat()));
+        // For each array with two buffers: the one to read, and the one to write.
+        let homes: Vec<Address> = plans.spares.iter().filter_map(|&(i, _)| state[i].address).collect();
+        let buffers = homes.iter().zip(plans.spares).flat_map(|(&home, spare)| [home, arena.plus(spare.1 as i64)]);
+        let words = buffers.map(|address| self.e.address_word(address)).collect();
+        let (mut open, inside) = self.e.begin_while(&Carried { words, packs: initial.concat() });
+        let mut results: Vec<_> = state.iter().map(|argument| argument.address).collect();
+        for (&(i, _), pair) in plans.spares.iter().zip(inside.words.chunks(2)) {
+            (state[i].address, results[i]) = (Some(pair[0].into()), Some(pair[1].into()));
+        }
         for (&i, registers) in positions.iter().zip(regrouped(inside.packs.clone(), &initial)) {
             state[i].registers = Some(registers);
         }
         let holds = self.run(&mut Frame::new(plans.condition, state.clone(), vec![None], arena), &[0]);
         let holds = self.e.to_word(&holds[0][0]);
         self.e.exit_unless(&mut open, holds, &inside);
-        let results = state.iter().map(|argument| argument.address).collect();
         let mut last = vec![None; state.len()];
         let next = self.run(&mut Frame::new(plans.body, state, results, arena), &positions);
         let next = next.iter().zip(&carried).flat_map(|(packs, &(_, is_vector))| self.laid_out(packs, is_vector));
-        let next = Carried::packs(next.collect::<Vec<_>>());
-        for (&i, registers) in positions.iter().zip(regrouped(self.e.end_while(open, &next).packs, &initial)) {
+        let words = inside.words.chunks(2).flat_map(|pair| [pair[1], pair[0]]).collect();
+        let next = Carried { words, packs: next.collect() };
+        let after = self.e.end_while(open, &next);
+        for (&i, registers) in positions.iter().zip(regrouped(after.packs, &initial)) {
             last[i] = Some(registers);
+        }
+        for ((&(i, _), home), pair) in plans.spares.iter().zip(homes).zip(after.words.chunks(2)) {
+            self.copy(pair[0].into(), home, plans.ty(i).bytes());
         }
         last
     }
@@ -215,7 +238,11 @@ impl Driver<'_, '_> {
         let sources: Vec<Source> = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
         let results: Vec<Address> = instruction.results.iter().map(|&result| self.address(frame, result)).collect();
         let held = Elements::new(&mut self.e, body, sources, Mode::Loops).inlined(&results);
-        instruction.results.iter().zip(held).for_each(|(result, packs): (&Value, _)| frame.registers[result.index()] = packs);
+        instruction
+            .results
+            .iter()
+            .zip(held)
+            .for_each(|(result, packs): (&Value, _)| frame.registers[result.index()] = packs);
     }
 
     /// A copy in a loop that is one function. The two buffers are either one or apart.

@@ -8,10 +8,12 @@ mod convolution;
 mod dot;
 mod empty;
 mod multiply_add;
+mod ranks;
 mod reduce;
 mod scatter;
 mod short_rows;
 mod sort;
+mod update;
 mod windows;
 
 pub(crate) use empty::without_empty_arrays;
@@ -22,20 +24,23 @@ use crate::dce::dce;
 use crate::machine::Machine;
 use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
 
-pub fn lower(root: &Body, machine: Machine) -> Body {
-    let root =
-        rewrite(&dce(&rewrite(root, empty::without_empty_arrays)), |builder, instruction, x| match &instruction.op {
-            Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
-            Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
-            Op::SelectAndScatter { window, select, scatter } => {
-                one(windows::select_and_scatter(x, window, select, scatter))
-            }
-            Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
-            Op::Scatter { dims, body } => scatter::as_update(x, dims, body),
-            Op::Sort { dimension, comparator } => Some(sort::along_rows(builder, x, *dimension, comparator)),
-            Op::TopK { k, largest } => sort::top_k(x[0], *k, *largest),
-            _ => None,
-        });
+/// With `optimise` off, it builds nothing that is good only once fused.
+pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
+    let longest_ranked = if optimise { ranks::LONGEST_RANKED } else { 0 };
+    let root = rewrite(&dce(&rewrite(root, empty::without_empty_arrays)), |_, instruction, x| match &instruction.op {
+        Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
+        Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
+        Op::SelectAndScatter { window, select, scatter } => {
+            one(windows::select_and_scatter(x, window, select, scatter))
+        }
+        Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
+        Op::Scatter { dims, body } => scatter::as_update(x, dims, body),
+        Op::Sort { dimension, comparator } => {
+            Some(sort::along_rows(x, *dimension, comparator, x[0].shape()[*dimension], longest_ranked))
+        }
+        Op::TopK { k, largest } => sort::top_k(x[0], *k, *largest, longest_ranked),
+        _ => None,
+    });
     // Cropping may have left a window nothing but padding.
     let root = dce(&rewrite(&root, empty::without_empty_arrays));
     map_functions(&root, |body, role| {
@@ -45,12 +50,15 @@ pub fn lower(root: &Body, machine: Machine) -> Body {
                 let product = dot::Product::new(x[0].convert(*element), x[1].convert(*element), dims);
                 one(match role {
                     Role::Scalar => product.as_reduction(),
-                    Role::Control | Role::Fused => product.in_loop(&fixed).lowered(machine, wanted[instruction.result().index()]),
+                    Role::Control | Role::Fused => {
+                        product.in_loop(&fixed).lowered(machine, wanted[instruction.result().index()])
+                    }
                 })
             }
             Op::Broadcast { shape, dimensions } if role == Role::Control => {
                 one(short_rows::broadcast_by_columns(x[0], shape, dimensions)?)
             }
+            Op::DynamicUpdateSlice if role == Role::Control && optimise => one(update::as_concatenation(x)?),
             Op::Reduce { dimensions, body } if role == Role::Control => reduce::split(x, dimensions, body),
             _ => None,
         })

@@ -48,8 +48,11 @@ pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option
     let mut starts = vec![builder.scalar(ElementType::S64, 0.0); whole.len()];
     let mut inside = None;
     for (i, &d) in dims.index_map.iter().enumerate() {
-        starts[d] = indices.reshape(&[components]).slice_along(0, i..i + 1, 1).reshape(&[]).convert(ElementType::S64);
-        if !is_inside(i) {
+        if let Some(start) = known(i).filter(|_| is_inside(i)) {
+            starts[d] = builder.scalar_bits(ElementType::S64, start as u64);
+        } else {
+            starts[d] =
+                indices.reshape(&[components]).slice_along(0, i..i + 1, 1).reshape(&[]).convert(ElementType::S64);
             let fits = starts[d].bitcast(ElementType::U64).le(last_start(d));
             inside = Some(inside.map_or(fits, |others| fits & others));
         }

@@ -1,32 +1,44 @@
 //! Sorts run along the rows of matrices. A comparator that compares one key of each side becomes a sort on that key,
-//! as an unsigned integer, which the kernel can do by radix. `top_k` is a sort unless it keeps only a few.
+//! as an unsigned integer, which the kernel can do by radix. `top_k` is a sort unless it keeps only a few of many.
 
 use hlolift_frontend::{
     ArrayType, Body, Builder, Comparison, ElementType, Function, Op, Term, Terms, Value, inverse, other_dims, pick,
 };
 
+use super::ranks;
 use super::scatter::map;
 
 /// Selection costs up to this much for each element, when the best come last.
 const MOST_SELECTED: usize = 128;
 
-pub fn along_rows<'b>(builder: &'b Builder, x: &[Term<'b>], dimension: usize, comparator: &Body) -> Terms<'b> {
-    let shape = x[0].shape();
+/// The first `kept` along the dimension, once sorted.
+pub fn along_rows<'b>(
+    x: &[Term<'b>],
+    dimension: usize,
+    comparator: &Body,
+    kept: usize,
+    longest_ranked: usize,
+) -> Terms<'b> {
+    let (builder, mut shape) = (x[0].builder, x[0].shape());
     let mut order = other_dims(shape.len(), &[dimension]);
     order.push(dimension);
     let matrix = [x[0].count() / shape[dimension], shape[dimension]];
-    let mut rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&matrix)).collect();
-    let mut comparator = comparator.clone();
-    if let Some(key) = key(&comparator, &rows) {
-        rows.insert(0, key);
-        let pairs: Vec<_> = rows.iter().flat_map(|row| vec![ArrayType::scalar(row.element()); 2]).collect();
-        comparator = Builder::function("by_key", &pairs, |_, p| vec![p[0].lt(p[1])]);
-    }
-    let sorted = builder.push(Op::Sort { dimension: 1, comparator }, &rows);
-    sorted[rows.len() - x.len()..]
-        .iter()
-        .map(|x| x.reshape(&pick(&shape, &order)).transpose(&inverse(&order)))
-        .collect()
+    let rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&matrix)).collect();
+    let sort = |comparator: Body, operands: &[Term<'b>]| -> Terms<'b> {
+        let sorted = builder.push(Op::Sort { dimension: 1, comparator }, operands);
+        sorted[operands.len() - x.len()..].iter().map(|x| x.slice_along(1, 0..kept, 1)).collect()
+    };
+    let sorted = match key(comparator, &rows) {
+        Some(key) if matrix[1] <= longest_ranked => ranks::sorted(key, &rows, kept),
+        Some(key) => {
+            let operands = [&[key], &rows[..]].concat();
+            let pairs: Vec<_> = operands.iter().flat_map(|row| vec![ArrayType::scalar(row.element()); 2]).collect();
+            sort(Builder::function("by_key", &pairs, |_, p| vec![p[0].lt(p[1])]), &operands)
+        }
+        None => sort(comparator.clone(), &rows),
+    };
+    shape[dimension] = kept;
+    sorted.iter().map(|x| x.reshape(&pick(&shape, &order)).transpose(&inverse(&order))).collect()
 }
 
 /// One side of a comparison as a function of its own, of the left or the right parameters alone.
@@ -76,9 +88,9 @@ fn key<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<Term<'b>> {
     Some(if (comparison == Comparison::Lt) != is_swapped { rising } else { !rising })
 }
 
-pub fn top_k(x: Term<'_>, k: usize, largest: bool) -> Option<Terms<'_>> {
+pub fn top_k(x: Term<'_>, k: usize, largest: bool, longest_ranked: usize) -> Option<Terms<'_>> {
     let last = x.rank() - 1;
-    if k <= MOST_SELECTED && 2 * k <= x.shape()[last] && x.element() != ElementType::Pred {
+    if k <= MOST_SELECTED && (2 * k).max(longest_ranked + 1) <= x.shape()[last] && x.element() != ElementType::Pred {
         return None;
     }
     let (value, position) = (ArrayType::scalar(x.element()), ArrayType::scalar(ElementType::S32));
@@ -88,6 +100,6 @@ pub fn top_k(x: Term<'_>, k: usize, largest: bool) -> Option<Terms<'_>> {
                 .compare(if largest { Comparison::Gt } else { Comparison::Lt }, p[1].total_order_key()),
         ]
     });
-    let sorted = along_rows(x.builder, &[x, x.builder.iota(ElementType::S32, &x.shape(), last)], last, &comparator);
-    Some(sorted.iter().map(|x| x.slice_along(last, 0..k, 1)).collect())
+    let positions = x.builder.iota(ElementType::S32, &x.shape(), last);
+    Some(along_rows(&[x, positions], last, &comparator, k, longest_ranked))
 }

@@ -4,11 +4,14 @@
 
 use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
 
-use super::kernels::{is_small, targets, unrolled_work};
+use super::kernels::{is_small, read_in_step, targets, unrolled_work};
 use super::{Convention, Passing, Returning};
 
 /// How much work one function may have unrolled into it. Further small kernels are called, and equal ones shared.
 const UNROLLING_BUDGET: usize = 20_000;
+
+/// A loop copies an array of up to this many bytes back, sooner than keep two buffers for it.
+const LARGEST_COPIED: usize = 256;
 
 pub struct Facts<'f> {
     pub function: &'f Function,
@@ -92,6 +95,27 @@ impl<'f> Facts<'f> {
     pub fn yields_registers(&self, position: usize, result: Value) -> bool {
         let is_control = matches!(self.function.instructions()[position].op, Op::While { .. } | Op::Case(_));
         self.is_small(result) && (is_control || self.is_inline[position])
+    }
+
+    /// For a loop's body: the large parameters that are still needed while a kernel writes their next value.
+    pub fn outlived_parameters(&self) -> Vec<usize> {
+        let function = self.function;
+        let is_outlived = |&i: &usize| {
+            let (old, new) = (self.array(function.parameters()[i]), Value::new(self.array(function.results()[i])));
+            let Some(position) = function.position(new).filter(|_| function.ty(new).bytes() > LARGEST_COPIED) else {
+                return false;
+            };
+            let Instruction { op: Op::Fusion { body, tiles }, operands, .. } = &function.instructions()[position]
+            else {
+                return false;
+            };
+            let is_read_elsewhere = || {
+                let mut reads = operands.iter().zip(read_in_step(body));
+                reads.any(|(&operand, in_step)| self.array(operand) == old && !(in_step && tiles.is_empty()))
+            };
+            targets(body).is_empty() && (self.last_use[old] > position || is_read_elsewhere())
+        };
+        (0..function.parameters().len()).filter(is_outlived).collect()
     }
 
     /// By array: whether it must be in memory.

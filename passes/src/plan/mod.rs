@@ -75,6 +75,9 @@ pub enum Action {
     While {
         condition: Box<Plan>,
         body: Box<Plan>,
+        /// The arrays that the body cannot change in place, each with the offset of a second buffer in the step's
+        /// scratch. Each trip reads one of the two and writes the other.
+        spares: Vec<(usize, usize)>,
     },
     /// Small arguments and results travel in registers.
     Case(Vec<Plan>),

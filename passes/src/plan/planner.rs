@@ -67,14 +67,22 @@ impl Planner {
                     Returning::Registers => (Passing::Registers, Returning::Registers),
                     _ => (Passing::Owned(i), Returning::Memory),
                 };
-                let (parameters, results): (Vec<_>, Vec<_>) =
+                let (mut parameters, results): (Vec<_>, Vec<_>) =
                     operands.iter().zip(unchanged(body)).enumerate().map(carry).unzip();
+                let alternating = Facts::new(body, &Convention::for_tile(body)).outlived_parameters();
+                alternating.iter().for_each(|&i| parameters[i] = Passing::Borrowed);
                 let read: Vec<_> =
                     parameters.iter().map(|&p| if p == Passing::Registers { p } else { Passing::Borrowed }).collect();
                 let (condition, body) =
                     (inner(condition, &read, &[Returning::Registers]), inner(body, &parameters, &results));
-                let bytes = condition.arena_bytes.max(body.arena_bytes);
-                (Action::While { condition: condition.into(), body: body.into() }, bytes)
+                let mut bytes = condition.arena_bytes.max(body.arena_bytes);
+                let spare = |&i: &usize| {
+                    let offset = bytes.next_multiple_of(64);
+                    bytes = offset + facts.function.ty(operands[i]).bytes();
+                    (i, offset)
+                };
+                let spares = alternating.iter().map(spare).collect();
+                (Action::While { condition: condition.into(), body: body.into(), spares }, bytes)
             }
             Op::Case(branches) => {
                 let passing = |&operand: &Value| {

@@ -49,6 +49,10 @@ impl<'b> Simplifier<'b> {
                 let holds = matches!(comparison, Comparison::Eq | Comparison::Le | Comparison::Ge);
                 Some(self.builder.scalar_bits(ElementType::Pred, holds.into()).splat(&x[0].shape()))
             }
+            Op::Compare(Comparison::Lt) if element.is_unsigned() && integer_splat(x[1]) == Some(0) => {
+                Some(self.builder.scalar_bits(ElementType::Pred, 0).splat(&x[0].shape()))
+            }
+            Op::Compare(Comparison::Ne) if element == ElementType::Pred && integer_splat(x[1]) == Some(0) => Some(x[0]),
             Op::Select => match (integer_splat(x[0]), integer_splat(x[1]), integer_splat(x[2])) {
                 _ if x[1] == x[2] => Some(x[1]),
                 (Some(holds), ..) => Some(if holds == 0 { x[2] } else { x[1] }),
@@ -73,6 +77,8 @@ impl<'b> Simplifier<'b> {
         let (literal, element) = (constant.splat_literal()?, x.element());
         let (bits, value, is_float) = (literal.bits(0), literal.float(0)?, element.is_float());
         let is_power_of_two = |x: f64| x.to_bits() << 12 == 0 && (x as f32).is_normal();
+        // The power differs from the square root at -0 and at -∞.
+        let root = || x.differs(f64::NEG_INFINITY).select(x.sqrt().abs(), f64::INFINITY);
         Some(match op {
             _ if op.identity(element) == Some(bits) => x,
             Subtract | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic if bits == 0 => x,
@@ -86,8 +92,10 @@ impl<'b> Simplifier<'b> {
             Power if value == 2.0 => x * x,
             Power if value == 3.0 => x * x * x,
             Power if is_float && value == -1.0 => 1.0 / x,
-            // The power differs from the root at -0 and at -∞.
-            Power if is_float && value == 0.5 => x.differs(f64::NEG_INFINITY).select(x.sqrt().abs(), f64::INFINITY),
+            Power if is_float && value == 0.5 => root(),
+            Power if is_float && value == 1.5 => root() * x.abs(),
+            Power if is_float && value == -0.5 => 1.0 / root(),
+            Power if is_float && value == -1.5 => 1.0 / x.abs() / root(),
             _ => return None,
         })
     }

@@ -1,0 +1,32 @@
+//! A short row is sorted by counting: each element's rank is the number that precede it. That takes the square of
+//! the length, but in whole vectors, with no branch.
+
+use hlolift_frontend::{BinaryOp, ElementType, IndexingDims, Op, Term, Terms};
+
+/// Past this, a radix sort is faster.
+pub const LONGEST_RANKED: usize = 48;
+
+/// The first `kept` of each row of some matrices, in the stable order of these unsigned keys.
+pub fn sorted<'b>(key: Term<'b>, matrices: &[Term<'b>], kept: usize) -> Terms<'b> {
+    let (builder, bits, [rows, length]) = (key.builder, key.element().bits(), [0, 1].map(|d| key.shape()[d]));
+    // More targets can compare signed vectors.
+    let key = (key ^ (1i64 << (bits - 1))).bitcast(ElementType::integer(true, bits));
+    let pairs = [rows, length, length];
+    let (own, other) = (key.broadcast(&pairs, &[0, 2]), key.broadcast(&pairs, &[0, 1]));
+    let is_earlier = builder.iota(ElementType::S32, &pairs, 1).lt(builder.iota(ElementType::S32, &pairs, 2));
+    let ranks = (other.lt(own) | other.equals(own) & is_earlier).convert(ElementType::S32).reduce(BinaryOp::Add, &[1]);
+
+    let pairs = [rows, length, kept];
+    let has_rank = ranks.broadcast(&pairs, &[0, 1]).equals(builder.iota(ElementType::S32, &pairs, 2));
+    let sources = has_rank.select(builder.iota(ElementType::S32, &pairs, 1), 0).reduce(BinaryOp::Add, &[1]);
+    let dims = IndexingDims {
+        window: Default::default(),
+        collapsed: [1][..].into(),
+        index_map: [1][..].into(),
+        operand_batching: [0][..].into(),
+        indices_batching: [0][..].into(),
+        index_vector: 2,
+    };
+    let gather = Op::Gather { dims: dims.into(), slice_sizes: [1, 1][..].into() };
+    matrices.iter().map(|&matrix| builder.apply(gather.clone(), &[matrix, sources])).collect()
+}
