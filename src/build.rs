@@ -7,7 +7,8 @@
 //!
 //! The crate then has `mod model { include!(concat!(env!("OUT_DIR"), "/model.rs")); }`, and calls
 //! `model::Model::new()?.call(model::Arguments { .. }, model::Results { .. })`. It links none of the compiler. It
-//! depends on `hlolift-runtime` only if it asks for [`Build::threads`], or if the model calls LAPACK.
+//! depends on `hlolift-runtime` only if it asks for [`Build::threads`], or if the model calls LAPACK or talks to the
+//! host.
 
 use std::env;
 use std::path::PathBuf;

@@ -1,10 +1,12 @@
 //! Machine code, and the forms in which it leaves the compiler.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hlolift_codegen::link::{LinkError, NamedCode, Program};
 use hlolift_codegen::{CodegenOptions, Compilation, Launch};
+use hlolift_frontend::Module;
 
 use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
 
@@ -13,7 +15,7 @@ pub struct Compiled {
     pub(crate) graph: Graph,
     pub(crate) program: Program,
     pub(crate) launches: Vec<Launch>,
-    signature: Signature,
+    signatures: Vec<Signature>,
 }
 
 impl From<LinkError> for Error {
@@ -32,13 +34,18 @@ impl Compiled {
     pub(crate) fn generate(mut graph: Graph, instrument: bool) -> Result<Self> {
         let start = Instant::now();
         let options = CodegenOptions { keep_clif: graph.dump.is_some(), instrument };
-        let Compilation { program, launches, clif } = hlolift_codegen::compile(&graph.module, &graph.target, options);
+        let Compilation { program, launches, clif } = hlolift_codegen::compile(&graph.modules, &graph.target, options);
         graph.timings.push(("code generation", start.elapsed()));
         let listing =
             |function: &NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
         graph.dump_file("code.clif", || clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
-        Ok(Compiled { signature: graph.signature(), graph, program, launches })
+        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches })
+    }
+
+    /// Whether it calls the runtime's linear algebra.
+    pub(crate) fn needs_linalg(&self) -> bool {
+        self.program.externals().iter().any(|name| hlolift_runtime::symbol(name).is_some())
     }
 
     /// The function's C name.
@@ -46,9 +53,19 @@ impl Compiled {
         &self.graph.name
     }
 
-    /// What the function takes and gives.
+    /// What the function takes and gives. Of several sizes, it is the first's.
     pub fn signature(&self) -> &Signature {
-        &self.signature
+        &self.signatures[0]
+    }
+
+    /// A signature for each size that [`Options::shapes`](crate::Options::shapes) gives.
+    pub fn signatures(&self) -> &[Signature] {
+        &self.signatures
+    }
+
+    /// The targets of the custom calls that it makes, of those that [`Options::externs`](crate::Options::externs) declares.
+    pub fn custom_calls(&self) -> Vec<String> {
+        crate::graph::custom_calls(&self.graph.modules)
     }
 
     /// The size of the scratch memory that a call needs.
@@ -91,8 +108,19 @@ impl Compiled {
         write_file(path, bytes)
     }
 
-    /// Makes it callable in this process. The target must be one that this machine can run.
+    /// Makes it callable in this process. The target must be one that this machine can run. Of several sizes, it
+    /// is the first.
     pub fn load(&self) -> Result<Function> {
-        Ok(Function::new(self.program.load(&hlolift_runtime::symbol)?, self.signature.clone()))
+        Ok(self.load_sizes()?.swap_remove(0))
+    }
+
+    /// As [`Compiled::load`], with a function for each size. They share their weights and kernels.
+    pub fn load_sizes(&self) -> Result<Vec<Function>> {
+        let custom_call = hlolift_runtime::custom_call_as_request as *const u8;
+        let loaded = Arc::new(self.program.load(&|name| hlolift_runtime::symbol(name).or(Some(custom_call)))?);
+        let function = |(size, module): (usize, &Module)| {
+            Function::new(loaded.clone(), size, self.signatures[size].clone(), module.entry.has_effects())
+        };
+        Ok(self.graph.modules.iter().enumerate().map(function).collect())
     }
 }

@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Status(i32),
     /// A bug in the compiler.
     Internal,
+    /// A closure of the caller's panicked while it answered a request.
+    Panic,
 }
 
 /// The message, so that `unwrap` and a `main` that returns an error stay readable.

@@ -1,8 +1,11 @@
 //! What the compiler made of a program, for people and as JSON.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use hlolift_codegen::Launch;
+use hlolift_frontend::{ArrayType, Effect, Recipient};
 use serde_json::json;
 
 use crate::Compiled;
@@ -37,15 +40,40 @@ impl Compiled {
         lines
     }
 
+    /// A line for each distinct request or custom call: whom it is for, and its arrays.
+    pub(crate) fn calls_out(&self) -> Vec<String> {
+        let list = |types: &[ArrayType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let line = |effect: Arc<Effect>| {
+            let recipient = match &effect.recipient {
+                Recipient::Function(target) => format!("custom call {target}"),
+                Recipient::Callback(index) => format!("callback {index}"),
+                Recipient::Infeed => "infeed".to_owned(),
+                Recipient::Outfeed => "outfeed".to_owned(),
+                Recipient::Send(channel) => format!("send {channel}"),
+                Recipient::Receive(channel) => format!("receive {channel}"),
+                Recipient::Devices | Recipient::SizeCheck => return None,
+            };
+            Some(format!("{recipient}: ({}) -> ({})", list(&effect.operands), list(&effect.results)))
+        };
+        let lines: BTreeSet<_> = crate::graph::effects(&self.graph.modules).into_iter().filter_map(line).collect();
+        lines.into_iter().collect()
+    }
+
     /// The signature, the memory, and each place where a kernel is launched.
     pub fn explain(&self) -> String {
         let mut text = format!("{} for {:?}\n", self.name(), self.graph.target);
-        for parameter in &self.signature().parameters {
-            let alias = parameter.alias.map_or(String::new(), |result| format!(", may be result {result}"));
-            let _ = writeln!(text, "  argument {parameter}: {}{alias}", parameter.ty);
+        for (size, signature) in self.signatures().iter().enumerate() {
+            let indent = if self.signatures().len() > 1 { format!("  size {size}, ") } else { "  ".to_owned() };
+            for parameter in &signature.parameters {
+                let alias = parameter.alias.map_or(String::new(), |result| format!(", may be result {result}"));
+                let _ = writeln!(text, "{indent}argument {parameter}: {}{alias}", parameter.ty);
+            }
+            for (number, ty) in signature.results.iter().enumerate() {
+                let _ = writeln!(text, "{indent}result {number}: {ty}");
+            }
         }
-        for (number, ty) in self.signature().results.iter().enumerate() {
-            let _ = writeln!(text, "  result {number}: {ty}");
+        for call in self.calls_out() {
+            let _ = writeln!(text, "  calls out: {call}");
         }
         let _ = writeln!(text, "  arena: {} bytes", self.arena_bytes());
         let _ = writeln!(

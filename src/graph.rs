@@ -1,10 +1,12 @@
 //! A program between its text and its machine code, and the passes over it.
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hlolift_codegen::target::Target;
-use hlolift_frontend::Module;
+use hlolift_frontend::{Effect, Module, Op, Recipient};
 use hlolift_passes::pipeline::{self, Pass};
 
 use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
@@ -12,7 +14,8 @@ use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
 /// An imported program, which passes rewrite. See [`Program::import`](crate::Program::import).
 #[derive(Clone)]
 pub struct Graph {
-    pub(crate) module: Module,
+    /// One for each size.
+    pub(crate) modules: Vec<Module>,
     pub(crate) name: String,
     /// The offset of each newline in the text.
     pub(crate) line_ends: Vec<usize>,
@@ -60,10 +63,35 @@ pub(crate) fn on_large_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+/// The distinct calls out of a program.
+pub(crate) fn effects(modules: &[Module]) -> Vec<Arc<Effect>> {
+    let (mut effects, mut seen) = (Vec::new(), HashSet::new());
+    for module in modules.iter().filter(|module| module.entry.has_effects()) {
+        hlolift_passes::rewrite::for_each_function(&module.entry, |body, _| {
+            for instruction in body.instructions() {
+                if let Op::Effect { effect, .. } = &instruction.op
+                    && effect.recipient != Recipient::SizeCheck
+                    && seen.insert(effect.clone())
+                {
+                    effects.push(effect.clone());
+                }
+            }
+        });
+    }
+    effects
+}
+
+/// The targets of a program's custom calls, sorted.
+pub(crate) fn custom_calls(modules: &[Module]) -> Vec<String> {
+    let target =
+        |effect: Arc<Effect>| if let Recipient::Function(name) = &effect.recipient { Some(name.clone()) } else { None };
+    effects(modules).into_iter().filter_map(target).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 impl Graph {
-    /// What the compiled function will take and give.
+    /// What the compiled function will take and give. Of several sizes, this and the text and drawings show the first.
     pub fn signature(&self) -> Signature {
-        Signature::of(&self.module)
+        Signature::of(&self.modules[0])
     }
 
     /// What was odd but not wrong, such as weights that no parameter takes.
@@ -90,9 +118,11 @@ impl Graph {
         on_large_stack(|| {
             self.dump_step()?;
             for pass in passes {
-                pipeline::run(&mut self.module, &[pass], &self.pipeline, &mut |_, _, time| {
-                    self.timings.push((pass.name, time))
-                });
+                let mut total = Duration::ZERO;
+                for module in &mut self.modules {
+                    pipeline::run(module, &[pass], &self.pipeline, &mut |_, _, time| total += time);
+                }
+                self.timings.push((pass.name, total));
                 self.dump_step()?;
             }
             Ok(())
@@ -101,7 +131,7 @@ impl Graph {
 
     fn dump_step(&self) -> Result<()> {
         let step = self.timings.len() - 1;
-        self.dump_file(&format!("{step:02}-{}.hlo", self.timings[step].0), || hlolift_frontend::print(&self.module))
+        self.dump_file(&format!("{step:02}-{}.hlo", self.timings[step].0), || hlolift_frontend::print(&self.modules[0]))
     }
 
     pub(crate) fn dump_file(&self, name: &str, contents: impl FnOnce() -> String) -> Result<()> {
@@ -112,17 +142,17 @@ impl Graph {
 
     /// The graph as HLO text.
     pub fn to_hlo(&self) -> String {
-        hlolift_frontend::print(&self.module)
+        hlolift_frontend::print(&self.modules[0])
     }
 
     /// A drawing of the graph for Graphviz.
     pub fn to_dot(&self) -> String {
-        hlolift_frontend::draw_dot(&self.module)
+        hlolift_frontend::draw_dot(&self.modules[0])
     }
 
     /// A drawing of the graph as an SVG image.
     pub fn to_svg(&self) -> String {
-        hlolift_frontend::draw_svg(&self.module)
+        hlolift_frontend::draw_svg(&self.modules[0])
     }
 
     /// Runs all passes and makes machine code.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hlolift_codegen::link::Loaded;
-use hlolift_frontend::Literal;
+use hlolift_frontend::{Dims, Literal};
 use hlolift_runtime::{Context, ThreadPool};
 use memmap2::MmapMut;
 
-use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Result, Signature};
+use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Handlers, Result, Signature};
 
 /// The most memory that one array or arena may take.
 const MAX_BYTES: usize = 1 << 38;
@@ -17,8 +17,11 @@ const MAX_TIMED_CALLS: usize = 10_000_000;
 
 /// A compiled program in executable memory, which is freed on drop. Threads may share it.
 pub struct Function {
-    loaded: Loaded,
+    loaded: Arc<Loaded>,
+    /// Which of the loaded entries it is.
+    size: usize,
     signature: Signature,
+    has_effects: bool,
 }
 
 /// What one call at a time needs: an arena, and threads.
@@ -33,16 +36,17 @@ pub struct Instance<'f> {
 /// An argument: a slice of elements in row-major order, or an [`Array`].
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
-    element: ElementType,
-    shape: Option<&'a [usize]>,
-    bytes: &'a [u8],
+    pub(crate) element: ElementType,
+    pub(crate) shape: Option<&'a [usize]>,
+    pub(crate) bytes: &'a [u8],
 }
 
 /// Room for a result: a mutable slice of elements, which is filled in row-major order.
 #[derive(Debug)]
 pub struct Output<'a> {
-    element: ElementType,
-    bytes: &'a mut [u8],
+    pub(crate) element: ElementType,
+    pub(crate) shape: Option<Dims>,
+    pub(crate) bytes: &'a mut [u8],
 }
 
 impl<'a, T: Element> From<&'a [T]> for Input<'a> {
@@ -62,14 +66,14 @@ impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
         // SAFETY: the bytes are those of the slice, and only code that was compiled for results of `T::TYPE` writes
         // to them. Every bit pattern is a valid number, and a pred result is 0 or 1.
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
-        Output { element: T::TYPE, bytes }
+        Output { element: T::TYPE, shape: None, bytes }
     }
 }
 
 impl<'a> Output<'a> {
     /// Room for a result of a type that Rust lacks, such as bf16. The bytes need the element's alignment.
     pub fn from_bytes(element: ElementType, bytes: &'a mut [u8]) -> Self {
-        Output { element, bytes }
+        Output { element, shape: None, bytes }
     }
 }
 
@@ -107,8 +111,8 @@ fn check(what: &dyn std::fmt::Display, wanted: &ArrayType, Input { element, shap
 }
 
 impl Function {
-    pub(crate) fn new(loaded: Loaded, signature: Signature) -> Self {
-        Function { loaded, signature }
+    pub(crate) fn new(loaded: Arc<Loaded>, size: usize, signature: Signature, has_effects: bool) -> Self {
+        Function { loaded, size, signature, has_effects }
     }
 
     /// What it takes and gives.
@@ -128,7 +132,12 @@ impl Function {
 impl Instance<'_> {
     /// Calls the function. It allocates nothing unless it fails.
     pub fn call(&mut self, arguments: &[Input], results: &mut [Output]) -> Result<()> {
-        self.call_with(arguments, results, self.context())
+        self.call_with(&mut Handlers::new(), arguments, results)
+    }
+
+    /// As [`call`](Self::call), for a program that calls out.
+    pub fn call_with(&mut self, handlers: &mut Handlers, arguments: &[Input], results: &mut [Output]) -> Result<()> {
+        self.enter(handlers, arguments, results, self.context())
     }
 
     fn context(&self) -> *const Context {
@@ -136,7 +145,13 @@ impl Instance<'_> {
     }
 
     /// The context is null or lives through the call.
-    fn call_with(&mut self, arguments: &[Input], results: &mut [Output], context: *const Context) -> Result<()> {
+    fn enter(
+        &mut self,
+        handlers: &mut Handlers,
+        arguments: &[Input],
+        results: &mut [Output],
+        context: *const Context,
+    ) -> Result<()> {
         let signature = &self.function.signature;
         let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
         if wanted != given {
@@ -154,7 +169,7 @@ impl Instance<'_> {
             check(
                 &format_args!("result {position}"),
                 ty,
-                Input { element: result.element, shape: None, bytes: result.bytes },
+                Input { element: result.element, shape: result.shape.as_deref(), bytes: result.bytes },
             )?;
             self.addresses.push(result.bytes.as_mut_ptr().expose_provenance());
         }
@@ -162,30 +177,41 @@ impl Instance<'_> {
         // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
         // all else. The arena is large enough, page-aligned and this instance's own. The code lives
         // as long as `self.function`, and touches nothing outside these buffers.
-        let status = unsafe {
-            self.function.loaded.entry()(
+        let mut call = |context: *const Context| unsafe {
+            self.function.loaded.entries()[self.function.size](
                 arguments.as_ptr().cast(),
                 results.as_ptr().cast(),
                 self.arena.as_mut_ptr(),
                 context.cast_mut().cast(),
             )
         };
-        if status == 0 {
-            Ok(())
-        } else {
-            Err(Error::new(ErrorKind::Status(status), format!("the function failed with status {status}")))
-        }
+        if self.function.has_effects { handlers.serve(context, call) } else { crate::handlers::outcome(call(context)) }
     }
 
     /// Calls the function, and returns its results in new arrays.
     pub fn run(&mut self, arguments: &[Array]) -> Result<Vec<Array>> {
-        self.repeat(arguments, self.context(), || false)
+        self.run_with(&mut Handlers::new(), arguments)
+    }
+
+    /// As [`run`](Self::run), for a program that calls out.
+    pub fn run_with(&mut self, handlers: &mut Handlers, arguments: &[Array]) -> Result<Vec<Array>> {
+        self.repeat(handlers, arguments, self.context(), || false)
     }
 
     /// Calls the function for about this long, and returns how long each call took but the first, which warms up.
     pub fn time(&mut self, arguments: &[Array], duration: Duration) -> Result<Vec<Duration>> {
+        self.time_with(&mut Handlers::new(), arguments, duration)
+    }
+
+    /// As [`time`](Self::time), for a program that calls out.
+    pub fn time_with(
+        &mut self,
+        handlers: &mut Handlers,
+        arguments: &[Array],
+        duration: Duration,
+    ) -> Result<Vec<Duration>> {
         let mut ends = Vec::new();
-        self.repeat(arguments, self.context(), || {
+        self.repeat(handlers, arguments, self.context(), || {
             ends.push(Instant::now());
             ends.len() < 4 || ends[ends.len() - 1] - ends[0] < duration && ends.len() < MAX_TIMED_CALLS
         })?;
@@ -195,6 +221,7 @@ impl Instance<'_> {
     /// Calls the function until `again` says no, always with the same new arrays for its results.
     pub(crate) fn repeat(
         &mut self,
+        handlers: &mut Handlers,
         arguments: &[Array],
         context: *const Context,
         mut again: impl FnMut() -> bool,
@@ -211,9 +238,10 @@ impl Instance<'_> {
             .zip(&mut buffers)
             .map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()]))
             .collect();
-        self.call_with(&arguments, &mut results, context)?;
+        self.enter(handlers, &arguments, &mut results, context)?;
         while again() {
-            self.call_with(&arguments, &mut results, context)?;
+            handlers.rewind_feed();
+            self.enter(handlers, &arguments, &mut results, context)?;
         }
         Ok(types
             .iter()

@@ -30,11 +30,13 @@ mod error;
 mod explain;
 mod files;
 mod graph;
+mod handlers;
 mod jit;
 mod options;
 mod package;
 mod profile;
 mod program;
+mod shape_cache;
 mod signature;
 
 pub use arrays::{Array, Arrays, Element};
@@ -42,10 +44,13 @@ pub use compiled::Compiled;
 pub use error::{Error, ErrorKind, Result};
 pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};
+pub use handlers::Handlers;
 pub use hlolift_frontend::{ArrayType, ElementType};
+pub use hlolift_runtime::{Buffer, Kind as RequestKind, Number, Request, status};
 pub use jit::{Function, Input, Instance, Output};
 pub use options::{Options, Rounding};
 #[cfg(feature = "cli")]
 pub use package::runtime_library;
 pub use program::Program;
+pub use shape_cache::ShapeCache;
 pub use signature::{Parameter, Signature};

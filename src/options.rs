@@ -29,10 +29,13 @@ pub struct Options {
     pub disabled_passes: Vec<String>,
     /// Values for parameters, which become constants and leave the argument list.
     pub weights: Arrays,
-    /// Shapes for parameters with symbolic dimensions, by key.
+    /// Shapes for parameters with symbolic dimensions, by key. A key that stands several times compiles the program for
+    /// several sizes: the first takes each key's first shape, and so on. A key that stands once serves all sizes.
     pub shapes: Vec<(String, Vec<usize>)>,
     /// Arguments whose shapes decide the symbolic dimensions that `shapes` leaves open.
     pub shapes_like: Arrays,
+    /// Custom calls that are functions of the caller's: C functions in an object, and closures in the JIT.
+    pub externs: Vec<String>,
     /// Keys of parameters whose buffers a result of their size may take over.
     pub donated: Vec<String>,
     /// Drop the roundings between operations on floats narrower than f32.
@@ -46,6 +49,9 @@ pub struct Options {
     /// A folder for the graph after each pass, the Cranelift IR and the assembly.
     pub dump: Option<PathBuf>,
 }
+
+/// Parameters' keys, and their shapes.
+pub(crate) type Size<'o> = Vec<(&'o str, &'o [usize])>;
 
 /// A rounding after chosen operations. It parses from `e5m10`, for all that compute, or from `e5m10:add,dot`.
 #[derive(Clone, Debug)]
@@ -80,6 +86,33 @@ impl Options {
         Options { cpu: Some("native".to_owned()), ..Self::default() }
     }
 
+    /// The distinct sets of shapes to compile for, each with one shape for each key.
+    pub(crate) fn sizes(&self) -> Result<Vec<Size<'_>>> {
+        let mut lists: Vec<(&str, Vec<&[usize]>)> = Vec::new();
+        for (key, shape) in &self.shapes {
+            match lists.iter_mut().find(|(other, _)| other == key) {
+                Some((_, list)) => list.push(shape),
+                None => lists.push((key, vec![shape])),
+            }
+        }
+        let (longest, count) =
+            lists.iter().map(|(key, list)| (*key, list.len())).max_by_key(|x| x.1).unwrap_or(("", 1));
+        if let Some((key, list)) = lists.iter().find(|(_, list)| ![1, count].contains(&list.len())) {
+            return Err(Error::usage(format!(
+                "`{longest}` has {count} shapes, but `{key}` has {}; give it as many, or one for all sizes",
+                list.len()
+            )));
+        }
+        let mut sizes = Vec::new();
+        for position in 0..count {
+            let size: Size = lists.iter().map(|(key, list)| (*key, list[position % list.len()])).collect();
+            if !sizes.contains(&size) {
+                sizes.push(size);
+            }
+        }
+        Ok(sizes)
+    }
+
     pub(crate) fn resolve(&self) -> Result<(Target, pipeline::Options)> {
         let target = Target::new(self.target.as_deref(), self.cpu.as_deref(), self.vector_bits)
             .map_err(|error| Error::usage(error.to_string()))?;
@@ -90,6 +123,7 @@ impl Options {
                 )));
             }
         }
+        self.externs.iter().try_for_each(|target| crate::bindings::check_extern(target))?;
         if self.store_as.is_some_and(|element| !matches!(element, ElementType::F16 | ElementType::Bf16)) {
             return Err(Error::usage("values can be stored as f16 or as bf16"));
         }

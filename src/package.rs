@@ -54,8 +54,7 @@ mod with_runtime {
                     "a library holds this machine's runtime; for {triple}, write a .o file"
                 )));
             }
-            let needs_linalg = self.program.externals().iter().any(|name| hlolift_runtime::symbol(name).is_some());
-            Ok([("model.o", object), THREADS].into_iter().chain(needs_linalg.then_some(LINALG)).collect())
+            Ok([("model.o", object), THREADS].into_iter().chain(self.needs_linalg().then_some(LINALG)).collect())
         }
 
         /// The bytes of a static library that holds the runtime too. Needs the `cli` feature.
@@ -75,6 +74,10 @@ mod with_runtime {
             let mut command = Command::new(linker);
             let library = folder.path().join("model.so");
             command.args(words).args(["-shared", "-pthread", "-o"]).arg(&library);
+            // The process that loads the library defines its custom calls.
+            if cfg!(target_vendor = "apple") && !self.custom_calls().is_empty() {
+                command.arg("-Wl,-undefined,dynamic_lookup");
+            }
             for (name, bytes) in self.with_runtime(&object)? {
                 std::fs::write(folder.path().join(name), bytes).map_err(no_space)?;
                 command.arg(folder.path().join(name));

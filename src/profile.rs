@@ -8,7 +8,7 @@ use hlolift_runtime::{Context, Kernel, ThreadPool};
 
 use crate::error::printable;
 use crate::graph::on_large_stack;
-use crate::{Array, Compiled, Result};
+use crate::{Array, Compiled, Handlers, Result};
 
 #[repr(C)]
 struct Stopwatch {
@@ -21,6 +21,10 @@ struct Stopwatch {
 /// # Safety
 /// `context` must start a [`Stopwatch`], and the rest must come from instrumented code.
 unsafe extern "C" fn timed(context: *const Context, kernel: Kernel, pointers: *const *mut u8, tasks: usize) {
+    // A request that no handler has taken.
+    if tasks == 0 {
+        return;
+    }
     // SAFETY: instrumented code puts the launch's number before its pointers, and the pool's context is as good as ours.
     unsafe {
         let (stopwatch, start) = (&*context.cast::<Stopwatch>(), Instant::now());
@@ -38,13 +42,24 @@ unsafe extern "C" fn timed(context: *const Context, kernel: Kernel, pointers: *c
 impl Compiled {
     /// Calls the function for about this long, and gives a table of each kernel's share of the time and its speed.
     pub fn profile(&self, arguments: &[Array], threads: u32, duration: Duration) -> Result<String> {
+        self.profile_with(&mut Handlers::new(), arguments, threads, duration)
+    }
+
+    /// As [`profile`](Self::profile), for a program that calls out.
+    pub fn profile_with(
+        &self,
+        handlers: &mut Handlers,
+        arguments: &[Array],
+        threads: u32,
+        duration: Duration,
+    ) -> Result<String> {
         let instrumented = on_large_stack(|| Compiled::generate(self.graph.clone(), true))?;
         let function = instrumented.load()?;
         let totals = vec![Cell::default(); instrumented.launches.len()];
         let stopwatch =
             Stopwatch { context: Context { parallel: timed }, pool: ThreadPool::new(threads as usize), totals };
         let (mut instance, mut calls, start) = (function.instance(1)?, 0, Instant::now());
-        instance.repeat(arguments, (&raw const stopwatch).cast(), || {
+        instance.repeat(handlers, arguments, (&raw const stopwatch).cast(), || {
             calls += 1;
             // The first call only warms up.
             stopwatch.totals.iter().filter(|_| calls == 1).for_each(|total| total.set(Default::default()));

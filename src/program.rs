@@ -1,6 +1,6 @@
 //! A program's text, and its way to a graph with the weights bound.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -10,7 +10,8 @@ use hlolift_frontend::{Builder, Donation, ImportOptions, Module};
 use hlolift_passes::evaluate::evaluate_op;
 
 use crate::error::printable;
-use crate::graph::on_large_stack;
+use crate::graph::{custom_calls, on_large_stack};
+use crate::options::Size;
 use crate::signature::{describe, is_key, padded};
 use crate::{Compiled, Error, Graph, Options, Result};
 
@@ -70,14 +71,36 @@ impl Program {
 
     /// Parses and checks the text, and applies the options that concern parameters: shapes, weights and donations.
     pub fn import(&self, options: &Options) -> Result<Graph> {
-        let (start, (target, pipeline)) = (Instant::now(), options.resolve()?);
+        self.import_for(options, &[])
+    }
+
+    /// As [`Program::import`], where the parameters that no weight binds have these shapes, in order.
+    pub(crate) fn import_for(&self, options: &Options, arguments: &[&[usize]]) -> Result<Graph> {
+        let (start, (target, mut pipeline), sizes) = (Instant::now(), options.resolve()?, options.sizes()?);
         let name = crate::bindings::function_name(options.name.as_deref(), Path::new(&self.origin))?;
-        let mut module = on_large_stack(|| self.module(options))?;
-        donate(&mut module, &options.donated)?;
-        let warnings = bind_weights(&mut module, options)?;
+        let mut modules = Vec::new();
+        for size in &sizes {
+            let mut suits = true;
+            let module = on_large_stack(|| self.module(options, size, arguments, &mut suits));
+            if suits || sizes.len() == 1 {
+                modules.push(module?);
+            }
+        }
+        if modules.is_empty() {
+            return Err(Error::invalid("the arguments have the shapes of none of the sizes that are given"));
+        }
+        let mut warnings = Vec::new();
+        for module in &mut modules {
+            donate(module, &options.donated)?;
+            warnings = bind_weights(module, options)?;
+        }
+        let called = custom_calls(&modules);
+        let unused = options.externs.iter().filter(|target| !called.contains(target));
+        warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
+        pipeline.machine.shares_weights = sizes.len() > 1;
         let timings = vec![("import", start.elapsed())];
         let line_ends = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Ok(Graph { module, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })
+        Ok(Graph { modules, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })
     }
 
     /// Compiles it, as [`Program::import`] and then [`Graph::compile`] do.
@@ -85,21 +108,25 @@ impl Program {
         self.import(options)?.compile()
     }
 
-    fn module(&self, options: &Options) -> Result<Module> {
+    /// The program for one size. `suits` is cleared if an argument's shape is not that size's.
+    fn module(&self, options: &Options, size: &Size, arguments: &[&[usize]], suits: &mut bool) -> Result<Module> {
         let matchers = RefCell::new([options.weights.matcher(), options.shapes_like.matcher()]);
+        let (arguments, suits) = (RefCell::new(arguments.iter().copied()), Cell::from_mut(suits));
         let shapes = |number, name: Option<&str>| {
-            let like = matchers
-                .borrow_mut()
-                .iter_mut()
-                .find_map(|matcher| Some(matcher.take(number, name).ok()??.shape().into()));
-            options.shapes.iter().find(|(key, _)| is_key(key, number, name)).map(|(_, shape)| shape[..].into()).or(like)
+            let like =
+                matchers.borrow_mut().iter_mut().find_map(|matcher| Some(matcher.take(number, name).ok()??.shape()));
+            let like = like.or_else(|| arguments.borrow_mut().next());
+            let given = size.iter().find(|(key, _)| is_key(key, number, name)).map(|&(_, shape)| shape);
+            suits.set(suits.get() && given.zip(like).is_none_or(|(given, like)| given == like));
+            given.or(like).map(Into::into)
         };
-        let import_options = ImportOptions { shapes: &shapes, evaluate: |op, operands| evaluate_op(op, operands).ok() };
+        let evaluate = |op: &_, operands: &_| evaluate_op(op, operands).ok();
+        let import_options = ImportOptions { shapes: &shapes, evaluate, externs: &options.externs };
         let mut module = hlolift_frontend::import(&self.text, &import_options)
             .map_err(|error| Error::in_text(error, &self.origin, &self.text))?;
-        for (key, shape) in &options.shapes {
+        for &(key, shape) in size {
             let parameter = keyed(&mut module, key)?;
-            if parameter.ty.shape[..] != shape[..] {
+            if parameter.ty.shape[..] != *shape {
                 let parameter_name = describe(parameter.number, parameter.name.as_deref());
                 return Err(Error::invalid(format!(
                     "{parameter_name} is {}, and cannot have the shape {shape:?}",

@@ -8,12 +8,14 @@ pub struct Machine {
     pub vector_bits: usize,
     pub vector_registers: usize,
     pub has_fma: bool,
+    /// Programs of several sizes go into one object, so how weights are stored must not depend on the other operand.
+    pub shares_weights: bool,
 }
 
 impl Default for Machine {
     /// AVX2.
     fn default() -> Self {
-        Self { vector_bits: 256, vector_registers: 16, has_fma: true }
+        Self { vector_bits: 256, vector_registers: 16, has_fma: true, shares_weights: false }
     }
 }
 

@@ -99,6 +99,11 @@ impl<'a> Buffer<'a> {
         unsafe { slice::from_raw_parts(self.0.shape, self.0.rank) }
     }
 
+    /// Where it starts, for foreign code. For an aliased argument, that is where its result does.
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.data
+    }
+
     /// Its elements, unless they have another type.
     pub fn as_slice<T: Number>(&self) -> Option<&[T]> {
         // SAFETY: any bytes are numbers.

@@ -110,6 +110,13 @@ impl Arrays {
         matcher.unused().next().map_or(Ok(results), |entry| Err(Error::invalid(format!("{entry} is for no result"))))
     }
 
+    /// The arrays in the order of their numbers. Those without a key `arr_N` keep their order, and come last.
+    pub(crate) fn into_sequence(mut self) -> Vec<Entry> {
+        let number = |entry: &Entry| entry.key.as_ref()?.strip_prefix("arr_")?.parse::<usize>().ok();
+        self.entries.sort_by_key(|entry| number(entry).unwrap_or(usize::MAX));
+        self.entries
+    }
+
     pub(crate) fn matcher(&self) -> Matcher<'_> {
         let mut matcher = Matcher { entries: &self.entries, keyed: HashMap::new(), unkeyed: VecDeque::new() };
         for (position, entry) in self.entries.iter().enumerate() {

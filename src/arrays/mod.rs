@@ -1,6 +1,9 @@
 //! Arrays in memory, and sets of them as `.npz`, `.npy` and `.safetensors` files hold them.
 
+mod feed;
 mod keyed;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod numpy;
 mod safetensors;
 mod text;
@@ -9,6 +12,7 @@ use std::sync::Arc;
 
 use hlolift_frontend::{Literal, MAX_RANK};
 
+pub(crate) use feed::Feed;
 pub use keyed::Arrays;
 pub(crate) use keyed::Entry;
 

@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 
-use super::parameter_words;
-use crate::{ArrayType, Compiled, ElementType};
+use hlolift_runtime::status::{NO_HANDLER, SIZE_OUT_OF_BOUNDS};
+
+use super::{parameter_words, sizes};
+use crate::{ArrayType, Compiled, ElementType, Signature};
 
 /// A type that C lacks is given as its bits, and a complex number as its two parts.
 fn c_type(element: ElementType) -> String {
@@ -38,8 +40,8 @@ fn describe(header: &mut String, prefix: &str, name: &str, ty: &ArrayType) {
     let _ = writeln!(header, "#define {prefix}_ELEMENTS {}\n#define {prefix}_BYTES {}", ty.count(), ty.bytes());
 }
 
-pub(crate) fn c_header(compiled: &Compiled) -> String {
-    let (name, signature) = (compiled.name(), compiled.signature());
+/// The macros for the arrays of one function, its declaration, and its typed wrapper.
+fn function(name: &str, signature: &Signature) -> String {
     let upper = name.to_ascii_uppercase();
     let (mut arrays, mut typed, mut arguments, mut results) =
         (String::new(), String::new(), String::new(), String::new());
@@ -72,8 +74,98 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
         let _ = writeln!(typed, "    {} *out_{position}, /* {ty} */", c_type(ty.element));
         let _ = write!(results, "out_{position}, ");
     }
-    let (arena_bytes, argument_count, result_count) =
-        (compiled.program.exported_arena_bytes(), signature.parameters.len(), signature.results.len());
+    format!(
+        r#"{arrays}
+/* Returns HLOLIFT_OK, or a status. With a null context it runs on the calling thread. */
+int32_t {name}(const void *const *args, void *const *results, void *arena, hlolift_context *context);
+
+/* The same call, with a parameter for each array. */
+static inline int32_t {name}_call(
+{typed}    void *{name}_arena, hlolift_context *{name}_context) {{
+    const void *const {name}_args[] = {{{arguments}NULL}};
+    void *const {name}_results[] = {{{results}NULL}};
+    return {name}({name}_args, {name}_results, {name}_arena, {name}_context);
+}}
+"#
+    )
+}
+
+/// The table of a program's sizes, and the functions that pick from it.
+fn picker(compiled: &Compiled) -> String {
+    let (name, signatures) = (compiled.name(), compiled.signatures());
+    let (upper, axes, count) = (name.to_ascii_uppercase(), sizes::axes(signatures), signatures.len());
+    let each_axis = |text: &dyn Fn(&str) -> String, separator| {
+        axes.iter().map(|axis| text(&axis.word)).collect::<Vec<_>>().join(separator)
+    };
+    let row = |size: usize| {
+        let list = |numbers: Vec<usize>| numbers.iter().map(|number| format!("{number}, ")).collect::<String>();
+        format!(
+            "    {{{}, {}{{{}0}}, {{{}0}}}},\n",
+            compiled.program.entry_symbol(name, size),
+            list(axes.iter().map(|axis| axis.lengths[size]).collect()),
+            list(signatures[size].parameters.iter().map(|parameter| parameter.ty.bytes()).collect()),
+            list(signatures[size].results.iter().map(ArrayType::bytes).collect()),
+        )
+    };
+    let rows: String = sizes::smallest_first(signatures).into_iter().map(row).collect();
+    let (fields, parameters) =
+        (each_axis(&|word| format!("    size_t {word};\n"), ""), each_axis(&|word| format!("size_t {word}"), ", "));
+    let [exact, at_least] = [("pick", "=="), ("pick_at_least", ">=")].map(|(verb, comparison)| {
+        let test = each_axis(&|word| format!("{name}_sizes[i].{word} {comparison} {word}"), " && ");
+        format!(
+            r#"static inline const {name}_size *{name}_{verb}({parameters}) {{
+    for (size_t i = 0; i < {upper}_SIZE_COUNT; i++)
+        if ({test}) return &{name}_sizes[i];
+    return NULL;
+}}"#
+        )
+    });
+    format!(
+        r#"
+/* One of the sizes that the model is compiled for. All share one arena. */
+typedef struct {name}_size {{
+    int32_t (*call)(const void *const *args, void *const *results, void *arena, hlolift_context *context);
+{fields}    size_t arg_bytes[{upper}_ARG_COUNT + 1];
+    size_t result_bytes[{upper}_RESULT_COUNT + 1];
+}} {name}_size;
+
+/* The smallest comes first. */
+#define {upper}_SIZE_COUNT {count}
+static const {name}_size {name}_sizes[{upper}_SIZE_COUNT] = {{
+{rows}}};
+
+/* The size with just these lengths, or NULL. */
+{exact}
+
+/* The smallest size with at least these lengths, or NULL. The caller pads the arrays to it. */
+{at_least}
+"#
+    )
+}
+
+/// What a program that calls out needs of its caller.
+fn calls_out(compiled: &Compiled) -> String {
+    let calls: String = compiled.calls_out().iter().map(|call| format!(" *   {call}\n")).collect();
+    if calls.is_empty() {
+        return String::new();
+    }
+    let declaration = |target: &String| {
+        format!(
+            "int32_t {target}(const void *const *args, void *const *results, const char *config, size_t config_bytes);\n"
+        )
+    };
+    let declarations: String = compiled.custom_calls().iter().map(declaration).collect();
+    format!("\n{}\n/* The model calls out:\n{calls} */\n{declarations}", include_str!("requests.h"))
+}
+
+pub(crate) fn c_header(compiled: &Compiled) -> String {
+    let (name, signatures) = (compiled.name(), compiled.signatures());
+    let (upper, arena_bytes) = (name.to_ascii_uppercase(), compiled.program.exported_arena_bytes());
+    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
+    let entry = |(size, signature)| function(&compiled.program.entry_symbol(name, size), signature);
+    let mut functions: String = signatures.iter().enumerate().map(entry).collect();
+    functions.extend((signatures.len() > 1).then(|| picker(compiled)));
+    let calls_out = calls_out(compiled);
     format!(
         r#"/* Written by hlolift. Arrays are dense and row-major, and need only their element's alignment. */
 #ifndef HLOLIFT_{name}_H
@@ -82,13 +174,6 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
 #include <stddef.h>
 #include <stdint.h>
 
-/* The arena is scratch memory for one call at a time. It may hold garbage. */
-#define {upper}_ARENA_BYTES {arena_bytes}
-#define {upper}_ARENA_ALIGNMENT 64
-
-#define {upper}_ARG_COUNT {argument_count}
-#define {upper}_RESULT_COUNT {result_count}
-{arrays}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -103,21 +188,21 @@ hlolift_context *hlolift_context_new(uint32_t threads);
 void hlolift_context_free(hlolift_context *context);
 #endif
 
-/* Returns HLOLIFT_OK, or a status. With a null context it runs on the calling thread. */
-int32_t {name}(const void *const *args, void *const *results, void *arena, hlolift_context *context);
+/* Any other status is that of a handler or a custom call. */
+#define HLOLIFT_NO_HANDLER ({NO_HANDLER}) /* The context has no handler for a request. */
+#define HLOLIFT_SIZE_OUT_OF_BOUNDS ({SIZE_OUT_OF_BOUNDS}) /* A bounded dimension's size is negative or too large. */
+{calls_out}
+/* The arena is scratch memory for one call at a time. It may hold garbage. */
+#define {upper}_ARENA_BYTES {arena_bytes}
+#define {upper}_ARENA_ALIGNMENT 64
 extern const size_t {name}_arena_bytes;
 
 /* 1 if this CPU can run the function, and 0 if a call would crash. */
 int32_t {name}_cpu_supported(void);
 
-/* The same call, with a parameter for each array. */
-static inline int32_t {name}_call(
-{typed}    void *{name}_arena, hlolift_context *{name}_context) {{
-    const void *const {name}_args[] = {{{arguments}NULL}};
-    void *const {name}_results[] = {{{results}NULL}};
-    return {name}({name}_args, {name}_results, {name}_arena, {name}_context);
-}}
-
+#define {upper}_ARG_COUNT {argument_count}
+#define {upper}_RESULT_COUNT {result_count}
+{functions}
 #ifdef __cplusplus
 }}
 #endif

@@ -3,6 +3,7 @@
 
 mod c;
 mod rust;
+mod sizes;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -16,7 +17,8 @@ use crate::{Error, Result, Signature};
 const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue \
     decltype default delete do double dynamic_cast else enum explicit export extern false float for friend goto \
-    hlolift_context hlolift_context_free hlolift_context_new if inline int long main mutable namespace new noexcept \
+    hlolift_buffer hlolift_context hlolift_context_free hlolift_context_new hlolift_context_set_handler \
+    hlolift_function hlolift_handler hlolift_request if inline int long main mutable namespace new noexcept \
     not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict return \
     short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try \
     typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq";
@@ -30,6 +32,16 @@ fn is_function_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && !RESERVED.split_whitespace().any(|reserved| reserved == name)
+}
+
+/// Refuses a custom call's target that a header could not declare.
+pub(crate) fn check_extern(target: &str) -> Result<()> {
+    if is_function_name(target) && !target.starts_with("hlolift_") {
+        return Ok(());
+    }
+    Err(Error::usage(format!(
+        "{target:?} cannot name the C function of a custom call; use letters, digits and `_`, no keyword, and no `hlolift_` in front"
+    )))
 }
 
 /// The name that is given, or else one made from the stem of the program's file.

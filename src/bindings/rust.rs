@@ -1,9 +1,13 @@
 //! The safe Rust module around a compiled function, for `include!`.
 
 use std::fmt::Write;
+use std::sync::Arc;
+
+use hlolift_frontend::{Effect, Recipient};
 
 use super::parameter_words;
-use crate::{ArrayType, Compiled, ElementType};
+use super::sizes::{self, Axis};
+use crate::{ArrayType, Compiled, ElementType, Signature};
 
 /// What the module may use beside `core`.
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +20,11 @@ const KEYWORDS: &str = "abstract as async await become box break const continue 
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield";
 
-/// Nested arrays. A type that Rust lacks is given as its bits, and a complex number as its two parts.
-fn rust_type(ty: &ArrayType) -> String {
+/// The type of an array that has these types in the sizes: nested arrays, but a slice for all dimensions up to the last
+/// that varies. Also the slice's length in each size. A type that Rust lacks is given as its bits, and a complex number
+/// as its two parts.
+fn rust_type(types: &[&ArrayType]) -> (String, Option<Vec<usize>>) {
+    let ty = types[0];
     let element = match ty.element {
         ElementType::Pred => "bool".to_owned(),
         ElementType::F32 | ElementType::F64 => ty.element.name().to_owned(),
@@ -25,43 +32,179 @@ fn rust_type(ty: &ArrayType) -> String {
         element if element.is_signed() && element.is_core() => format!("i{}", element.bits()),
         element => format!("u{}", 8 * element.bytes()),
     };
-    ty.shape.iter().rev().fold(element, |inner, size| format!("[{inner}; {size}]"))
+    let varying = (0..ty.rank()).rfind(|&d| types.iter().any(|other| other.shape[d] != ty.shape[d]));
+    let fixed = &ty.shape[varying.map_or(0, |d| d + 1)..];
+    let nested = fixed.iter().rev().fold(element, |inner, size| format!("[{inner}; {size}]"));
+    match varying {
+        Some(d) => (format!("[{nested}]"), Some(types.iter().map(|ty| ty.shape[..=d].iter().product()).collect())),
+        None => (nested, None),
+    }
+}
+
+/// The arguments or the results.
+#[derive(Default)]
+struct Arrays {
+    fields: String,
+    pointers: String,
+    /// Statements that refuse a slice whose length is not the size's.
+    checks: String,
+}
+
+impl Arrays {
+    fn add(&mut self, field: &str, is_result: bool, types: &[&ArrayType]) {
+        let (owner, borrow, pointer) = if is_result { ("results", "mut ", "mut") } else { ("arguments", "", "ref") };
+        let ((ty, lengths), mut listed) =
+            (rust_type(types), types.iter().map(|ty| format!("`{ty}`")).collect::<Vec<_>>());
+        listed.dedup();
+        let _ = writeln!(self.fields, "    /// {}\n    pub {field}: &'a {borrow}{ty},", listed.join(", "));
+        let _ = write!(self.pointers, "::core::ptr::from_{pointer}({owner}.{field}).cast(), ");
+        self.checks.extend(lengths.map(|lengths| {
+            format!("        if {owner}.{field}.len() != {lengths:?}[size.0] {{\n            return Err(Error::Length(\"{field}\"));\n        }}\n")
+        }));
+    }
+
+    /// The struct's name with this lifetime, unless it is empty.
+    fn type_name(&self, name: &str, lifetime: &str) -> String {
+        if self.fields.is_empty() { name.to_owned() } else { format!("{name}<{lifetime}>") }
+    }
+}
+
+/// The type that picks one of several sizes.
+fn size_type(signatures: &[Signature]) -> String {
+    let (axes, count) = (sizes::axes(signatures), signatures.len());
+    let all: String = sizes::smallest_first(signatures).iter().map(|size| format!("Self({size}), ")).collect();
+    let parameters: String = axes.iter().map(|axis| format!("{}: usize, ", axis.word)).collect();
+    let [exact, at_least] = ["==", ">="].map(|comparison| {
+        axes.iter().map(|axis| format!("size.{0}() {comparison} {0}", axis.word)).collect::<Vec<_>>().join(" && ")
+    });
+    let length = |Axis { word, lengths }: &Axis| {
+        format!(
+            "\n    /// Its length along that dimension.\n    pub fn {word}(self) -> usize {{\n        {lengths:?}[self.0]\n    }}\n"
+        )
+    };
+    let lengths: String = axes.iter().map(length).collect();
+    format!(
+        r#"
+/// One of the sizes that the model is compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(usize);
+
+#[allow(dead_code, clippy::too_many_arguments)]
+impl Size {{
+    /// The smallest comes first.
+    pub const ALL: [Self; {count}] = [{all}];
+
+    /// The size with just these lengths.
+    pub fn pick({parameters}) -> ::core::option::Option<Self> {{
+        Self::ALL.into_iter().find(|size| {exact})
+    }}
+
+    /// The smallest size with at least these lengths. The caller pads the arrays to it.
+    pub fn pick_at_least({parameters}) -> ::core::option::Option<Self> {{
+        Self::ALL.into_iter().find(|size| {at_least})
+    }}
+{lengths}}}
+"#
+    )
+}
+
+/// `call` and its kin, which take the arrays as `parameters` declares them and pass them on as `passed` names them.
+fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &str) -> String {
+    let mut text = String::new();
+    let pool = (
+        "_on",
+        "on a pool of threads, with the same results",
+        "pool: &::hlolift_runtime::ThreadPool, ",
+        "pool.context()",
+    );
+    let places = [("", "on this thread", "", "::core::ptr::null_mut::<u8>()")]
+        .into_iter()
+        .chain(features.threads.then_some(pool));
+    for (suffix, place, pool, context) in places {
+        let _ = write!(
+            text,
+            r#"
+    /// Runs the model {place}. It never allocates.
+    pub fn call{suffix}(&mut self, {pool}{parameters}) -> ::core::result::Result<(), Error> {{
+        // SAFETY: the context is null, or that of a pool that is borrowed.
+        unsafe {{ self.enter({passed}, {context}.cast()) }}
+    }}
+"#
+        );
+        if has_requests {
+            let _ = write!(
+                text,
+                r#"
+    /// As `call{suffix}`, with a handler for the model's requests. It returns 0, or a status that stops the model.
+    pub fn call{suffix}_with(&mut self, {pool}handler: &mut dyn FnMut(::hlolift_runtime::Request<'_>) -> i32, {parameters}) -> ::core::result::Result<(), Error> {{
+        let handling = ::hlolift_runtime::Handling::new({context}.cast(), handler);
+        // SAFETY: the context lives through the call, as does any pool inside it.
+        unsafe {{ self.enter({passed}, handling.context().cast()) }}
+    }}
+"#
+            );
+        }
+    }
+    text
 }
 
 pub(crate) fn rust_module(compiled: &Compiled, features: RustFeatures) -> String {
-    let (name, signature, arena_bytes) = (compiled.name(), compiled.signature(), compiled.arena_bytes());
-    let [mut argument_fields, mut result_fields, mut argument_pointers, mut result_pointers] =
-        [const { String::new() }; 4];
-    for (parameter, mut field) in signature.parameters.iter().zip(parameter_words(signature)) {
+    let (name, signatures, arena_bytes) = (compiled.name(), compiled.signatures(), compiled.arena_bytes());
+    let (mut arguments, mut results) = (Arrays::default(), Arrays::default());
+    for (position, mut field) in parameter_words(&signatures[0]).into_iter().enumerate() {
         // No other word starts or ends with an underscore.
         if field.starts_with(|c: char| c.is_ascii_digit()) {
             field.insert(0, '_');
         } else if KEYWORDS.split_whitespace().any(|keyword| keyword == field) {
             field.push('_');
         }
-        let _ =
-            writeln!(argument_fields, "    /// `{}`\n    pub {field}: &'a {},", parameter.ty, rust_type(&parameter.ty));
-        let _ = write!(argument_pointers, "::core::ptr::from_ref(arguments.{field}).cast(), ");
+        arguments.add(&field, false, &signatures.iter().map(|size| &size.parameters[position].ty).collect::<Vec<_>>());
     }
-    for (number, ty) in signature.results.iter().enumerate() {
-        let _ = writeln!(result_fields, "    /// `{ty}`\n    pub result_{number}: &'a mut {},", rust_type(ty));
-        let _ = write!(result_pointers, "::core::ptr::from_mut(results.result_{number}).cast(), ");
+    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
+    for number in 0..result_count {
+        let types: Vec<_> = signatures.iter().map(|size| &size.results[number]).collect();
+        results.add(&format!("result_{number}"), true, &types);
     }
-    let [arguments, results] = [("Arguments", &argument_fields), ("Results", &result_fields)]
-        .map(|(name, fields)| if fields.is_empty() { name.to_owned() } else { format!("{name}<'a>") });
-    let (argument_type, result_type) = (arguments.replace("'a", "'_"), results.replace("'a", "'_"));
-    let (argument_count, result_count) = (signature.parameters.len(), signature.results.len());
+    let has_sizes = signatures.len() > 1;
+    let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
+    let (mut declarations, mut entries) = (String::new(), String::new());
+    for size in 0..signatures.len() {
+        let symbol = compiled.program.entry_symbol(name, size);
+        let _ = writeln!(
+            declarations,
+            "    #[link_name = \"{symbol}\"]\n    fn entry{size}(args: *const *const u8, results: *const *mut u8, arena: *mut Arena, context: *mut u8) -> i32;"
+        );
+        let _ = write!(entries, "entry{size}, ");
+    }
+    let entry = if has_sizes { format!("[{entries}][size.0]") } else { "entry0".to_owned() };
+    let parameters = format!(
+        "{}arguments: {}, results: {}",
+        if_sizes("size: Size, "),
+        arguments.type_name("Arguments", "'_"),
+        results.type_name("Results", "'_")
+    );
+    let is_request = |effect: &Arc<Effect>| !matches!(effect.recipient, Recipient::Function(_));
+    let has_requests = crate::graph::effects(&compiled.graph.modules).iter().any(is_request);
+    let calls = calls(features, has_requests, &parameters, &format!("{}arguments, results", if_sizes("size, ")));
+    let (argument_type, result_type) = (arguments.type_name("Arguments", "'a"), results.type_name("Results", "'a"));
+    let Arrays { fields: argument_fields, pointers: argument_pointers, checks: argument_checks } = arguments;
+    let Arrays { fields: result_fields, pointers: result_pointers, checks: result_checks } = results;
+    let length_error =
+        if_sizes("    /// The slice of this name has another length than the size's.\n    Length(&'static str),\n");
+    let length_message = if_sizes(
+        "            Self::Length(name) => ::core::write!(f, \"the length of `{name}` is not the size's\"),\n",
+    );
     let mut text = format!(
         r#"// Written by hlolift.
 
 /// What a call reads.
 #[allow(clippy::type_complexity)]
-pub struct {arguments} {{
+pub struct {argument_type} {{
 {argument_fields}}}
 
 /// What a call fills.
 #[allow(clippy::type_complexity)]
-pub struct {results} {{
+pub struct {result_type} {{
 {result_fields}}}
 
 /// Scratch memory for one call at a time.
@@ -81,14 +224,14 @@ pub enum Error {{
     UnsupportedCpu,
     /// A call returned this status.
     Status(i32),
-}}
+{length_error}}}
 
 impl ::core::fmt::Display for Error {{
     fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {{
         match self {{
             Self::UnsupportedCpu => f.write_str("this CPU lacks instructions that `{name}` was compiled for"),
             Self::Status(status) => ::core::write!(f, "`{name}` failed with status {{status}}"),
-        }}
+{length_message}        }}
     }}
 }}
 
@@ -98,9 +241,7 @@ impl ::core::error::Error for Error {{}}
 pub struct Model<A>(A);
 
 unsafe extern "C" {{
-    #[link_name = "{name}"]
-    fn entry(args: *const *const u8, results: *const *mut u8, arena: *mut Arena, context: *mut u8) -> i32;
-    #[link_name = "{name}_cpu_supported"]
+{declarations}    #[link_name = "{name}_cpu_supported"]
     safe fn cpu_supported() -> i32;
 }}
 
@@ -110,19 +251,13 @@ impl<A: ::core::borrow::BorrowMut<Arena>> Model<A> {{
     pub fn with_arena(arena: A) -> ::core::result::Result<Self, Error> {{
         if cpu_supported() != 0 {{ Ok(Self(arena)) }} else {{ Err(Error::UnsupportedCpu) }}
     }}
-
-    /// Runs the model on this thread. It never allocates.
-    pub fn call(&mut self, arguments: {argument_type}, results: {result_type}) -> ::core::result::Result<(), Error> {{
-        // SAFETY: a null context is valid.
-        unsafe {{ self.enter(arguments, results, ::core::ptr::null_mut()) }}
-    }}
-
-    unsafe fn enter(&mut self, arguments: {argument_type}, results: {result_type}, context: *mut u8) -> ::core::result::Result<(), Error> {{
-        let arguments: [*const u8; {argument_count}] = [{argument_pointers}];
+{calls}
+    unsafe fn enter(&mut self, {parameters}, context: *mut u8) -> ::core::result::Result<(), Error> {{
+{argument_checks}{result_checks}        let arguments: [*const u8; {argument_count}] = [{argument_pointers}];
         let results: [*mut u8; {result_count}] = [{result_pointers}];
-        // SAFETY: the CPU is checked, each reference has the type of its array, and the borrows keep the results and
-        // the arena apart from all else.
-        match unsafe {{ entry(arguments.as_ptr(), results.as_ptr(), self.0.borrow_mut(), context) }} {{
+        // SAFETY: the CPU is checked, each reference has the type and the length of its array, and the borrows keep
+        // the results and the arena apart from all else.
+        match unsafe {{ {entry}(arguments.as_ptr(), results.as_ptr(), self.0.borrow_mut(), context) }} {{
             0 => Ok(()),
             status => Err(Error::Status(status)),
         }}
@@ -130,6 +265,7 @@ impl<A: ::core::borrow::BorrowMut<Arena>> Model<A> {{
 }}
 "#
     );
+    text.extend(has_sizes.then(|| size_type(signatures)));
     if features.allocation {
         text += r#"
 #[allow(dead_code)]
@@ -142,22 +278,7 @@ impl Model<::std::boxed::Box<Arena>> {
 }
 "#;
     }
-    if features.threads {
-        let _ = write!(
-            text,
-            r#"
-#[allow(dead_code)]
-impl<A: ::core::borrow::BorrowMut<Arena>> Model<A> {{
-    /// Runs the model on a pool of threads, with the same results.
-    pub fn call_on(&mut self, pool: &::hlolift_runtime::ThreadPool, arguments: {argument_type}, results: {result_type}) -> ::core::result::Result<(), Error> {{
-        // SAFETY: the pool's context is valid while the pool is borrowed.
-        unsafe {{ self.enter(arguments, results, pool.context().cast()) }}
-    }}
-}}
-"#
-        );
-    }
-    if !compiled.program.externals().is_empty() {
+    if compiled.needs_linalg() {
         text += "\n// The model calls into the runtime, which must be linked.\nuse ::hlolift_runtime as _;\n";
     }
     text

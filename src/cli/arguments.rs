@@ -72,6 +72,12 @@ pub struct Call {
     /// How many threads; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1024))]
     pub threads: u32,
+    /// A shared library that defines custom calls that --extern declares
+    #[arg(long, value_name = "LIBRARY.so")]
+    pub load: Vec<PathBuf>,
+    /// The arrays that infeeds and receives get, one after the other
+    #[arg(long, value_name = "FILE")]
+    pub feed: Vec<PathBuf>,
     /// The seed of a program's unseeded random numbers
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -158,9 +164,12 @@ pub struct Source {
     /// Bind the parameters that this .npz or .safetensors file names, as constants
     #[arg(long, value_name = "FILE")]
     weights: Vec<PathBuf>,
-    /// Fix the symbolic dimensions of a parameter
-    #[arg(long, value_name = "PARAMETER=8x128", value_parser = shape)]
-    shape: Vec<(String, Vec<usize>)>,
+    /// Fix the symbolic dimensions of a parameter; several shapes put several sizes into one object
+    #[arg(long, value_name = "PARAMETER=8x128,...", value_parser = shapes)]
+    shape: Vec<(String, Vec<Vec<usize>>)>,
+    /// Make the custom calls of this target calls of a C function
+    #[arg(long = "extern", value_name = "TARGET", value_delimiter = ',')]
+    externs: Vec<String>,
     /// Let a result of its size take over this parameter's buffer
     #[arg(long, value_name = "PARAMETER", value_parser = |text: &str| Ok::<_, String>(key(text)))]
     donate: Vec<String>,
@@ -207,12 +216,13 @@ fn key(text: &str) -> String {
     text.parse::<usize>().map_or(text.to_owned(), |number| format!("arr_{number}"))
 }
 
-fn shape(text: &str) -> std::result::Result<(String, Vec<usize>), String> {
+fn shapes(text: &str) -> std::result::Result<(String, Vec<Vec<usize>>), String> {
     let parsed = || {
-        let (parameter, sizes) = text.rsplit_once('=')?;
-        Some((key(parameter), sizes.split_terminator('x').map(|size| size.parse().ok()).collect::<Option<_>>()?))
+        let (parameter, shapes) = text.rsplit_once('=')?;
+        let shape = |sizes: &str| sizes.trim().split_terminator('x').map(|size| size.parse().ok()).collect();
+        Some((key(parameter), shapes.split(',').map(shape).collect::<Option<_>>()?))
     };
-    parsed().ok_or("expected a parameter and its sizes, such as x=8x128".to_owned())
+    parsed().ok_or("expected a parameter and its sizes, such as x=8x128 or x=1x128,8x128".to_owned())
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
@@ -250,7 +260,10 @@ impl Source {
             options.weights.append(Arrays::read(path)?);
         }
         options.name = self.name.clone();
-        options.shapes = self.shape.clone();
+        for (key, shapes) in &self.shape {
+            options.shapes.extend(shapes.iter().map(|shape| (key.clone(), shape.clone())));
+        }
+        options.externs = self.externs.clone();
         options.donated = self.donate.clone();
         options.target = self.target.clone();
         options.cpu = self.cpu.clone().or(options.cpu);

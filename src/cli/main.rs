@@ -2,6 +2,7 @@
 
 mod arguments;
 mod depfile;
+mod host;
 mod progress;
 mod run;
 

@@ -4,6 +4,7 @@ use hlolift::{Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind,
 use hlolift_frontend::element_text;
 
 use crate::arguments::{Bench, Call, Run};
+use crate::host::{self, Host};
 use crate::{generate, import, print};
 
 /// The function and its arguments. Wrong arrays are refused before any time goes into compiling.
@@ -34,7 +35,9 @@ fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
 pub fn run(arguments: &Run) -> Result<()> {
     let (compiled, inputs) = prepare(&arguments.call, false)?;
     let function = compiled.load()?;
-    let results = function.signature().trim(&function.instance(arguments.call.threads)?.run(&inputs)?)?;
+    let host = Host::new(&arguments.call, &compiled.custom_calls())?;
+    let results = function.instance(arguments.call.threads)?.run_with(&mut host.handlers(true), &inputs);
+    let results = function.signature().trim(&results.map_err(host::with_remedy)?)?;
     let types: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
     let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&types)).transpose()?;
     if let Some(path) = &arguments.output {
@@ -96,8 +99,14 @@ fn generated(ty: &ArrayType) -> Result<Array> {
 pub fn bench(arguments: &Bench) -> Result<()> {
     let (call, duration) = (&arguments.call, arguments.seconds);
     let (compiled, inputs) = prepare(call, true)?;
-    let mut times = compiled.load()?.instance(call.threads)?.time(&inputs, duration)?;
+    let (function, host) = (compiled.load()?, Host::new(call, &compiled.custom_calls())?);
+    let times = function.instance(call.threads)?.time_with(&mut host.handlers(false), &inputs, duration);
+    let mut times = times.map_err(host::with_remedy)?;
     times.sort_unstable();
     print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))?;
-    if arguments.profile { print(&compiled.profile(&inputs, call.threads, duration)?) } else { Ok(()) }
+    if arguments.profile {
+        print(&compiled.profile_with(&mut host.handlers(false), &inputs, call.threads, duration)?)
+    } else {
+        Ok(())
+    }
 }

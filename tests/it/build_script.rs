@@ -1,4 +1,4 @@
-//! The `build.rs` helper. The crates are built with rustc itself, as cargo would build the compiler over again.
+//! The `build.rs` helper. It runs here, and not in a build script, for which cargo would build the compiler over again.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use hlolift::Options;
 use hlolift::build::Build;
 
-use crate::{example, output_of};
+use crate::{EXCHANGED, PICKED, example, output_of, test_program};
 
 fn rustc(source: &Path, folder: &Path) -> Command {
     let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
@@ -43,4 +43,54 @@ fn any_names_make_a_module_that_needs_only_core() {
     let source = "#![no_std]\ninclude!(\"odd.rs\");\npub fn first(a: Arguments) -> [[[f32; 2]; 1]; 2] { *a.self_ }";
     std::fs::write(folder.path().join("lib.rs"), source).unwrap();
     output_of(rustc(&folder.path().join("lib.rs"), folder.path()).args(["--crate-type", "lib", "--emit", "metadata"]));
+}
+
+/// What `NAME.rs` prints, as a crate that depends on the runtime alone and has the model `NAME.mlir`.
+fn printed_with_the_runtime(name: &str, options: Options) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let build = Build::new(test_program(&format!("{name}.mlir"))).options(options).threads(true);
+    build.out_dir(folder.path()).try_compile().unwrap();
+    let (source, runtime) =
+        (test_program(&format!("{name}.rs")), Path::new(env!("CARGO_MANIFEST_DIR")).join("runtime"));
+    let manifest = format!(
+        r#"package = {{ name = "{name}", edition = "2024" }}
+        bin = [{{ name = "{name}", path = {source:?} }}]
+        dependencies.hlolift-runtime = {{ path = {runtime:?}, default-features = false, features = ["threads"] }}
+        [workspace]"#
+    );
+    std::fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+    let (target, mut cargo) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("crates"), Command::new(env!("CARGO")));
+    cargo
+        .args(["rustc", "--offline", "--target-dir"])
+        .arg(&target)
+        .args(["--", "-D", "warnings", "-L"])
+        .arg(folder.path());
+    cargo.arg(format!("-lstatic:+verbatim=libhlolift_{name}.a"));
+    output_of(cargo.env("MODELS", folder.path()).current_dir(folder.path()));
+    output_of(&mut Command::new(target.join("debug").join(name)))
+}
+
+#[test]
+fn rust_exchanges_data_with_a_loop_until_its_custom_call_fails() {
+    let mut options = Options::native();
+    options.externs.push("scale".to_owned());
+    assert_eq!(printed_with_the_runtime("exchange", options), EXCHANGED);
+}
+
+#[test]
+fn rust_picks_among_sizes_and_runs_them_on_threads() {
+    let mut options = Options::native();
+    options.shapes = [4, 1, 2].map(|rows| ("x".to_owned(), vec![rows, 3])).into();
+    assert_eq!(printed_with_the_runtime("rows", options), PICKED);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_program_without_std_links_and_calls_its_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let build = Build::new(example("classify.mlir")).options(Options::native()).no_std(true);
+    build.out_dir(folder.path()).try_compile().unwrap();
+    let mut command = rustc(&test_program("bare.rs"), folder.path());
+    output_of(command.args(["-O", "-Cpanic=abort", "-Clto", "-lc", "-lstatic:+verbatim=libhlolift_classify.a"]));
+    assert_eq!(Command::new(folder.path().join("bare")).status().unwrap().code(), Some(68));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::{assert_probabilities, example, output_of};
+use crate::{EXCHANGED, PICKED, assert_probabilities, example, output_of, test_program};
 
 const CALLER: &str = r#"
 #include <stdio.h>
@@ -67,4 +67,59 @@ fn the_c_example_links_an_object_with_the_separate_runtime() {
         "main",
     ]));
     assert_eq!(output_of(&mut Command::new(folder.path().join("main"))), "0.3175 0.6825\n0.6253 0.3747\n");
+}
+
+/// Compiles `NAME.mlir` to a library, and asserts what `NAME.c` prints, as C and as C++.
+fn assert_prints(name: &str, options: &[&str], printed: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let [header, library, main] = [&format!("{name}.h"), "model.a", "main"].map(|file| folder.path().join(file));
+    let mut compile = Command::new(env!("CARGO_BIN_EXE_aot-compile"));
+    compile.arg(test_program(&format!("{name}.mlir"))).args(["--cpu", "native"]).args(options);
+    output_of(compile.arg("--header").arg(header).arg("-o").arg(&library));
+    for (compiler, language) in [("cc", ["-std=c99", "-xc"]), ("c++", ["-std=c++17", "-xc++"])] {
+        let mut link = Command::new(compiler);
+        link.args(["-Wall", "-Wextra", "-Werror", "-pedantic", "-pthread", "-I"]).arg(folder.path()).args(language);
+        output_of(link.arg(test_program(&format!("{name}.c"))).arg("-xnone").arg(&library).arg("-o").arg(&main));
+        assert_eq!(output_of(&mut Command::new(&main)), printed);
+    }
+}
+
+#[test]
+fn c_exchanges_data_with_a_loop_until_its_custom_call_fails() {
+    assert_prints("exchange", &["--extern", "scale"], EXCHANGED);
+}
+
+#[test]
+fn c_picks_among_sizes() {
+    assert_prints("rows", &["--shape", "x=4x3,1x3,2x3"], PICKED);
+}
+
+#[test]
+fn run_loads_a_custom_call_feeds_the_program_and_prints_what_it_sends() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "#include <stddef.h>
+        int scale(const float **args, float **results, const char *config, size_t bytes) {
+            for (int i = 0; i < 2; i++) results[0][i] = args[0][i] * (config[bytes - 1] - '0');
+            return args[0][0] > 100 ? 7 : 0; }";
+    std::fs::write(folder.path().join("scale.c"), source).unwrap();
+    output_of(Command::new("cc").args("-shared -fPIC scale.c -o scale.so".split(' ')).current_dir(folder.path()));
+    hlolift::Arrays::write(folder.path().join("feed.npy"), &[crate::array("3x2xf32=0,10,1,10,2,10")]).unwrap();
+    let run = |command: &str, options: &str| {
+        let mut line = Command::new(env!("CARGO_BIN_EXE_aot-compile"));
+        line.arg(command).arg(test_program("exchange.mlir")).args(["--extern", "scale"]).args(options.split(' '));
+        let output = line.current_dir(folder.path()).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let (status, printed) = run("run", "--load scale.so --feed feed.npy --input 2xf32=1,2");
+    assert!(status == 0 && printed.starts_with("send 5: s32[]\n0\noutfeed: f32[2]\n"), "{printed}");
+    assert!(printed.ends_with(&format!("arr_0: f32[2]\n{}\n", crate::array("2xf32=16,156"))), "{printed}");
+    assert_eq!(run("bench", "--load scale.so --feed feed.npy --seconds 0 --profile").0, 0);
+    for (options, words) in [
+        ("--load scale.so --feed feed.npy --input 2xf32=60,0 -o y.npy", "`scale` failed with status 7"),
+        ("--feed feed.npy --input 2xf32=1,2", "--load"),
+        ("--load scale.so --input 2xf32=1,2", "--feed"),
+    ] {
+        let (status, printed) = run("run", options);
+        assert!(status == 1 && printed.contains(words) && !folder.path().join("y.npy").exists(), "{printed}");
+    }
 }

@@ -84,3 +84,24 @@ fn unseeded_random_numbers_follow_the_seed_and_differ_between_trips() {
     let moment = |power| first[1].to_vec::<f32>().unwrap().iter().map(|x| x.powi(power)).sum::<f32>() / 4000.0;
     assert!(moment(1).abs() < 0.06 && (moment(2) - 1.0).abs() < 0.08 && (moment(4) - 3.0).abs() < 0.6);
 }
+
+#[test]
+fn the_jit_can_be_sent_and_shared() {
+    fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<(hlolift::Function, hlolift::Instance, hlolift::ShapeCache, hlolift::Compiled)>();
+}
+
+#[test]
+#[cfg(feature = "ndarray")]
+fn ndarray_views_must_be_dense_and_have_the_whole_shape() {
+    use ndarray::{Array1, Array2, ArrayView2, s};
+
+    let function =
+        Program::read(example("classify.mlir")).unwrap().compile(&Options::native()).unwrap().load().unwrap();
+    let (mut instance, x) = (function.instance(1).unwrap(), ArrayView2::from_shape((2, 3), &X).unwrap());
+    let (mut rows, mut flat) = (Array2::<f32>::zeros((3, 2)), Array1::<f32>::zeros(4));
+    instance.call(&[(&x).try_into().unwrap()], &mut [(&mut rows.slice_mut(s![1.., ..])).try_into().unwrap()]).unwrap();
+    assert_probabilities(&rows.as_slice().unwrap()[2..]);
+    assert!(instance.call(&[(&x).try_into().unwrap()], &mut [(&mut flat).try_into().unwrap()]).is_err());
+    assert!(hlolift::Input::try_from(&x.t()).is_err());
+}

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod build_script;
+mod calling_out;
 #[cfg(feature = "cli")]
 mod command;
 mod errors;
@@ -14,6 +15,7 @@ mod manual;
 mod numbers;
 mod precision;
 mod shapes;
+mod sizes;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,6 +28,17 @@ const PROBABILITIES: [f32; 4] = [0.317_492_5, 0.682_507_46, 0.625_282_94, 0.374_
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name)
 }
+
+fn test_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/it/programs").join(name)
+}
+
+/// What `exchange.c` and `exchange.rs` print: three whole trips, and then a call whose second trip fails.
+const EXCHANGED: &str = "send 5: 0\nf32[2]: 2 24\nsend 5: 1\nf32[2]: 6 68\nsend 5: 2\nf32[2]: 16 156\nresult 16 156\n\
+    send 5: 0\nf32[2]: 120 20\nsend 5: 1\nstatus 7\n";
+
+/// What `rows.c` and `rows.rs` print.
+const PICKED: &str = "1 of 1: 6 320\n2 of 2: 15 650\n3 of 4: 24 980\n";
 
 /// The standard output of a command that must succeed.
 fn output_of(command: &mut Command) -> String {

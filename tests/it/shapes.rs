@@ -1,6 +1,6 @@
 //! Symbolic and bounded dimensions.
 
-use hlolift::{Array, Arrays, Options};
+use hlolift::{Array, Arrays, ErrorKind, Options, status};
 
 use crate::{array, program, run, run_with};
 
@@ -123,4 +123,18 @@ fn a_custom_call_takes_its_results_shapes_from_operands() {
     let mut options = Options::native();
     options.shapes.push(("x".to_owned(), vec![4]));
     assert_eq!(run_with(&options, text, &[array("4xs32=3,9,1,5")]), [array("2xs32=9,5")]);
+}
+
+#[test]
+fn a_size_outside_its_bound_is_a_status() {
+    let set = "x = s32[3] parameter(0)  n = s32[] parameter(1)  y = s32[<=3] set-dimension-size(x, n), dimensions={0}";
+    let given = "x = s32[<=3] parameter(0)  y = s32[<=3] reverse(x), dimensions={0}";
+    let printed = program(given).import(&Options::native()).unwrap().to_hlo();
+    for text in [set, given, &printed] {
+        let function = program(text).compile(&Options::native()).unwrap().load().unwrap();
+        let call = |size| function.instance(1).unwrap().run(&[array("3xs32=1"), array(&format!("s32={size}"))]);
+        let failure = Some(ErrorKind::Status(status::SIZE_OUT_OF_BOUNDS));
+        let outcomes = [-1, 0, 3, 4, i32::MAX].map(|size| call(size).err().map(|error| error.kind()));
+        assert_eq!(outcomes, [failure, None, None, failure, failure], "{text}");
+    }
 }

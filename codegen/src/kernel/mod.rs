@@ -46,7 +46,12 @@ pub struct Kernel {
 
 /// What the passes need to know of a target, whose kernels have vectors of this many bits.
 pub fn machine(target: &Target, bits: u32) -> Machine {
-    Machine { vector_bits: bits as usize, vector_registers: target.vector_registers(), has_fma: target.has_fma() }
+    Machine {
+        vector_bits: bits as usize,
+        vector_registers: target.vector_registers(),
+        has_fma: target.has_fma(),
+        ..Machine::default()
+    }
 }
 
 /// The tasks that this call runs: those that it is given, or all.

@@ -106,7 +106,7 @@ mod tests {
             let program = Program {
                 target: here.clone(),
                 functions,
-                entry: FunctionId(0),
+                entries: vec![FunctionId(0)],
                 constants: Vec::new(),
                 arena_bytes: 0,
             };

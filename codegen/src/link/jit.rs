@@ -18,7 +18,7 @@ pub type EntryPoint = unsafe extern "C" fn(*const *const u8, *const *mut u8, *mu
 
 /// A program in executable memory, which is freed when this is dropped.
 pub struct Loaded {
-    entry: EntryPoint,
+    entries: Vec<EntryPoint>,
     arena_bytes: usize,
     /// Never locked: the mutex only lets threads share what they do not touch.
     module: Mutex<Option<JITModule>>,
@@ -26,9 +26,14 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// The compiled function, which may be called for as long as this value lives.
+    /// The compiled function for the first size, which may be called for as long as this value lives.
     pub fn entry(&self) -> EntryPoint {
-        self.entry
+        self.entries[0]
+    }
+
+    /// As [`Self::entry`], for each size.
+    pub fn entries(&self) -> &[EntryPoint] {
+        &self.entries
     }
 
     pub fn arena_bytes(&self) -> usize {
@@ -106,10 +111,10 @@ impl Program {
             None => Some((relocation.kind, symbols[&relocation.symbol].into())),
         })?;
         module.finalize_definitions()?;
-        let entry = module.get_finalized_function(ids[self.entry.0 as usize]);
+        let addresses = self.entries.iter().map(|entry| module.get_finalized_function(ids[entry.0 as usize]));
         // SAFETY: this is the address of a function in the C calling convention; calling it is the caller's `unsafe`.
-        let entry = unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) };
-        Ok(Loaded { entry, arena_bytes: self.arena_bytes, module: Mutex::new(Some(module)), _constants: constants })
+        let entries = addresses.map(|entry| unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) }).collect();
+        Ok(Loaded { entries, arena_bytes: self.arena_bytes, module: Mutex::new(Some(module)), _constants: constants })
     }
 
     fn map_constants(&self) -> Result<Mmap, LinkError> {

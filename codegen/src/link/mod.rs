@@ -72,10 +72,11 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Program {
     pub target: Target,
     pub functions: Vec<NamedCode>,
-    /// The function with the C signature `int32_t (args, results, arena, context)`.
-    pub entry: FunctionId,
+    /// The functions with the C signature `int32_t (args, results, arena, context)`: one for each size.
+    pub entries: Vec<FunctionId>,
     /// The pieces of the constant blob, each with its offset. The gaps are zero.
     pub constants: Vec<(usize, SharedBytes)>,
+    /// Enough for any of the entries.
     pub arena_bytes: usize,
 }
 
@@ -137,12 +138,17 @@ impl Program {
         }
     }
 
-    /// Declares the entry function as `name`, and the others as local symbols that start with it.
+    /// The symbol of the entry function at this position, in an object of this name.
+    pub fn entry_symbol(&self, name: &str, position: usize) -> String {
+        if self.entries.len() == 1 { name.to_owned() } else { format!("{name}_size{position}") }
+    }
+
+    /// Declares the entry functions, and the others as local symbols that start with `name`.
     fn declare_functions(&self, module: &mut dyn Module, name: &str) -> Result<Vec<FuncId>, LinkError> {
         let signature = module.make_signature();
         let declare = |(index, function): (usize, &NamedCode)| {
-            if index == self.entry.0 as usize {
-                return Ok(module.declare_function(name, Linkage::Export, &signature)?);
+            if let Some(position) = self.entries.iter().position(|entry| entry.0 as usize == index) {
+                return Ok(module.declare_function(&self.entry_symbol(name, position), Linkage::Export, &signature)?);
             }
             let own = function.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             Ok(module.declare_function(&format!("{name}.{index}.{own}"), Linkage::Local, &signature)?)

@@ -10,7 +10,7 @@ use super::cpu_check::cpu_check;
 use super::{LinkError, Program, Symbol, unwind};
 
 impl Program {
-    /// An object that exports the function `name`, the size `name_arena_bytes` and the test `name_cpu_supported`.
+    /// An object that exports the entry functions, the size `name_arena_bytes` and the test `name_cpu_supported`.
     pub fn to_object(&self, name: &str) -> Result<Vec<u8>, LinkError> {
         let builder = ObjectBuilder::new(self.target.isa().clone(), name, cranelift_module::default_libcall_names())?;
         let mut module = ObjectModule::new(builder);
@@ -19,7 +19,8 @@ impl Program {
         let signature = module.make_signature();
         let mut externals: FxHashMap<&str, FuncId> = FxHashMap::default();
         for external in self.externals() {
-            if [name, &arena_name, &check_name].contains(&external) {
+            let is_entry = (0..self.entries.len()).any(|position| self.entry_symbol(name, position) == external);
+            if is_entry || [name, &arena_name, &check_name].contains(&external) {
                 return Err(LinkError::NameTaken(external.to_owned()));
             }
             externals.insert(external, module.declare_function(external, Linkage::Import, &signature)?);

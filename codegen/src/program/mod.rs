@@ -62,15 +62,16 @@ struct Assembly<'a> {
     launches: Vec<Launch>,
 }
 
-/// Compiles a module that has been through the pipeline.
+/// Compiles modules that have been through the pipeline, with an entry for each. They share kernels and constants.
 ///
 /// # Panics
 /// On a fault of the compiler's own.
-pub fn compile(module: &Module, target: &Target, options: Options) -> Compilation {
+pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compilation {
     if target.vector_bits() > 128 {
         rayon::spawn(crate::wide::prepare);
     }
-    let plan = plan(module);
+    let plans: Vec<Plan> = modules.iter().map(plan).collect();
+    let arena_bytes = plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0);
     let mut narrowed = FxHashSet::default();
     loop {
         let mut assembly = Assembly {
@@ -87,7 +88,7 @@ pub fn compile(module: &Module, target: &Target, options: Options) -> Compilatio
             constant_bytes: 0,
             launches: Vec::new(),
         };
-        let entry = driver::function(&mut assembly, &plan, "entry");
+        let entries = plans.iter().map(|plan| driver::function(&mut assembly, plan, "entry")).collect();
         let Assembly { functions, kernels, constants, launches, .. } = assembly;
         let listed = functions.iter().filter(|_| options.keep_clif);
         let clif = listed.map(|(name, function)| format!("; {name}\n{}\n", function.clif())).collect();
@@ -98,8 +99,7 @@ pub fn compile(module: &Module, target: &Target, options: Options) -> Compilatio
             kernels.into_iter().filter(|(_, compiled)| is_refused(compiled)).map(|(kernel, _)| kernel).collect();
         if refused.is_empty() {
             let functions = functions.into_iter().map(|code| code.unwrap_or_else(|error| panic!("{error}"))).collect();
-            let program =
-                Program { target: target.clone(), functions, entry, constants, arena_bytes: plan.arena_bytes };
+            let program = Program { target: target.clone(), functions, entries, constants, arena_bytes };
             return Compilation { program, launches, clif };
         }
         narrowed.extend(refused);

@@ -86,7 +86,7 @@ fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal
     let (mut module, options) =
         (module.clone(), Options { machine: machine(target), unoptimised, ..Options::default() });
     pipeline::run(&mut module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
-    let compilation = compile(&module, target, CodegenOptions::default());
+    let compilation = compile(std::slice::from_ref(&module), target, CodegenOptions::default());
     assert!(
         compilation.launches.iter().all(|launch| launch.vector_bits % target.vector_bits().max(1) == 0),
         "a kernel fell back"

@@ -36,6 +36,17 @@ impl Op {
 
 fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
     let all = || types.iter().map(|&ty| ty.clone()).collect::<Vec<_>>();
+    if matches!(
+        op,
+        Op::Reduce { .. }
+            | Op::ReduceWindow { .. }
+            | Op::SelectAndScatter { .. }
+            | Op::Scatter { .. }
+            | Op::Sort { .. }
+    ) {
+        let is_pure = op.bodies().iter().all(|body| !body.has_effects());
+        require!(is_pure, "its function runs in no fixed order, so it cannot call out of the program");
+    }
     let single = match op {
         Op::Constant(literal) => operands::<0>(types).map(|_| literal.ty().clone())?,
         Op::Iota { ty, dimension } => {

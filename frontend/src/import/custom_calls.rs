@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::elementwise::by_name;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{devices, symbolic};
+use super::{devices, host, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed};
 use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
@@ -21,8 +21,10 @@ pub(super) fn target<'t>(operation: &Operation<'t>) -> Option<&'t str> {
         .map(unquoted)
 }
 
-pub(super) fn handler(target: &str) -> Option<Handler> {
+pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
     Some(match target {
+        _ if externs.iter().any(|declared| declared == target) => host::external,
+        _ if is_callback(target) => host::callback,
         "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => copy,
         "xla.sdy.FuncResultSharding" | "xla.sdy.PropagationBarrier" => copy,
         "xla.sdy.ShardingGroup" => {
@@ -60,9 +62,20 @@ pub(super) fn handler(target: &str) -> Option<Handler> {
     })
 }
 
+fn is_callback(target: &str) -> bool {
+    let family = target.strip_suffix("_python_cpu_callback").or(target.strip_suffix("_python_gpu_callback"));
+    matches!(family, Some("xla_ffi" | "xla_ffi_partitioned" | "xla_buffer"))
+}
+
+/// Whether the operation is a custom call that leaves the program.
+pub(super) fn calls_out(site: &Site) -> bool {
+    target(site.operation)
+        .is_some_and(|target| is_callback(target) || site.importer.externs.iter().any(|declared| declared == target))
+}
+
 pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     target(site.operation)
-        .and_then(handler)
+        .and_then(|target| handler(target, site.importer.externs))
         .map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
 }
 
@@ -93,7 +106,7 @@ fn top_k<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 }
 
 /// The entries of a dictionary that HLO may also have in quotes.
-fn configured<'t>(site: &Site<'_, '_, 't>, name: &str) -> Parsed<'t, Option<&'t str>> {
+pub(super) fn configured<'t>(site: &Site<'_, '_, 't>, name: &str) -> Parsed<'t, Option<&'t str>> {
     match site.attribute(&["backend_config"]).map(unquoted) {
         Some(dictionary) if dictionary.starts_with('{') => Ok(find(&fields(dictionary)?, name)),
         _ => Ok(site.attribute(&[name])),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::scope::{Frame, Scope};
-use super::{Importer, ShapeSource, random};
+use super::{Importer, ShapeSource, bounded, random};
 use crate::syntax::attribute::{self, fields, find, items, naturals};
 use crate::syntax::cursor::Cursor;
 use crate::syntax::types::{Tensor, Type};
@@ -61,6 +61,8 @@ impl<'t> Importer<'t> {
         let builder = Builder::new("main");
         let frame = Frame::new(&builder);
         let terms: Terms = parameters.iter().map(|parameter| builder.parameter(parameter.ty.clone())).collect();
+        let declared = arguments.iter().map(|argument| self.declared(argument.ty)).collect::<Parsed<Vec<_>>>()?;
+        bounded::check_listed_sizes(declared.iter().flat_map(|ty| &ty.leaves).zip(terms.iter().copied()));
         if self.draws_random_numbers {
             let ty = ArrayType::scalar(ElementType::U64);
             frame.generator.set(Some(random::first_generator(builder.parameter(ty.clone()))));

@@ -11,6 +11,7 @@ mod control;
 mod custom_calls;
 mod devices;
 mod elementwise;
+mod host;
 mod interface;
 mod movement;
 mod operations;
@@ -42,12 +43,14 @@ pub struct ImportOptions<'a> {
     pub shapes: ShapeSource<'a>,
     /// Evaluates one operation on constants, for the arithmetic on sizes.
     pub evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
+    /// The custom calls that are calls of C functions.
+    pub externs: &'a [String],
 }
 
 impl Default for ImportOptions<'_> {
     /// Enough for a program with static shapes.
     fn default() -> Self {
-        Self { shapes: &|_, _| None, evaluate: |_, _| None }
+        Self { shapes: &|_, _| None, evaluate: |_, _| None, externs: &[] }
     }
 }
 
@@ -58,7 +61,7 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         faults: faults.into_iter().map(|f| Diagnostic { offset: offset_in(text, f.at), message: f.message }).collect(),
     };
     let program = syntax::parse(text).map_err(|fault| error(vec![fault]))?;
-    let survey = Survey::of(&program);
+    let survey = Survey::of(&program, options.externs);
     if !survey.unsupported.is_empty() {
         return Err(error(survey.unsupported));
     }
@@ -66,6 +69,7 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         text,
         program: &program,
         evaluate: options.evaluate,
+        externs: options.externs,
         is_symbolic: survey.is_symbolic,
         draws_random_numbers: survey.draws_random_numbers,
         function_numbers: program.functions.iter().enumerate().map(|(number, f)| (f.name, number)).collect(),
@@ -94,7 +98,7 @@ struct Survey<'t> {
 }
 
 impl<'t> Survey<'t> {
-    fn of(program: &Program<'t>) -> Self {
+    fn of(program: &Program<'t>, externs: &[String]) -> Self {
         let mut survey = Survey::default();
         let mut seen = FxHashSet::default();
         for function in &program.functions {
@@ -106,19 +110,18 @@ impl<'t> Survey<'t> {
                 }
                 survey.draws_random_numbers |= random::draws(operation.name);
                 let message = match target {
-                    Some(target) if custom_calls::handler(target).is_none() => {
-                        format!("the custom call `{}`", excerpt(target))
+                    Some(target) if custom_calls::handler(target, externs).is_none() => {
+                        let target = excerpt(target);
+                        format!(
+                            "the custom call `{target}` is not supported; if it is a C function of yours, declare it with `--extern {target}`"
+                        )
                     }
                     _ if operations::handler(operation.name, program.language).is_none() => {
-                        format!("the operation `{}`", excerpt(operation.name))
+                        format!("the operation `{}` is not supported", excerpt(operation.name))
                     }
                     _ => return,
                 };
-                survey.unsupported.push(Fault {
-                    at: operation.name,
-                    message: message + " is not supported",
-                    unsupported: true,
-                });
+                survey.unsupported.push(Fault { at: operation.name, message, unsupported: true });
             });
         }
         survey
@@ -162,6 +165,7 @@ struct Importer<'t> {
     text: &'t str,
     program: &'t Program<'t>,
     evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
+    externs: &'t [String],
     is_symbolic: bool,
     /// If so, calls, loops and branches all pass on the generator's state.
     draws_random_numbers: bool,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 use super::site::{Handler, one};
-use super::{contractions, control, custom_calls, devices, elementwise, movement, random, reductions, symbolic};
+use super::{contractions, control, custom_calls, devices, elementwise, host, movement, random, reductions, symbolic};
 use crate::syntax::Language;
 use crate::{BinaryOp, Extended, Op, SpecialFunction, Terms, UnaryOp};
 
@@ -88,6 +88,12 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["map"], control::map),
     (&["scan"], control::scan),
     (&["custom_call"], custom_calls::custom_call),
+    (&["infeed"], host::infeed),
+    (&["outfeed"], host::outfeed),
+    (&["send"], host::send),
+    (&["send_done"], host::send_done),
+    (&["recv"], host::receive),
+    (&["recv_done"], host::receive_done),
     (&["manual_computation"], |site| devices::require_one(site).and_then(|()| control::in_place(site))),
     (
         &["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "collective_broadcast", "cross_replica_sum"],

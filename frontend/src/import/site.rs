@@ -70,6 +70,11 @@ impl<'s, 'b, 't> Site<'s, 'b, 't> {
         Ok(Site { scope, importer, builder: scope.frame.builder, operation, operands, declared, attributes })
     }
 
+    /// The same operation on other arrays.
+    pub fn with_operands(&self, operands: Terms<'b>) -> Parsed<'t, Self> {
+        Ok(Site { operands, ..Site::new(self.scope, self.operation, self.declared)? })
+    }
+
     pub fn is_hlo(&self) -> bool {
         self.importer.program.language == Language::Hlo
     }

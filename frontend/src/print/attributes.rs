@@ -200,9 +200,7 @@ impl Printer {
             Op::RuntimeCall(call) => {
                 format!(", custom_call_target=\"{}\", backend_config=\"{}\"", call.symbol, joined(&call.arguments, ","))
             }
-            Op::Effect { effect, .. } => {
-                format!(", custom_call_target={}", super::quoted(&format!("{:?}", effect.recipient)))
-            }
+            Op::Effect { .. } => unreachable!("an effect is several lines"),
             Op::Extended(op) => extended(op, &function.types(&instruction.operands)),
         }
     }

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod constants;
+mod effects;
 
 use std::fmt::Write;
 
@@ -49,13 +50,13 @@ fn identifier(name: &str) -> String {
 }
 
 /// A string with C's escapes.
-fn quoted(text: &str) -> String {
+fn quoted(text: impl AsRef<[u8]>) -> String {
     let escape = |byte: u8| match byte {
         b'"' | b'\\' => format!("\\{}", byte as char),
         b' '..=b'~' => (byte as char).to_string(),
         _ => format!("\\{byte:03o}"),
     };
-    format!("\"{}\"", text.bytes().map(escape).collect::<String>())
+    format!("\"{}\"", text.as_ref().iter().copied().map(escape).collect::<String>())
 }
 
 fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
@@ -89,6 +90,8 @@ struct Lines<'f> {
     text: String,
     names: Vec<String>,
     count: usize,
+    /// The token of the last effect that has one.
+    token: Option<String>,
 }
 
 impl Lines<'_> {
@@ -153,8 +156,13 @@ impl Printer {
         convention: Convention,
         parameter_names: &[Option<&str>],
     ) -> String {
-        let mut lines =
-            Lines { function, text: String::new(), names: vec![String::new(); function.value_count()], count: 0 };
+        let mut lines = Lines {
+            function,
+            text: String::new(),
+            names: vec![String::new(); function.value_count()],
+            count: 0,
+            token: None,
+        };
         if convention == Convention::Plain {
             let mut seen = FxHashSet::default();
             for (position, &parameter) in function.parameters().iter().enumerate() {
@@ -183,6 +191,9 @@ impl Printer {
     fn instruction(&mut self, lines: &mut Lines, instruction: &Instruction) {
         let Instruction { op, operands, results, location } = instruction;
         let function = lines.function;
+        if let Op::Effect { effect, .. } = op {
+            return lines.effect(effect, instruction);
+        }
         if let Some(equivalent) = in_xla_terms(function, instruction) {
             let callee = self.function(&equivalent, Convention::Plain);
             let name =

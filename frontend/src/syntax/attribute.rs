@@ -19,8 +19,13 @@ pub(crate) fn unquoted(value: &str) -> &str {
     value.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(value)
 }
 
-/// The text that a string stands for. MLIR writes a byte as two hexadecimal digits, and HLO as C does.
+/// The text that a string stands for.
 pub(crate) fn unescaped(value: &str, language: Language) -> String {
+    String::from_utf8_lossy(&unescaped_bytes(value, language)).into_owned()
+}
+
+/// MLIR writes a byte as two hexadecimal digits, and HLO as C does.
+pub(crate) fn unescaped_bytes(value: &str, language: Language) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut rest = value.as_bytes();
     let number = |digits: Option<&[u8]>, radix| u8::from_str_radix(str::from_utf8(digits?).ok()?, radix).ok();
@@ -38,7 +43,7 @@ pub(crate) fn unescaped(value: &str, language: Language) -> String {
         bytes.push(byte);
         rest = &tail[length..];
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    bytes
 }
 
 /// The inside of the first brackets, after any tag such as `#stablehlo.gather`.

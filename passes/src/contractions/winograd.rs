@@ -77,6 +77,8 @@ pub fn convolve<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, m
     let element = input.element();
     if dims.window.len() != 2
         || !is_plain
+        // Whether it wins, and with which tile, depends on the input's size.
+        || machine.shares_weights
         || dims.feature_groups * dims.batch_groups != 1
         || element != ElementType::F32
     {

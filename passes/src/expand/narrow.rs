@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use hlolift_frontend::ElementType::{F32, S64, U8};
+use hlolift_frontend::ElementType::{F32, Pred, S64, U8};
 use hlolift_frontend::{
     ArrayType, BinaryOp, Body, Builder, ElementType, Extended, Function, Instruction, Op, SpecialFunction, Term, Terms,
     UnaryOp, Value,
@@ -56,6 +56,19 @@ impl Representation for Stored {
             Op::Extended(Extended::Special(SpecialFunction::NextAfter)) => {
                 return singly([next_after(stored[0], stored[1], from(0))]);
             }
+            Op::Effect { effect, results } => {
+                // Code outside may set any bit of a byte.
+                let held = |ty: &ArrayType| if ty.element == Pred { U8 } else { storage_type(ty.element) };
+                let results = results.iter().map(|ty| ty.with_element(held(ty))).collect();
+                let cleaned = |(position, x): (usize, Term<'b>)| match to(position) {
+                    Pred => x.convert(Pred),
+                    element if element.bits() < 8 => x & ((1 << element.bits()) - 1),
+                    _ => x,
+                };
+                return singly(
+                    builder.push(Op::Effect { effect, results }, &stored).into_iter().enumerate().map(cleaned),
+                );
+            }
             _ if !instruction
                 .operands
                 .iter()
@@ -81,10 +94,6 @@ impl Representation for Stored {
                     builder.iota(if ty.element.is_float() { F32 } else { S64 }, &ty.shape, *dimension),
                     ty.element,
                 )]);
-            }
-            Op::Effect { results, .. } => {
-                results.iter_mut().for_each(|ty| ty.element = storage_type(ty.element));
-                return singly(builder.push(op, &stored));
             }
             Op::Convert(element) => return singly([encode(wide(0), *element)]),
             Op::Bitcast(element) => return singly([bitcast(stored[0], from(0), *element)]),

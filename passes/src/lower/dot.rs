@@ -23,6 +23,8 @@ const FAR_APART: usize = 1024;
 const SHORT_ROW: usize = 256;
 /// This many rows of a right operand stream in side by side as fast as one panel would.
 const FEW_STREAMS: usize = 16;
+/// The number of rows for which weights are stored that must serve any.
+const SHARED_ROWS: usize = 48;
 
 /// For each value that a transpose reads, perhaps after elementwise work: the dimension which that makes minor.
 pub fn wanted_minor_dimensions(function: &Function) -> Vec<Option<usize>> {
@@ -160,11 +162,18 @@ pub struct Product<'b> {
     lhs: Factor<'b>,
     rhs: Factor<'b>,
     element: ElementType,
+    /// Whether programs of other sizes share the right operand, which is then stored as for `SHARED_ROWS` rows.
+    is_shared: bool,
 }
 
 impl<'b> Product<'b> {
     pub fn new(lhs: Term<'b>, rhs: Term<'b>, dims: &DotDims) -> Self {
-        Self { lhs: Factor::new(lhs, &dims.lhs), rhs: Factor::new(rhs, &dims.rhs), element: lhs.element() }
+        Self {
+            lhs: Factor::new(lhs, &dims.lhs),
+            rhs: Factor::new(rhs, &dims.rhs),
+            element: lhs.element(),
+            is_shared: false,
+        }
     }
 
     /// `fixed` says which of the function's parameters it returns unchanged, as a loop's body does.
@@ -185,7 +194,8 @@ impl<'b> Product<'b> {
 
     /// The rows, columns and depth of one product of the batch.
     fn extents(&self) -> (usize, usize, usize) {
-        (self.lhs.count(&self.lhs.free), self.rhs.count(&self.rhs.free), self.lhs.count(&self.lhs.contracting))
+        let rows = if self.is_shared { SHARED_ROWS } else { self.lhs.count(&self.lhs.free) };
+        (rows, self.rhs.count(&self.rhs.free), self.lhs.count(&self.lhs.contracting))
     }
 
     pub fn as_reduction(&self) -> Term<'b> {
@@ -199,8 +209,33 @@ impl<'b> Product<'b> {
         (spread(&self.lhs, batch..batch + rows) * spread(&self.rhs, batch + rows..rank)).reduce(BinaryOp::Add, &summed)
     }
 
+    /// Builds it with its operands exchanged, and turns the result back.
+    fn by_exchanging(&self, build: impl FnOnce(Self) -> Term<'b>) -> Term<'b> {
+        let (batch, rhs_end) = (self.lhs.batch.len(), self.lhs.batch.len() + self.rhs.free.len());
+        let order: Dims = (0..batch).chain(rhs_end..self.shape().len()).chain(batch..rhs_end).collect();
+        build(Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), ..self.clone() }).transpose(&order)
+    }
+
+    /// With large weights on one side, a form that does not depend on the size of the other.
+    fn for_any_size(&self, machine: Machine) -> Option<Term<'b>> {
+        let is_weights = |factor: &Factor| factor.is_constant() && factor.stored.ty().bytes() > SMALL_OPERAND / 4;
+        let build = |product: Self| {
+            let (product, (_, columns, depth)) = (Self { is_shared: true, ..product.clone() }, product.extents());
+            if columns.min(depth) == 1 { product.as_reduction() } else { product.split_and_tiled(machine) }
+        };
+        match (is_weights(&self.lhs), is_weights(&self.rhs)) {
+            _ if !machine.shares_weights || self.element == ElementType::Pred => None,
+            (_, true) => Some(build(self.clone())),
+            (true, false) => Some(self.by_exchanging(build)),
+            (false, false) => None,
+        }
+    }
+
     /// `minor` is the result's dimension that its users want contiguous, if not the last.
     pub fn lowered(&self, machine: Machine, minor: Option<usize>) -> Term<'b> {
+        if let Some(product) = self.for_any_size(machine) {
+            return product;
+        }
         let (rows, columns, depth) = self.extents();
         let (shape, batch) = (self.shape(), self.lhs.batch.len());
         let count: usize = shape.iter().product();
@@ -217,13 +252,11 @@ impl<'b> Product<'b> {
                 return self.as_reduction();
             }
         }
-        let swapped = Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), element: self.element };
+        let swapped = Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), ..self.clone() };
         let minor = minor.or_else(|| shape.iter().rposition(|&size| size > 1)).unwrap_or(0);
         let lhs_end = batch + self.lhs.free.len();
         if swapped.cycles(machine, (batch..lhs_end).contains(&minor)) < self.cycles(machine, minor >= lhs_end) {
-            let rhs_end = batch + self.rhs.free.len();
-            let order: Dims = (0..batch).chain(rhs_end..shape.len()).chain(batch..rhs_end).collect();
-            return swapped.split_and_tiled(machine).transpose(&order);
+            return self.by_exchanging(|swapped| swapped.split_and_tiled(machine));
         }
         self.split_and_tiled(machine)
     }

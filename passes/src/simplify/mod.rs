@@ -14,7 +14,7 @@ mod movement;
 
 use std::cell::{Cell, RefCell};
 
-use hlolift_frontend::{Body, Builder, Dims, Op, Term, Terms, Value};
+use hlolift_frontend::{Body, Builder, Dims, Op, Recipient, Term, Terms, Value};
 use rustc_hash::FxHashMap;
 
 use crate::lower::without_empty_arrays;
@@ -88,6 +88,9 @@ impl<'b> Simplifier<'b> {
                 let index = if branches.len() == 1 { 0 } else { integer_splat(x[0])? };
                 let branch = usize::try_from(index).ok().and_then(|index| branches.get(index)).or(branches.last())?;
                 return Some(self.builder.inline(branch, &x[1..]));
+            }
+            Op::Effect { effect, .. } => {
+                return (effect.recipient == Recipient::SizeCheck && integer_splat(x[0])? == 1).then(Terms::new);
             }
             _ if x.iter().any(|term| term.count() == 0) => None,
             _ if op.is_elementwise() => {

@@ -188,7 +188,7 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
         Program {
             target: target.clone(),
             functions: vec![double, entry],
-            entry: FunctionId(1),
+            entries: vec![FunctionId(1)],
             constants,
             arena_bytes: 0,
         }
@@ -232,9 +232,10 @@ fn a_wide_function_keeps_the_registers_that_windows_asks_for() {
         return eprintln!("note: the Windows convention is not checked, as this machine lacks AVX2");
     }
     let functions = vec![NamedCode { name: String::new(), code }];
-    let loaded = Program { target: here, functions, entry: FunctionId(0), constants: Vec::new(), arena_bytes: 0 }
-        .load(&|_| None)
-        .unwrap();
+    let loaded =
+        Program { target: here, functions, entries: vec![FunctionId(0)], constants: Vec::new(), arena_bytes: 0 }
+            .load(&|_| None)
+            .unwrap();
     let (mut output, inputs) = ([0i64; 96], [[1i64; 96], [2; 96], [5; 96]]);
     let (mut integers, mut floats) = ([6i64, 7, 12, 13, 14, 15], [6.0f64, 7.0, 11.0, 15.0]);
     // SAFETY: the call follows the Windows convention, with its 32 bytes of shadow space, on buffers of the right size.

@@ -111,8 +111,13 @@ pub fn run(machine: &Target, code: MachineCode, inputs: &[&[u8]], output_bytes: 
         return None;
     }
     let functions = vec![NamedCode { name: "exam".to_owned(), code }];
-    let program =
-        Program { target: machine.clone(), functions, entry: FunctionId(0), constants: Vec::new(), arena_bytes: 0 };
+    let program = Program {
+        target: machine.clone(),
+        functions,
+        entries: vec![FunctionId(0)],
+        constants: Vec::new(),
+        arena_bytes: 0,
+    };
     let loaded = program.load(&|_| None).unwrap();
     let mut output = Guarded::new(&vec![0xaa; output_bytes]);
     let mut inputs = [0, 1, 2].map(|index| Guarded::new(inputs.get(index).copied().unwrap_or_default()));

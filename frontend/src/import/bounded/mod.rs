@@ -12,12 +12,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::Declared;
+use super::custom_calls::calls_out;
 use super::operations::bare;
 use super::scope::Scope;
 use super::site::{Built, Handler, Site, one};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::syntax::{Parsed, invalid};
-use crate::{ElementType, IndexingDims, Op, Term, Terms};
+use crate::{ArrayType, Effect, ElementType, IndexingDims, Op, Recipient, Term, Terms};
 
 /// An array padded to its bounds, with the size of each dimension that may be shorter.
 #[derive(Clone)]
@@ -47,6 +48,15 @@ impl<'b> Padded<'b> {
             .map_or(self.array, |mask| mask.select(self.array, filling))
     }
 
+    /// The array, with zeros in all its padding.
+    fn cleared(&self) -> Term<'b> {
+        if self.sizes.iter().all(Option::is_none) {
+            return self.array;
+        }
+        let zero = self.array.builder.zeros(&ArrayType::scalar(self.array.element()));
+        self.masked(&(0..self.sizes.len()).collect::<Vec<_>>(), zero)
+    }
+
     /// The array and its sizes, as a declared type lists them.
     fn listed(&self, declared: &Tensor) -> impl Iterator<Item = Term<'b>> {
         let bounded = declared.bounded_dimensions().into_iter().filter(|&d| d < self.sizes.len());
@@ -55,7 +65,7 @@ impl<'b> Padded<'b> {
 }
 
 /// The operations that only pass arrays on, and so their sizes with them.
-const STRUCTURAL: [&str; 13] = [
+const STRUCTURAL: [&str; 19] = [
     "get_tuple_element",
     "copy",
     "call",
@@ -69,6 +79,12 @@ const STRUCTURAL: [&str; 13] = [
     "sharding_constraint",
     "add_dependency",
     "domain",
+    "infeed",
+    "outfeed",
+    "send",
+    "send_done",
+    "recv",
+    "recv_done",
 ];
 
 fn padded_arrays<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str]) -> Parsed<'t, Vec<Padded<'b>>> {
@@ -83,6 +99,30 @@ fn padded_arrays<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str]) -> Parsed
         }
     }
     Ok(arrays)
+}
+
+/// An operation's operands as they leave the program: with zeros in the padding of the bounded ones.
+pub(super) fn cleared_operands<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let arrays = padded_arrays(site.scope, &site.operation.operands)?;
+    Ok(arrays.iter().flat_map(|x| [x.cleared()].into_iter().chain(x.sizes.iter().flatten().copied())).collect())
+}
+
+/// Stops the program unless a size, which may be of any integer type, is between 0 and its bound.
+fn check_size(size: Term, bound: usize) {
+    let size = size.convert(ElementType::S64);
+    let fits = size.ge(0) & size.le(bound as i64);
+    size.builder.push(Effect::new(Recipient::SizeCheck, vec![fits.ty()], Vec::new()).into(), &[fits]);
+}
+
+/// Checks the sizes among arrays that come from outside the program.
+pub(super) fn check_listed_sizes<'a, 'b>(leaves: impl Iterator<Item = (&'a Tensor, Term<'b>)>) {
+    let mut array: Option<&Tensor> = None;
+    for (leaf, term) in leaves {
+        match leaf.size_of.zip(array) {
+            Some((d, Tensor { dimensions, .. })) => check_size(term, dimensions[d].fixed().unwrap_or(0)),
+            None => array = Some(leaf),
+        }
+    }
 }
 
 /// Named values as types list them that may call a static dimension bounded, as a branch's or a loop's may.
@@ -111,11 +151,9 @@ pub(super) fn conformed<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str], ty
 pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Built<'b, 't> {
     let name = bare(site.operation.name);
     if matches!(&*name, "tuple" | "while") {
-        let mut conforming = Site::new(site.scope, site.operation, site.declared)?;
-        conforming.operands = conformed(site.scope, &site.operation.operands, site.declared)?;
-        return handler(&conforming);
+        return handler(&site.with_operands(conformed(site.scope, &site.operation.operands, site.declared)?)?);
     }
-    if STRUCTURAL.contains(&&*name) {
+    if STRUCTURAL.contains(&&*name) || calls_out(site) {
         return handler(site);
     }
     let operands = padded_arrays(site.scope, &site.operation.operands)?;
@@ -139,9 +177,7 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
                 .attribute(&["custom_call_target", "call_target_name", ""])
                 .is_some_and(|target| target.contains("PadToStatic")) =>
         {
-            let all: Vec<_> = (0..x.sizes.len()).collect();
-            let zero = site.builder.zeros(&crate::ArrayType::scalar(x.array.element()));
-            return Ok([x.masked(&all, zero)].into_iter().chain(all.iter().map(|&d| x.size(d))).collect());
+            return Ok([x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).collect());
         }
         ("reshape", [x]) => vec![reshape(site, x, None)?],
         ("dynamic_reshape", [x, sizes @ ..]) => {
@@ -166,7 +202,8 @@ fn dimension<'t>(site: &Site<'_, '_, 't>, x: &Padded) -> Parsed<'t, usize> {
     site.require(dimension < x.sizes.len(), "the dimension does not exist").map(|()| dimension)
 }
 
-/// Sizes from scalars or from one vector, kept within their bounds.
+/// Sizes from scalars or from one vector. One that is out of its bounds stops the program, and what may run before that
+/// sees it clamped.
 fn given_sizes<'b, 't>(
     site: &Site<'_, 'b, 't>,
     operands: &[Padded<'b>],
@@ -175,10 +212,14 @@ fn given_sizes<'b, 't>(
     let suits = operands.iter().all(|x| x.array.element().is_integer())
         && operands.iter().map(|x| x.array.count()).sum::<usize>() == bounds.len();
     site.require(suits, "there must be one integer size for each dimension")?;
-    let vectors = operands.iter().map(|x| x.array.reshape(&[x.array.count()]).convert(ElementType::S32));
+    let vectors = operands.iter().map(|x| x.array.reshape(&[x.array.count()]));
     let scalars =
         vectors.flat_map(|vector| (0..vector.count()).map(move |i| vector.slice_along(0, i..i + 1, 1).reshape(&[])));
-    Ok(scalars.zip(bounds).map(|(size, &bound)| Some(size.max(0).min(bound as i64))).collect())
+    let checked = |(size, &bound): (Term<'b>, &usize)| {
+        check_size(size, bound);
+        Some(size.convert(ElementType::S32).max(0).min(bound as i64))
+    };
+    Ok(scalars.zip(bounds).map(checked).collect())
 }
 
 fn rebuilt<'b, 't>(
