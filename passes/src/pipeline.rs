@@ -43,6 +43,10 @@ const LOOPS: Pass =
     optional("while-simplifier", "Unrolls tiny loops, and moves invariant work out of the rest", |f, _| {
         loops::simplify_loops(f)
     });
+const FISSION: Pass =
+    optional("loop-fission", "Does costly work on a loop's inputs and outputs for all trips at once", |f, _| {
+        loops::split_loops(f)
+    });
 const FOLD: Pass =
     optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
 const LAYOUT: Pass =
@@ -119,6 +123,8 @@ const PIPELINE: &[&Pass] = &[
     &DCE,
     &SIMPLIFY,
     &FOLD,
+    &DCE,
+    &FISSION,
     &DCE,
     &LAYOUT,
     &MOVER,

@@ -7,5 +7,5 @@ mod survey;
 
 pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};
 pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
-pub use nest::{Axis, MOST_INTERLEAVED, Nest, Piece, Role, Width};
+pub use nest::{Axis, MOST_INTERLEAVED, Nest, Piece, Role, STREAMS, Width};
 pub use survey::{Order, Survey, reduction_order};

@@ -16,6 +16,11 @@ const MOST_CODE: usize = 3000;
 /// Memory is read at its full speed in runs of this many bytes.
 const RUN_BYTES: usize = 512;
 
+/// A core reads memory half as fast again in this many streams, far apart, as in one. An array of fewer bytes than
+/// the second number is likely to be in a cache.
+pub const STREAMS: usize = 4;
+const STREAMED_BYTES: f64 = (2 << 20) as f64;
+
 /// The most strided stores that are shuffled together into whole vectors.
 pub const MOST_INTERLEAVED: i64 = 4;
 
@@ -27,6 +32,8 @@ pub enum Role {
     /// Copies inside the innermost loop, where they read neighbouring memory. Strided loads are read as a square of
     /// rows, and transposed in registers.
     Block,
+    /// Copies that lie as far apart as their piece allows, and whose reductions share one loop.
+    Streams,
     Lanes,
 }
 
@@ -282,6 +289,14 @@ impl Trial<'_> {
             .map(|axis| (axis, lanes))
             .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
 
+        let is_streamed = |access: &Access| {
+            let bytes = access.count * access.bytes as f64;
+            bytes >= RUN_BYTES as f64 && bytes * points >= STREAMED_BYTES
+        };
+        let streamed = (0..extents.len())
+            .rfind(|&axis| extents[axis] >= 4 * STREAMS)
+            .filter(|_| vector.is_none() && survey.size <= 12 && survey.accesses.iter().any(is_streamed));
+
         // Independent registers hide latency, until they no longer fit or only make the code longer.
         let kept = accumulators.max(survey.accumulators);
         let registers = match survey.size {
@@ -297,7 +312,9 @@ impl Trial<'_> {
 
         let strides = row_major_strides(extents);
         let mut order: Vec<usize> = (0..extents.len()).collect();
-        order.sort_by_key(|&axis| (Some(axis) == interleaved, Some(axis) == vector, Some(axis) == transposed));
+        order.sort_by_key(|&axis| {
+            (Some(axis) == interleaved.or(streamed), Some(axis) == vector, Some(axis) == transposed)
+        });
         let mut copies = 1;
         let mut axes = Vec::new();
         for &axis in order.iter().rev() {
@@ -314,6 +331,7 @@ impl Trial<'_> {
                     (Role::Lanes, extents[axis])
                 }
                 this if this == vector => (Role::Lanes, lanes * registers),
+                this if this == streamed => (Role::Streams, STREAMS),
                 this if this == interleaved => (Role::Copies, extents[axis]),
                 _ if let Some((_, step)) = block.filter(|block| block.0 == axis) => (Role::Block, step),
                 _ => (Role::Copies, 1),

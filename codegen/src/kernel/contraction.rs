@@ -12,13 +12,14 @@ use hlolift_passes::machine::RegisterTile;
 use super::elements::Elements;
 use super::loops::{PARALLEL_CYCLES, sequential};
 use crate::emit::{Access, Address, Likelihood, Pack, Word};
-use crate::index::{Expr, Index, Kind, Survey};
+use crate::index::{Axis, Expr, Index, Kind, Nest, Role, STREAMS, Survey};
 
 /// The bytes of the left operand in one block of rows.
 const BLOCK_BYTES: usize = 200 << 10;
 /// A larger right operand is prefetched.
 const STREAMED_BYTES: usize = 256 << 10;
 const LINE: usize = 64;
+const SHORTEST_STREAM: usize = 16 << 10;
 /// Enough tasks for this many threads, if the work allows.
 const THREADS: usize = 64;
 /// An epilogue of more instructions for the whole tile becomes a loop over its rows.
@@ -52,6 +53,15 @@ struct Tile {
     size: RegisterTile,
     /// Its number among the tiles of one panel, and how many there are in its block.
     turn: (Word, usize),
+}
+
+impl Contraction<'_> {
+    /// In how many parts to read a panel side by side, if it comes from memory for this one tile.
+    fn streams(&self, tile: Tile) -> Option<usize> {
+        let (depth, row_bytes) = (count(&self.depth), self.streamed_row?);
+        let suits = |&streams: &usize| depth.is_multiple_of(streams) && depth / streams * row_bytes >= SHORTEST_STREAM;
+        [STREAMS, 3, 5, 2].into_iter().find(suits).filter(|_| tile.turn.1 == 1 && self.depth.contains(&depth))
+    }
 }
 
 fn count(sizes: &[usize]) -> usize {
@@ -222,9 +232,20 @@ impl Elements<'_> {
         let zero = self.e.constant(c.element, 0);
         let mut sums = vec![self.e.splat(&zero, columns); rows * c.chains];
         let registers = rows * sums[0].registers();
-        let nest = sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
-        let steps = nest.axes.iter().map(|axis| axis.pieces[0].step).product();
-        let ahead = self.next_panel(c, tile, steps);
+        let (nest, ahead) = match c.streams(tile) {
+            Some(streams) => {
+                let length = count(&c.depth) / streams;
+                let axes = [(length, 1, 1), (streams, length, streams)];
+                let axes = axes.map(|(extent, stride, step)| Axis::new(extent, stride, Role::Copies, step, &[]));
+                (Nest { axes: axes.into(), cycles: 0.0 }, Vec::new())
+            }
+            None => {
+                let nest =
+                    sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
+                let ahead = self.next_panel(c, tile, nest.axes.iter().map(|axis| axis.pieces[0].step).product());
+                (nest, ahead)
+            }
+        };
         self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
             let depth = this.algebra.index_at(point.position, &c.depth);
             if point.copy == 0 {

@@ -34,6 +34,9 @@ pub enum Mode {
 /// The columns of each square, by its parameter and offset.
 type Squares = FxHashMap<(usize, Expr), Vec<Pack>>;
 
+/// The results of a reduction for each copy, by its first result and its index.
+type Totals = FxHashMap<(Value, Index), Vec<Vec<Pack>>>;
+
 pub struct Elements<'a> {
     pub e: &'a mut Emitter,
     pub algebra: Algebra,
@@ -48,6 +51,8 @@ pub struct Elements<'a> {
     pub product: Option<Pack>,
     /// While copies of a body share transposed loads: their counter, and the squares loaded so far.
     pub squares: Option<(Atom, Squares)>,
+    /// While copies of a body share the loops of their reductions: their counter, and what those have given so far.
+    pub abreast: Option<(Atom, Totals)>,
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
     pub(super) stores: Option<Stores>,
@@ -75,6 +80,7 @@ impl<'a> Elements<'a> {
             words: FxHashMap::default(),
             product: None,
             squares: None,
+            abreast: None,
             ahead: Vec::new(),
             stores: None,
             waiting: None,

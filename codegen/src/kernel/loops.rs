@@ -4,7 +4,7 @@ use hlolift_frontend::{Comparison, row_major_strides};
 
 use super::elements::Elements;
 use crate::emit::{Carried, Likelihood, Pack, Word};
-use crate::index::{Axis, Expr, Nest, Piece, Role, Survey, Width};
+use crate::index::{Atom, Axis, Expr, Nest, Piece, Role, Survey, Width};
 
 /// The fewest cycles worth waking other threads for, the fewest in one task, and the most tasks.
 pub const PARALLEL_CYCLES: f64 = 10_000.0;
@@ -119,16 +119,24 @@ impl<'a> Elements<'a> {
                             carried,
                             &mut |this, point, carried| {
                                 this.squares = Some((counter, Default::default()));
-                                for copy in 0..piece.step {
-                                    let word = this.e.word(copy as i64);
-                                    this.words.insert(counter, word);
-                                    this.scoped(|this| visit(this, point, carried));
-                                }
+                                this.for_each_copy(counter, |this, _| visit(this, point, carried));
                                 this.squares = None;
                             },
                         );
                     }
-                    Role::Copies | Role::Block => {
+                    Role::Streams if piece.step > 1 => {
+                        let passed = this.algebra.shifted(start, -(piece.start as i64));
+                        let (trip, copy) =
+                            (this.algebra.divide(passed, piece.step as i64).0, this.algebra.variable(piece.step));
+                        let offset = this
+                            .algebra
+                            .linear(piece.start as i64, [(start, -1), (trip, 1), (copy, piece.trips as i64)]);
+                        let counter = this.algebra.as_atom(copy).expect("there are several copies");
+                        this.abreast = Some((counter, Default::default()));
+                        this.for_each_copy(counter, |this, _| at(this, offset, point.lanes, point.copy));
+                        this.abreast = None;
+                    }
+                    Role::Copies | Role::Block | Role::Streams => {
                         for copy in 0..piece.step {
                             let offset = this.algebra.constant(copy as i64);
                             at(this, offset, point.lanes, point.copy * piece.step + copy);
@@ -137,6 +145,17 @@ impl<'a> Elements<'a> {
                 }
             });
         }
+    }
+
+    /// Runs `body` for each value of a variable, which is then a known word. It is left at 0.
+    pub(super) fn for_each_copy(&mut self, counter: Atom, mut body: impl FnMut(&mut Self, usize)) {
+        for copy in 0..=self.algebra.max(counter) {
+            let word = self.e.word(copy);
+            self.words.insert(counter, word);
+            self.scoped(|this| body(this, copy as usize));
+        }
+        let zero = self.e.word(0);
+        self.words.insert(counter, zero);
     }
 
     /// Runs `body` with the first position of each step of a piece.

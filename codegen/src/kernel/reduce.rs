@@ -6,7 +6,7 @@ use hlolift_frontend::{BinaryOp, Body, Comparison, Instruction, Op, Value, pick}
 use super::elements::{Elements, Mode};
 use super::loops::{Point, sequential};
 use crate::emit::{Carried, Likelihood, Pack};
-use crate::index::{Expr, Index, Order, Role, reduction_order, unreduced};
+use crate::index::{Atom, Expr, Index, Order, Role, reduction_order, unreduced};
 
 /// Up to this many elements are combined without a loop, so that a window's range checks fold away.
 const UNROLLED: usize = 27;
@@ -48,7 +48,7 @@ impl Elements<'_> {
         if lanes.is_some() || self.mode != Mode::Loops || reduction.order == Order::Fixed || count <= 4 {
             return self.reduce_each(&reduction, &initial, &neutral, lanes.unwrap_or(1));
         }
-        let total = self.reduce_along(&reduction, &neutral);
+        let total = self.reduce_abreast(instruction.result(), &reduction, &neutral);
         let total = self.combine(&reduction, &initial, &total);
         if reduction.order != Order::Selection {
             return total;
@@ -87,9 +87,27 @@ impl Elements<'_> {
         self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect())
     }
 
-    /// Keeps one set of accumulators for each length of vector that the nest has.
-    fn reduce_along(&mut self, reduction: &Reduction, neutral: &[Pack]) -> Vec<Pack> {
-        let nest = self.plan(reduction.sizes.iter().product(), neutral.len(), &|survey, position| {
+    /// The first of some copies of a body reduces for all of them.
+    fn reduce_abreast(&mut self, result: Value, reduction: &Reduction, neutral: &[Pack]) -> Vec<Pack> {
+        let Some((counter, mut totals)) = self.abreast.take() else {
+            return self.reduce_along(reduction, neutral, None).remove(0);
+        };
+        let (key, copy) = ((result, Index::from(reduction.index)), self.e.known(self.words[&counter]));
+        let total = match totals.get(&key) {
+            Some(all) => all[copy.expect("it counts copies") as usize].clone(),
+            None if copy == Some(0) => {
+                totals.entry(key).or_insert(self.reduce_along(reduction, neutral, Some(counter)))[0].clone()
+            }
+            None => self.reduce_along(reduction, neutral, None).remove(0),
+        };
+        self.abreast = Some((counter, totals));
+        total
+    }
+
+    /// Keeps one set of accumulators for each length of vector that the nest has, and each value of `copy`.
+    fn reduce_along(&mut self, reduction: &Reduction, neutral: &[Pack], copy: Option<Atom>) -> Vec<Vec<Pack>> {
+        let copies = copy.map_or(1, |counter| self.algebra.max(counter) as usize + 1);
+        let nest = self.plan(reduction.sizes.iter().product(), neutral.len() * copies, &|survey, position| {
             let reduced = survey.algebra.index_at(position, reduction.sizes);
             let index = unreduced(reduction.index, reduction.dimensions, &reduced);
             reduction.inputs.iter().for_each(|&input| survey.read(input, index.clone()));
@@ -100,13 +118,27 @@ impl Elements<'_> {
         lengths.sort_unstable();
         lengths.dedup();
         let pairs = lengths.iter().flat_map(|&lanes| neutral.iter().map(move |pack| (pack, lanes)));
-        let mut carried: Vec<Pack> = pairs.map(|(pack, lanes)| self.e.splat(pack, lanes)).collect();
+        let one_copy: Vec<Pack> = pairs.map(|(pack, lanes)| self.e.splat(pack, lanes)).collect();
+        let (each, mut carried) = (one_copy.len(), vec![one_copy; copies].concat());
         self.walk(&nest, None, &mut carried, &mut |this, point, carried| {
             let set = lengths.iter().position(|&lanes| lanes == point.lanes).expect("every length has a set");
-            this.accumulate(reduction, point.position, &mut carried[set * neutral.len()..][..neutral.len()]);
+            let mut step = |this: &mut Self, copy: usize| {
+                this.accumulate(
+                    reduction,
+                    point.position,
+                    &mut carried[copy * each + set * neutral.len()..][..neutral.len()],
+                );
+            };
+            match copy {
+                Some(counter) => this.for_each_copy(counter, step),
+                None => step(this, 0),
+            }
         });
-        let sets = carried.chunks(neutral.len()).zip(&lengths).map(|(set, &lanes)| (lanes, set.to_vec())).collect();
-        self.across_lanes(reduction, sets)
+        let total = |carried: &[Pack]| {
+            let sets = carried.chunks(neutral.len()).zip(&lengths).map(|(set, &lanes)| (lanes, set.to_vec())).collect();
+            self.across_lanes(reduction, sets)
+        };
+        carried.chunks(each).map(total).collect()
     }
 
     /// Combines all lanes of some sets of packs, by halving the longest until it meets another of its length.

@@ -106,3 +106,26 @@ fn long_rows_sort_by_radix_on_both_halves_of_a_key() {
         small(rng) + rng.f64() * 1e-9 * small(rng)
     });
 }
+
+#[test]
+fn large_matrices_are_read_in_several_streams() {
+    check(
+        "a = f32[1003,600] parameter(0)  x = f32[600] parameter(1)  i = f32[600,200] iota(), iota_dimension=0
+         j = f32[600,200] iota(), iota_dimension=1
+         w = f32[600,200] subtract(i, j)
+         rows = f32[1003] dot(a, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+         pair = f32[2,600] slice(a), slice={[0:2], [0:600]}
+         columns = f32[2,200] dot(pair, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+         ROOT t = (f32[1003], f32[2,200]) tuple(rows, columns)",
+        small,
+    );
+}
+
+#[test]
+fn short_rows_are_stored_interleaved() {
+    for length in 2..=5 {
+        let text =
+            format!("x = f32[{length},101] parameter(0)  ROOT t = f32[101,{length}] transpose(x), dimensions={{1,0}}");
+        check(&text, |rng| rng.i32(0..1000).into());
+    }
+}

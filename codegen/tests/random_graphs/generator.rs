@@ -52,6 +52,20 @@ pub fn program(rng: &mut Rng) -> Body {
     })
 }
 
+/// One loop over a state of a few small arrays.
+pub fn looping(rng: &mut Rng) -> Body {
+    let limit = [6, 16, 40, 200][rng.usize(..4)];
+    let types: Vec<_> = (0..rng.usize(1..5)).map(|_| array_type(rng, limit)).collect();
+    Builder::function("main", &types, |builder, parameters| {
+        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 2 };
+        let steps = [(); 3].map(|()| generator.transformer(&types));
+        let step = Builder::function("steps", &types, |b, x| {
+            steps.iter().fold(x.to_vec(), |x, step| b.inline(step, &x).to_vec())
+        });
+        generator.repeat(&step, parameters)
+    })
+}
+
 fn bounded(x: Term<'_>) -> Term<'_> {
     if x.element().is_float() { x.max(-7.0).min(7.0) } else { x }
 }
@@ -324,14 +338,17 @@ impl<'b> Generator<'b, '_> {
                     &[vec![self.fitted(S32, &[]) % 3i64], state].concat(),
                 )
                 .to_vec(),
-            _ => {
-                let (types, trips) = ([&[ArrayType::scalar(S32)], &types[..]].concat(), self.rng.i64(0..4));
-                let condition = Builder::function("more", &types, |_, p| vec![p[0].lt(trips)]);
-                let body =
-                    Builder::function("trip", &types, |b, p| [&[p[0] + 1i64], &b.inline(&step, &p[1..])[..]].concat());
-                builder.push(Op::While { condition, body }, &[vec![builder.scalar(S32, 0.0)], state].concat())[1..]
-                    .to_vec()
-            }
+            _ => self.repeat(&step, &state),
         }
+    }
+
+    /// A few trips are unrolled.
+    fn repeat(&mut self, step: &Body, state: &[Term<'b>]) -> Vec<Term<'b>> {
+        let types = [vec![ArrayType::scalar(S32)], step.types(step.parameters())].concat();
+        let trips = [0i64, 1, 2, 3, 9, 10][self.rng.usize(..6)];
+        let condition = Builder::function("more", &types, |_, p| vec![p[0].lt(trips)]);
+        let body = Builder::function("trip", &types, |b, p| [&[p[0] + 1i64], &b.inline(step, &p[1..])[..]].concat());
+        let initial = [&[self.builder.scalar(S32, 0.0)], state].concat();
+        self.builder.push(Op::While { condition, body }, &initial)[1..].to_vec()
     }
 }

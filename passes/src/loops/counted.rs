@@ -11,12 +11,13 @@ use crate::rewrite::{one, rebuild, rewrite};
 const MOST_TRIPS: i128 = 8;
 const MOST_INSTRUCTIONS: usize = 640;
 
-struct Counter {
-    /// Its position in the loop's state.
-    position: usize,
-    trips: i128,
+pub(super) struct Counter {
+    /// Its position in the loop's state, which is all that the condition reads.
+    pub position: usize,
+    pub trips: i128,
     /// The values that the body sees.
-    range: RangeInclusive<i128>,
+    pub range: RangeInclusive<i128>,
+    pub rises: bool,
 }
 
 fn constant(function: &Function, value: Value) -> Option<i128> {
@@ -48,12 +49,12 @@ fn holds(a: i128, comparison: Comparison, b: i128) -> bool {
     }
 }
 
-fn counter(condition: &Function, body: &Function, state: &[Term]) -> Option<Counter> {
+pub(super) fn counter(condition: &Function, body: &Function, state: &[Term]) -> Option<Counter> {
     let test = condition.producer(condition.results()[0])?;
     let (position, comparison, limit) = bound(condition, &test.op, &test.operands)?;
     let (first, parameter) = (state[position].literal()?.integer(0)?, body.parameters()[position]);
     if !holds(first, comparison, limit) {
-        return Some(Counter { position, trips: 0, range: first..=first });
+        return Some(Counter { position, trips: 0, range: first..=first, rises: true });
     }
     let update = body.producer(body.results()[position])?;
     let step = match (&update.op, &update.operands[..]) {
@@ -70,7 +71,7 @@ fn counter(condition: &Function, body: &Function, state: &[Term]) -> Option<Coun
     // A counter that would wrap does not stop there.
     let (last, end) = (first + (trips - 1) * step, first + trips * step);
     let fits = Literal::from_bits(state[position].ty(), [end as u64]).integer(0) == Some(end);
-    fits.then(|| Counter { position, trips, range: first.min(last)..=first.max(last) })
+    fits.then(|| Counter { position, trips, range: first.min(last)..=first.max(last), rises: step > 0 })
 }
 
 /// The number of instructions, unless it holds what gains nothing from being copied.
@@ -102,7 +103,7 @@ pub fn simplify_counted(root: &Body) -> Body {
         if constant(condition, condition.results()[0]) == Some(0) {
             return Some(operands.into());
         }
-        let Counter { position, trips, range } = counter(condition, body, operands)?;
+        let Counter { position, trips, range, .. } = counter(condition, body, operands)?;
         if trips <= 1
             || trips <= MOST_TRIPS
                 && unrollable_size(body).is_some_and(|size| size * trips as usize <= MOST_INSTRUCTIONS)

@@ -1,8 +1,11 @@
-//! `while-simplifier`.
+//! `while-simplifier` and `loop-fission`.
 
+mod batch;
 mod counted;
+mod fission;
 mod invariants;
 
+pub use fission::split_loops;
 use hlolift_frontend::Body;
 pub use invariants::{hoist_invariants, unchanged};
 

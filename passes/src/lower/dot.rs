@@ -112,6 +112,15 @@ impl<'b> Factor<'b> {
         self.contracting.last().map_or(1, |&d| self.stored.ty().strides()[d]) * self.stored.element().bytes()
     }
 
+    /// Whether a reshape hides a transpose, so that its own strides say nothing of where its elements lie.
+    fn is_shuffled(&self) -> bool {
+        let mut term = self.stored;
+        while let Some((Op::Reshape(_), x)) = term.producer() {
+            term = x[0];
+        }
+        matches!(term.producer(), Some((Op::Transpose(permutation), _)) if !permutation.is_sorted())
+    }
+
     /// Whether `dims` are its minor dimensions, in order.
     fn ends_in(&self, dims: &[usize]) -> bool {
         let shape = self.stored.shape();
@@ -280,7 +289,7 @@ impl<'b> Product<'b> {
         let (rows, columns, depth) = self.extents();
         let tile = machine.register_tile(self.element, rows, columns);
         let step = self.rhs.step_bytes();
-        let is_strided = step > SHORT_ROW.max(tile.columns * self.element.bytes());
+        let is_strided = step > SHORT_ROW.max(tile.columns * self.element.bytes()) || self.rhs.is_shuffled();
         let is_reused = rows > 4 * tile.rows && is_strided && depth * columns * self.element.bytes() > SMALL_OPERAND;
         match self.rhs.is_constant() || is_reused {
             false if self.rhs.is_contiguous(machine.lanes(self.element)) => None,
@@ -309,7 +318,7 @@ impl<'b> Product<'b> {
         let parts = exact.unwrap_or_else(|| {
             // The partial results may take about as much room as the operands.
             let room = 2 * depth * (rows + columns) / (rows * columns);
-            let is_long = depth > PART_LENGTH * if rows.min(columns) >= 96 { 3 } else { 8 };
+            let is_long = depth > PART_LENGTH * if rows.max(columns) >= 96 { 3 } else { 8 };
             super::divisor_up_to(sizes[outer], if is_long { room.min(depth / PART_LENGTH) } else { 1 })
         });
         let mut pieces =

@@ -2,6 +2,7 @@
 
 mod calls;
 mod contractions;
+mod fission;
 mod folding;
 mod fusion;
 mod layout;

@@ -1,6 +1,7 @@
 //! `algebraic-simplifier`, and the counted loops of `while-simplifier`.
 
-use hlolift_frontend::Op;
+use hlolift_frontend::{Literal, Op};
+use hlolift_passes::evaluate::evaluate;
 
 use crate::{after, assert_agree, module, opcodes};
 
@@ -19,6 +20,24 @@ fn leaves_after(passes: &str, text: &str, wanted: &[&str]) {
 #[track_caller]
 fn leaves(text: &str, wanted: &[&str]) {
     leaves_after("algebraic-simplifier,dce", text, wanted);
+}
+
+#[test]
+fn halves_of_powers_keep_their_special_cases() {
+    let inf = f64::INFINITY;
+    let bases = [-inf, -0.0, 0.0, 4.0, inf];
+    for (exponent, wanted) in
+        [(1.5, [inf, 0.0, 0.0, 8.0, inf]), (-0.5, [0.0, inf, inf, 0.5, 0.0]), (-1.5, [0.0, inf, inf, 0.125, 0.0])]
+    {
+        let text = format!(
+            "x = f32[5] parameter(0)  c = f32[] constant({exponent})  e = f32[5] broadcast(c), dimensions={{}}
+             ROOT p = f32[5] power(x, e)"
+        );
+        let rewritten = after("algebraic-simplifier,dce", &text);
+        assert!(!opcodes(&rewritten).contains(&"power"));
+        let [bases, wanted] = [bases, wanted].map(|values| Literal::from_f64(rewritten.results[0].clone(), values));
+        assert_eq!(evaluate(&rewritten.entry, &[bases]).expect("it is in the core"), [wanted], "{exponent}");
+    }
 }
 
 #[test]
