@@ -1,6 +1,7 @@
 //! End-to-end tests, through the public face alone.
 
 mod arrays;
+mod bounded;
 mod build_script;
 mod calling_out;
 #[cfg(feature = "cli")]

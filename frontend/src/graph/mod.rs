@@ -1,5 +1,6 @@
 //! The graph: functions of instructions on statically shaped arrays, without tuples or layouts.
 
+mod batch_norm;
 mod builder;
 mod effect;
 mod extended;
@@ -15,6 +16,7 @@ mod term;
 mod types;
 mod verify;
 
+pub use batch_norm::Sample;
 pub use builder::*;
 pub use effect::*;
 pub use extended::*;

@@ -30,9 +30,9 @@ fn role(site: &Site, wanted: Role) -> Role {
     if site.scope.frame.generator.get().is_some() { wanted } else { Role::Scalar }
 }
 
-/// A branch or a loop's body may return a static array where the operation declares a bounded one.
+/// A branch or a loop's body may return a static array where the operation declares a bounded one, or the reverse.
 fn imposed_types<'t>(site: &Site<'_, '_, 't>, role: Role) -> &'t [&'t str] {
-    if role != Role::Condition && site.declared.iter().any(|ty| ty.has_bounds()) {
+    if role != Role::Condition && site.importer.has_bounds.get() && !site.operation.name.ends_with("scan") {
         &site.operation.result_types
     } else {
         &[]

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::elementwise::by_name;
+use super::reductions::WindowLists;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{devices, host, symbolic};
+use super::{contractions, devices, host, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed};
 use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
@@ -43,6 +44,11 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
                 .chain(x.shape().iter().map(|&size| site.builder.scalar_bits(ElementType::S32, size as u64)))
                 .collect())
         },
+        "DynamicConvolutionForward"
+        | "DynamicConvolutionInputGrad"
+        | "DynamicConvolutionKernelGrad"
+        | "DynamicReduceWindowSamePadding"
+        | "DynamicSelectAndScatterSamePadding" => bounded_windows,
         "AllocateBuffer" => |site| Ok(site.fixed_results()?.iter().map(|ty| site.builder.zeros(ty)).collect()),
         "cpu_lgamma_ffi" | "cpu_digamma_ffi" => special_function,
         "mhlo.erf" | "mhlo.tan" | "mhlo.acos" | "mhlo.acosh" | "mhlo.asin" | "mhlo.asinh" | "mhlo.atanh"
@@ -89,6 +95,26 @@ fn shard<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return site.unsupported("programs that run separately on several devices are not supported");
     }
     copy(site)
+}
+
+/// TensorFlow's windows along a bounded dimension, as they are for an array that fills its bounds.
+fn bounded_windows<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    if !site.is_hlo() {
+        return site
+            .unsupported("TensorFlow leaves this call's window out of StableHLO text; export with `stage=\"hlo\"`");
+    }
+    let names = site.attribute(&["called_computations"]).map_or(Ok(Vec::new()), items)?;
+    let bodies =
+        names.into_iter().map(|name| site.importer.function(name, Role::Scalar)).collect::<Parsed<Vec<_>>>()?;
+    let window = WindowLists::of(site)?.window(site)?;
+    match (&bodies[..], &site.operands[..]) {
+        ([], &[.., x, kernel]) => contractions::convolution(site, [x, kernel], None),
+        ([body], _) => site.build(Op::ReduceWindow { window, body: body.clone() }),
+        ([select, scatter], _) => {
+            site.build(Op::SelectAndScatter { window, select: select.clone(), scatter: scatter.clone() })
+        }
+        _ => site.invalid("its operands or its computations are wrong"),
+    }
 }
 
 fn special_function<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

@@ -33,11 +33,13 @@ pub(super) struct Frame<'b> {
     pub generator: Cell<Option<Term<'b>>>,
     /// What is known of values that were asked for as constants.
     pub known: RefCell<FxHashMap<Value, Option<Literal>>>,
+    /// The sizes of arrays whose declared types leave out some that are known only while running.
+    pub inferred_sizes: RefCell<FxHashMap<Value, Vec<Option<Term<'b>>>>>,
 }
 
 impl<'b> Frame<'b> {
     pub fn new(builder: &'b Builder) -> Self {
-        Frame { builder, generator: Cell::new(None), known: RefCell::default() }
+        Frame { builder, generator: Cell::new(None), known: RefCell::default(), inferred_sizes: RefCell::default() }
     }
 }
 
@@ -232,13 +234,21 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         }
         if let Some(first) = result_types.first() {
             let declared = self.declared(result_types.iter().copied())?;
-            if declared.iter().any(|declared| declared.has_bounds()) {
+            let is_bounded = |name| self.named(name).is_ok_and(|named| named.declared.has_bounds());
+            if declared.iter().any(|declared| declared.has_bounds()) || region.returned.iter().copied().any(is_bounded)
+            {
                 results = bounded::conformed(self, &region.returned, &declared)?;
             }
             check(&results, declared.iter().flat_map(|declared| &declared.leaves), first, "the function returns")?;
         }
         importer.depth.set(importer.depth.get() - 1);
         Ok(results)
+    }
+
+    fn has_sizes(&self, named: &Named) -> bool {
+        let inferred = self.frame.inferred_sizes.borrow();
+        named.declared.has_bounds()
+            || !inferred.is_empty() && named.leaves.iter().any(|leaf| inferred.contains_key(&leaf.value))
     }
 
     fn operation(&mut self, operation: &'t Operation<'t>) -> Parsed<'t, ()> {
@@ -252,7 +262,7 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         };
         self.frame.builder.locate(&self.importer.location(operation));
         let site = Site::new(self, operation, &declared)?;
-        let is_bounded = |name: &&'t str| self.named(name).is_ok_and(|named| named.declared.has_bounds());
+        let is_bounded = |name: &&'t str| self.named(name).is_ok_and(|named| self.has_sizes(&named));
         let has_bounds = self.importer.has_bounds.get()
             && (declared.iter().any(|ty| ty.has_bounds()) || operation.operands.iter().any(is_bounded));
         let results = if has_bounds { bounded::operation(&site, handler) } else { handler(&site) }?;

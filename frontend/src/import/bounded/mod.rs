@@ -4,17 +4,22 @@
 //! are listed: in tuples, in calls and loops, and at the interface. So only the operations that compute need to know.
 //! Each is first built as if its arrays were whole, and those instructions are then built again by [`rules`], which
 //! hide the padding wherever it could reach a result, and work out the results' sizes.
+//!
+//! TensorFlow's text may call a dimension static whose size still follows from a bounded one, and XLA then infers that
+//! size. Here such an array has zeros in its padding, and its frame remembers the sizes.
 
 mod rules;
+mod windows;
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::windows::Pass;
 use super::Declared;
-use super::custom_calls::calls_out;
+use super::custom_calls::{calls_out, target};
 use super::operations::bare;
-use super::scope::Scope;
+use super::scope::{Frame, Scope};
 use super::site::{Built, Handler, Site, one};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::syntax::{Parsed, invalid};
@@ -37,15 +42,16 @@ impl<'b> Padded<'b> {
             .unwrap_or_else(|| self.array.builder.scalar_bits(ElementType::S32, self.array.shape()[dimension] as u64))
     }
 
-    /// The array, with `filling` in the padding along these dimensions.
-    fn masked(&self, dimensions: &[usize], filling: Term<'b>) -> Term<'b> {
+    /// Whether each element lies inside the sizes of these dimensions, unless none is bounded.
+    fn mask(&self, dimensions: &[usize]) -> Option<Term<'b>> {
         let is_inside =
             |&d: &usize| Some(self.array.builder.iota(ElementType::S32, &self.array.shape(), d).lt(self.sizes[d]?));
-        dimensions
-            .iter()
-            .filter_map(is_inside)
-            .reduce(|a, b| a & b)
-            .map_or(self.array, |mask| mask.select(self.array, filling))
+        dimensions.iter().filter_map(is_inside).reduce(|a, b| a & b)
+    }
+
+    /// The array, with `filling` in the padding along these dimensions.
+    fn masked(&self, dimensions: &[usize], filling: Term<'b>) -> Term<'b> {
+        self.mask(dimensions).map_or(self.array, |mask| mask.select(self.array, filling))
     }
 
     /// The array, with zeros in all its padding.
@@ -57,10 +63,14 @@ impl<'b> Padded<'b> {
         self.masked(&(0..self.sizes.len()).collect::<Vec<_>>(), zero)
     }
 
-    /// The array and its sizes, as a declared type lists them.
-    fn listed(&self, declared: &Tensor) -> impl Iterator<Item = Term<'b>> {
-        let bounded = declared.bounded_dimensions().into_iter().filter(|&d| d < self.sizes.len());
-        [self.array].into_iter().chain(bounded.map(|d| self.size(d)))
+    /// The array and its sizes, as a declared type lists them. The frame remembers any others.
+    fn listed(&self, declared: &Tensor, frame: &Frame<'b>) -> Terms<'b> {
+        let (bounded, mut array) = (declared.bounded_dimensions(), self.array);
+        if (0..self.sizes.len()).any(|d| self.sizes[d].is_some() && !bounded.contains(&d)) {
+            array = self.cleared();
+            frame.inferred_sizes.borrow_mut().insert(array.value, self.sizes.clone());
+        }
+        [array].into_iter().chain(bounded.into_iter().filter(|&d| d < self.sizes.len()).map(|d| self.size(d))).collect()
     }
 }
 
@@ -94,7 +104,10 @@ fn padded_arrays<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str]) -> Parsed
         for (leaf, &term) in named.declared.leaves.iter().zip(named.leaves.iter()) {
             match (leaf.size_of, arrays.last_mut()) {
                 (Some(dimension), Some(Padded { sizes, .. })) => sizes[dimension] = Some(term),
-                _ => arrays.push(Padded::whole(term)),
+                _ => arrays.push(match scope.frame.inferred_sizes.borrow().get(&term.value) {
+                    Some(sizes) => Padded { array: term, sizes: sizes.clone() },
+                    None => Padded::whole(term),
+                }),
             }
         }
     }
@@ -103,8 +116,14 @@ fn padded_arrays<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str]) -> Parsed
 
 /// An operation's operands as they leave the program: with zeros in the padding of the bounded ones.
 pub(super) fn cleared_operands<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let arrays = padded_arrays(site.scope, &site.operation.operands)?;
-    Ok(arrays.iter().flat_map(|x| [x.cleared()].into_iter().chain(x.sizes.iter().flatten().copied())).collect())
+    let (mut arrays, mut terms) = (padded_arrays(site.scope, &site.operation.operands)?.into_iter(), Terms::new());
+    for name in &site.operation.operands {
+        let named = site.scope.named(name)?;
+        for (leaf, &term) in named.declared.leaves.iter().zip(named.leaves.iter()) {
+            terms.extend(if leaf.size_of.is_some() { Some(term) } else { arrays.next().map(|x| x.cleared()) });
+        }
+    }
+    Ok(terms)
 }
 
 /// Stops the program unless a size, which may be of any integer type, is between 0 and its bound.
@@ -131,17 +150,8 @@ pub(super) fn conformed<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str], ty
     let mut terms = Terms::new();
     for x in padded_arrays(scope, names)? {
         match wanted.next() {
-            Some(leaf)
-                if (0..x.sizes.len()).all(|d| x.sizes[d].is_none() || leaf.bounded_dimensions().contains(&d)) =>
-            {
-                terms.extend(x.listed(leaf))
-            }
-            _ => {
-                return invalid(
-                    names[0],
-                    "these values do not suit the declared types, in their number or their bounds",
-                );
-            }
+            Some(leaf) => terms.extend(x.listed(leaf, scope.frame)),
+            None => return invalid(names[0], "these values have more arrays than the declared types"),
         }
     }
     Ok(terms)
@@ -151,50 +161,64 @@ pub(super) fn conformed<'b, 't>(scope: &Scope<'_, 'b, 't>, names: &[&'t str], ty
 pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Built<'b, 't> {
     let name = bare(site.operation.name);
     if matches!(&*name, "tuple" | "while") {
-        return handler(&site.with_operands(conformed(site.scope, &site.operation.operands, site.declared)?)?);
+        let site = site.with_operands(conformed(site.scope, &site.operation.operands, site.declared)?)?;
+        let mut results = handler(&site)?;
+        // What a loop carries keeps the sizes that are inferred for it.
+        for ((result, operand), leaf) in results.iter_mut().zip(&site.operands).zip(site.result_leaves()) {
+            let sizes = site.scope.frame.inferred_sizes.borrow().get(&operand.value).cloned();
+            if let Some(mut sizes) = sizes.filter(|_| name == "while") {
+                leaf.bounded_dimensions().iter().filter(|&&d| d < result.rank()).for_each(|&d| sizes[d] = None);
+                *result = Padded { array: *result, sizes }.listed(leaf, site.scope.frame)[0];
+            }
+        }
+        return Ok(results);
     }
     if STRUCTURAL.contains(&&*name) || calls_out(site) {
         return handler(site);
     }
     let operands = padded_arrays(site.scope, &site.operation.operands)?;
     let declared: Vec<_> = site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect();
-    let results = match (&*name, &operands[..]) {
+    let results = match (target(site.operation).unwrap_or(&name), &operands[..]) {
         ("get_dimension_size", [x]) => return one(x.size(dimension(site, x)?)),
         ("set_dimension_size", [x, size]) => {
             let (mut x, d) = (x.clone(), dimension(site, x)?);
-            x.sizes[d] = given_sizes(site, std::slice::from_ref(size), &x.array.shape()[d..=d])?[0];
+            let size = given_sizes(site, std::slice::from_ref(size), &x.array.shape()[d..=d])?[0];
+            x.sizes[d] = size.filter(|_| site.result(0).is_ok_and(|leaf| leaf.bounded_dimensions().contains(&d)));
+            // A value of its own, for which no other sizes are remembered.
+            x.array = site.builder.apply(Op::Reshape(x.array.shape()), &[x.array]);
             vec![x]
         }
-        ("custom_call", [x, sizes @ ..])
-            if site
-                .attribute(&["custom_call_target", "call_target_name", ""])
-                .is_some_and(|target| target.contains("SliceToDynamic")) =>
-        {
-            vec![Padded { array: x.array, sizes: given_sizes(site, sizes, &x.array.shape())? }]
+        ("SliceToDynamic", [x, sizes @ ..]) => {
+            vec![Padded { array: x.array, sizes: declared_sizes(site, sizes, &x.array.shape())? }]
         }
-        ("custom_call", [x])
-            if site
-                .attribute(&["custom_call_target", "call_target_name", ""])
-                .is_some_and(|target| target.contains("PadToStatic")) =>
-        {
+        ("PadToStatic", [x]) => {
             return Ok([x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).collect());
         }
         ("reshape", [x]) => vec![reshape(site, x, None)?],
         ("dynamic_reshape", [x, sizes @ ..]) => {
             vec![reshape(site, x, Some(given_sizes(site, sizes, &site.fixed_result(0)?.shape)?))?]
         }
+        (target, [first, ..]) if target.starts_with("Dynamic") => {
+            let pass = match target {
+                "DynamicConvolutionInputGrad" => Pass::InputGradient(first.array),
+                "DynamicConvolutionKernelGrad" => Pass::KernelGradient,
+                _ => Pass::Forward,
+            };
+            let is_same = site.attribute(&["padding_type"]).is_none_or(|padding| padding == "PADDING_SAME");
+            rebuilt(site, handler, &operands, &declared, &|op, x| windows::build(op, x, pass, is_same))?
+        }
         _ => {
-            let mut results = rebuilt(site, handler, &operands, &declared)?;
+            let mut results = rebuilt(site, handler, &operands, &declared, &|op, x| rules::build(site.builder, op, x))?;
             if let ("dynamic_broadcast_in_dim" | "dynamic_iota", [.., shape], [result]) =
                 (&*name, &operands[..], &mut results[..])
             {
-                result.sizes = given_sizes(site, std::slice::from_ref(shape), &result.array.shape())?;
+                result.sizes = declared_sizes(site, std::slice::from_ref(shape), &result.array.shape())?;
             }
             results
         }
     };
     site.require(results.len() == declared.len(), "the number of results is wrong")?;
-    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared)).collect())
+    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared, site.scope.frame)).collect())
 }
 
 fn dimension<'t>(site: &Site<'_, '_, 't>, x: &Padded) -> Parsed<'t, usize> {
@@ -222,11 +246,25 @@ fn given_sizes<'b, 't>(
     Ok(scalars.zip(bounds).map(checked).collect())
 }
 
+/// As [`given_sizes`], for just the dimensions that the result's type calls bounded.
+fn declared_sizes<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    operands: &[Padded<'b>],
+    bounds: &[usize],
+) -> Parsed<'t, Vec<Option<Term<'b>>>> {
+    let (sizes, bounded) = (given_sizes(site, operands, bounds)?, site.result(0)?.bounded_dimensions());
+    Ok(sizes.into_iter().enumerate().map(|(d, size)| size.filter(|_| bounded.contains(&d))).collect())
+}
+
+/// Gives the results of an instruction on padded arrays, unless it has no rule.
+type Rule<'r, 'b> = &'r dyn Fn(&Op, &[Padded<'b>]) -> Option<Vec<Padded<'b>>>;
+
 fn rebuilt<'b, 't>(
     site: &Site<'_, 'b, 't>,
     handler: Handler,
     operands: &[Padded<'b>],
     declared: &[&Tensor],
+    rule: Rule<'_, 'b>,
 ) -> Parsed<'t, Vec<Padded<'b>>> {
     let whole_type = |leaf: &&Tensor| {
         let dimensions =
@@ -247,7 +285,7 @@ fn rebuilt<'b, 't>(
     whole_site.operands = operands.iter().map(own).collect();
     let mut new: FxHashMap<_, _> =
         whole_site.operands.iter().map(|term| term.value).zip(operands.iter().cloned()).collect();
-    let results = handler(&whole_site)?;
+    let (results, is_declared_static) = (handler(&whole_site)?, site.operands.len() == operands.len());
     let instructions = site.builder.view().instructions()[first..].to_vec();
     let padded = |new: &FxHashMap<_, Padded<'b>>, value| {
         new.get(&value).cloned().unwrap_or_else(|| Padded::whole(site.builder.term(value)))
@@ -256,8 +294,12 @@ fn rebuilt<'b, 't>(
         if instruction.operands.iter().any(|value| new.contains_key(value)) && !new.contains_key(&instruction.result())
         {
             let operands: Vec<_> = instruction.operands.iter().map(|&value| padded(&new, value)).collect();
-            let Some(results) = rules::build(site.builder, &instruction.op, &operands) else {
-                return site.unsupported("it is not supported along a bounded dimension");
+            let results = match rule(&instruction.op, &operands) {
+                Some(results) => results,
+                None if is_declared_static => {
+                    instruction.results.iter().map(|&v| Padded::whole(site.builder.term(v))).collect()
+                }
+                None => return site.unsupported("it is not supported along a bounded dimension"),
             };
             new.extend(instruction.results.iter().copied().zip(results));
         }
@@ -271,9 +313,15 @@ fn reshape<'b, 't>(
     x: &Padded<'b>,
     given: Option<Vec<Option<Term<'b>>>>,
 ) -> Parsed<'t, Padded<'b>> {
-    let (from, to, bounded) = (x.array.shape(), site.fixed_result(0)?.shape, site.result(0)?.bounded_dimensions());
+    let (from, to, mut bounded) = (x.array.shape(), site.fixed_result(0)?.shape, site.result(0)?.bounded_dimensions());
     let outer = |shape: &[usize], d: usize| shape[..d].iter().product::<usize>();
     let sources: Vec<_> = (0..from.len()).filter(|&d| x.sizes[d].is_some()).collect();
+    if given.is_none() && bounded.is_empty() {
+        // The size goes to the dimension of the result that holds the start of its own.
+        let holder = |&f: &usize| (0..to.len()).rfind(|&t| to[t] > 1 && outer(&to, t) <= outer(&from, f));
+        bounded.extend(sources.iter().filter(|&&f| from[f] > 1).filter_map(holder));
+        bounded.dedup();
+    }
     let is_kept = |(&f, &t): (&usize, &usize)| from[f] == to[t] && outer(&from, f) == outer(&to, t);
     let mut sizes = vec![None; to.len()];
     if given.is_none() && sources.len() == bounded.len() && sources.iter().zip(&bounded).all(is_kept) {
@@ -287,7 +335,9 @@ fn reshape<'b, 't>(
             let others: usize = (0..to.len()).filter(|&d| d != only).map(|d| to[d].max(1)).product();
             sizes[only] = Some((0..from.len()).fold(unit, |count, d| count * x.size(d)) / others as i64);
         }
-        (None, []) => return Ok(Padded::whole(site.reshape(x.array, &to)?)),
+        (None, _) if site.result(0)?.bounded_dimensions().is_empty() => {
+            return Ok(Padded::whole(site.reshape(x.cleared(), &to)?));
+        }
         (None, _) => return site.unsupported("the sizes of the result do not follow from the operand's"),
     }
     site.require(x.array.count() > 0 && x.array.count() <= i32::MAX as usize, "the operand is empty or too large")?;
@@ -305,7 +355,7 @@ fn reshape<'b, 't>(
         index_vector: to.len(),
         ..IndexingDims::default()
     };
-    let operands: Terms = [x.array.reshape(&[x.array.count()]), position][..].into();
+    let operands: Terms = [x.cleared().reshape(&[x.array.count()]), position][..].into();
     Ok(Padded {
         array: site.apply(Op::Gather { dims: dims.into(), slice_sizes: [1][..].into() }, &operands)?,
         ..result

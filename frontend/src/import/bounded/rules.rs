@@ -2,7 +2,8 @@
 
 use super::Padded;
 use crate::{
-    ArrayType, Body, Builder, Dims, ElementType, Extended, IndexingDims, Op, PadDim, Term, Terms, WindowDim, other_dims,
+    ArrayType, BinaryOp, Body, Builder, Comparison, Dims, ElementType, Extended, IndexingDims, LinearAlgebra, Op,
+    PadDim, Sample, Term, Terms, WindowDim, other_dims,
 };
 
 type Sizes<'b> = Vec<Option<Term<'b>>>;
@@ -16,8 +17,37 @@ fn picked<'b>(x: &Padded<'b>, dimensions: &[usize]) -> Sizes<'b> {
     dimensions.iter().map(|&d| x.sizes[d]).collect()
 }
 
-fn zero(like: Term<'_>) -> Term<'_> {
+pub(super) fn zero(like: Term<'_>) -> Term<'_> {
     like.builder.zeros(&ArrayType::scalar(like.element()))
+}
+
+/// What a pooling's selection takes any other value over, if it is a plain comparison.
+pub(super) fn never_selected<'b>(like: Term<'b>, select: &Body) -> Option<Term<'b>> {
+    let test = select.producer(select.results()[0]).filter(|test| test.operands[..] == *select.parameters())?;
+    let op = match test.op {
+        Op::Compare(Comparison::Ge | Comparison::Gt) => BinaryOp::Maximum,
+        Op::Compare(Comparison::Le | Comparison::Lt) => BinaryOp::Minimum,
+        _ => return None,
+    };
+    identity(op, like)
+}
+
+fn identity(op: BinaryOp, like: Term<'_>) -> Option<Term<'_>> {
+    let element = like.element();
+    let wide = if matches!(element, ElementType::F16 | ElementType::Bf16) { ElementType::F32 } else { element };
+    Some(like.builder.scalar_bits(wide, op.identity(wide)?).convert(element))
+}
+
+/// The bits of the last value of the total order that `TopK` would take.
+fn last_in_order(element: ElementType, largest: bool) -> Option<u64> {
+    match element {
+        // NaNs lie beyond the infinities.
+        ElementType::F16 | ElementType::Bf16 | ElementType::F32 | ElementType::F64 => {
+            Some(u64::MAX >> (64 - element.bits() + usize::from(!largest)))
+        }
+        _ if element.is_float() => None,
+        _ => if largest { BinaryOp::Maximum } else { BinaryOp::Minimum }.identity(element),
+    }
 }
 
 fn after_padding<'b>(size: Term<'b>, pad: &PadDim) -> Term<'b> {
@@ -57,15 +87,11 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
             | Extended::ReducePrecision { .. },
         ) => shared(x),
         Op::Bitcast(_) => x[0].sizes.clone(),
-        Op::Broadcast { shape: wider, dimensions } => (0..wider.len())
-            .map(|d| {
-                dimensions
-                    .iter()
-                    .position(|&to| to == d)
-                    .filter(|&from| shape[from] == wider[d])
-                    .and_then(|from| x[0].sizes[from])
-            })
-            .collect(),
+        Op::Broadcast { shape: wider, dimensions } => {
+            let (kept, stretched): (Dims, Dims) = (0..shape.len()).partition(|&d| shape[d] == wider[dimensions[d]]);
+            arrays[0] = x[0].masked(&stretched, zero(arrays[0]));
+            (0..wider.len()).map(|to| x[0].sizes[*kept.iter().find(|&&d| dimensions[d] == to)?]).collect()
+        }
         Op::Transpose(permutation) => picked(&x[0], permutation),
         Op::Slice(slices) => {
             let length = |d: usize| {
@@ -111,6 +137,8 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
         }
         Op::Concatenate(_) => shared(x),
         Op::DynamicSlice(lengths) => {
+            // A slice may be longer than what counts.
+            arrays[0] = x[0].cleared();
             arrays = [&arrays[..1], &clamped(&x[0], &arrays[1..], |d| number(lengths[d]))].concat().into();
             every.iter().map(|&d| x[0].sizes[d].filter(|_| lengths[d] == shape[d])).collect()
         }
@@ -137,6 +165,7 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
             }]);
         }
         Op::Gather { dims, slice_sizes } => {
+            arrays[0] = x[0].cleared();
             arrays[1] = clamped_indices(&x[0], arrays[1], dims, slice_sizes);
             let mut sizes = picked(&x[1], &other_dims(arrays[1].rank(), &[dims.index_vector]));
             for (&to, from) in dims.window.iter().zip(dims.operand_window(shape.len())) {
@@ -184,7 +213,43 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
                 builder.push(Op::Sort { dimension: *dimension, comparator: padding_last(comparator) }, &arrays);
             return Some(with_sizes(sorted[..x.len()].into(), &sizes));
         }
-        Op::TopK { .. } if x[0].sizes[shape.len() - 1].is_none() => x[0].sizes.clone(),
+        Op::TopK { k, largest } => {
+            // The padding comes last among equals too.
+            let (mut sizes, last, element) = (x[0].sizes.clone(), shape.len() - 1, arrays[0].element());
+            if let Some(size) = &mut sizes[last] {
+                arrays[0] = x[0].masked(&[last], builder.scalar_bits(element, last_in_order(element, *largest)?));
+                *size = size.min(*k as i64);
+            }
+            sizes
+        }
+        Op::SelectAndScatter { window, select, scatter } => {
+            let mut source = x[1].clone();
+            let is_slid = |&d: &usize| window[d].sliding.size != 1 && x[0].sizes[d].is_some();
+            if every.iter().any(is_slid) {
+                arrays[0] = x[0].masked(&every, never_selected(arrays[0], select)?);
+            }
+            for &d in &every {
+                source.sizes[d] = source.sizes[d].or(x[0].sizes[d].map(|size| window_count(size, &window[d])));
+            }
+            arrays[1] = source.masked(&every, identity(scatter.as_reorderable()?, arrays[0])?);
+            x[0].sizes.clone()
+        }
+        Op::Extended(Extended::BatchNorm { kind, epsilon, feature }) => {
+            let whole: Vec<_> = x.iter().filter(|x| x.sizes.len() == shape.len()).cloned().collect();
+            let input = Padded { array: arrays[0], sizes: shared(&whole) };
+            let others = other_dims(shape.len(), &[*feature]);
+            let count = others
+                .iter()
+                .fold(number(1).convert(ElementType::S64), |count, &d| count * input.size(d).convert(ElementType::S64));
+            let results =
+                kind.formula(*epsilon, *feature, &arrays, input.mask(&others).map(|mask| Sample { mask, count }));
+            let statistics = with_sizes(results[1..].into(), &picked(&input, &[*feature]));
+            return Some([Padded { array: results[0], ..input }].into_iter().chain(statistics).collect());
+        }
+        Op::Extended(Extended::Fft { lengths, .. }) => return batched(op, x, shape.len() - lengths.len()),
+        Op::Extended(Extended::LinearAlgebra(operation)) if !matches!(**operation, LinearAlgebra::Lapack { .. }) => {
+            return batched(op, x, shape.len() - 2);
+        }
         Op::Dot { dims, .. } => {
             // Both sides are masked, as zero times the other's padding might be NaN.
             let (mut lhs, mut rhs) = (x[0].clone(), x[1].clone());
@@ -211,8 +276,15 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
             .concat()
         }
         Op::Convolution { dims, .. }
-            if dims.batch_groups == 1 && dims.kernel.spatial.iter().all(|&d| x[1].sizes[d].is_none()) =>
+            if (dims.batch_groups == 1 || x[0].sizes[dims.input.batch].is_none())
+                && (dims.feature_groups == 1 || x[0].sizes[dims.input.feature].is_none())
+                && dims.kernel.spatial.iter().all(|&d| x[1].sizes[d].is_none()) =>
         {
+            let mut x = [x[0].clone(), x[1].clone()];
+            if dims.feature_groups == 1 {
+                let features = x[0].sizes[dims.input.feature].or(x[1].sizes[dims.kernel.feature]);
+                (x[0].sizes[dims.input.feature], x[1].sizes[dims.kernel.feature]) = (features, features);
+            }
             arrays[0] = x[0].masked(&other_dims(shape.len(), &[dims.input.batch]), zero(arrays[0]));
             arrays[1] = x[1].masked(&[dims.kernel.feature], zero(arrays[1]));
             let mut sizes = vec![None; shape.len()];
@@ -228,6 +300,24 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
     let results = builder.push(op.clone(), &arrays);
     sizes.resize(results[0].rank(), None);
     Some(with_sizes(results, &sizes))
+}
+
+/// An operation on each entry of a batch, where only the batch's dimensions may be bounded. It sees zeros in the padding.
+fn batched<'b>(op: &Op, x: &[Padded<'b>], batch: usize) -> Option<Vec<Padded<'b>>> {
+    if x.iter().any(|x| x.sizes.iter().skip(batch).any(Option::is_some)) {
+        return None;
+    }
+    let sizes = shared(x);
+    let result =
+        |array: Term<'b>| Padded { array, sizes: (0..array.rank()).map(|d| *sizes[..batch].get(d)?).collect() };
+    Some(
+        x[0].array
+            .builder
+            .push(op.clone(), &x.iter().map(Padded::cleared).collect::<Terms>())
+            .into_iter()
+            .map(result)
+            .collect(),
+    )
 }
 
 fn with_sizes<'b>(arrays: Terms<'b>, sizes: &Sizes<'b>) -> Vec<Padded<'b>> {
