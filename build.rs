@@ -49,6 +49,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     if env::var_os("CARGO_FEATURE_CLI").is_none() {
         return Ok(());
     }
+    if env::var("TARGET")?.ends_with("-linux-gnu") && !env::var("CARGO_CFG_TARGET_FEATURE")?.contains("crt-static") {
+        // Relocating the command's tables at each start would take an eighth of a small compile.
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
     let (runtime, out) = (env::var("DEP_HLOLIFT_RUNTIME_FOLDER")?, PathBuf::from(env::var("OUT_DIR")?));
     println!("cargo::rerun-if-changed={runtime}/src");
 

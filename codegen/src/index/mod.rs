@@ -8,4 +8,4 @@ mod survey;
 pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};
 pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
 pub use nest::{Axis, MOST_INTERLEAVED, Nest, Piece, Role, STREAMS, Width};
-pub use survey::{Order, Survey, reduction_order};
+pub use survey::{Order, Survey, UNROLLED, is_of_short_rows, reduction_order};

@@ -234,17 +234,20 @@ impl Trial<'_> {
         Some((accesses + survey.work.0 + survey.work.1) / lanes as f64 / 2.0)
     }
 
-    /// Where a range check on this counter starts or stops holding for all values of a window's counters.
+    /// Where a range check on this counter starts or stops holding for all values of the minor counters.
     fn cuts(&self, counter: Atom) -> Vec<usize> {
         let algebra = &*self.survey.algebra;
         let extent = algebra.max(counter) + 1;
         let mut cuts = Vec::new();
         for condition in &self.survey.conditions {
             let terms = &algebra.sum(condition.expr).terms;
-            let is_window =
-                |atom: Atom| matches!(algebra.kind(atom), Kind::Variable(_)) && !self.counters.contains(&atom);
             let Some(stride) = algebra.stride(condition.expr, counter).filter(|&stride| stride != 0) else { continue };
-            if !terms.iter().all(|term| term.0 == counter || is_window(term.0)) {
+            // A window's counter, or one that stays within a step of this one, as a panel's columns do.
+            let is_minor = |&(atom, factor): &(Atom, i64)| {
+                matches!(algebra.kind(atom), Kind::Variable(_))
+                    && (!self.counters.contains(&atom) || (factor * algebra.max(atom)).abs() < stride.abs())
+            };
+            if !terms.iter().all(|term| term.0 == counter || is_minor(term)) {
                 continue;
             }
             // The least and greatest value where the counter is 0, mirrored if the expression falls.
@@ -301,6 +304,7 @@ impl Trial<'_> {
         let kept = accumulators.max(survey.accumulators);
         let registers = match survey.size {
             _ if transposed.is_some() || interleaved.is_some() => 1,
+            _ if survey.has_unrolled_rows => 1,
             0..=8 if kept == 1 && accumulators == 0 => width.registers.min(16) / 2,
             0..=24 if kept <= 1 => 4,
             // A long chain of dependent steps fills the core's scheduler before the next trip can start.

@@ -1,6 +1,6 @@
 //! A dry run of a kernel: what it would load, test and compute for one symbolic index. Schedules are chosen from this.
 
-use hlolift_frontend::{BinaryOp, Body, Dims, ElementType, Function, Op, Origin, Value, pick};
+use hlolift_frontend::{BinaryOp, Body, Dims, ElementType, Function, Instruction, Op, Origin, Value, pick};
 use hlolift_passes::cost::element_cost;
 use hlolift_passes::selection::is_commutative_selection;
 use rustc_hash::FxHashSet;
@@ -25,6 +25,19 @@ pub fn reduction_order(body: &Body) -> Order {
         _ if is_commutative_selection(body) => Order::Selection,
         _ => Order::Fixed,
     }
+}
+
+/// Up to this many elements are combined without a loop, so that a window's range checks fold away.
+pub const UNROLLED: usize = 27;
+
+/// Whether a reduction is unrolled along the last dimension, with no range checks. With a row in each lane, it then
+/// loads whole rows and transposes them.
+pub fn is_of_short_rows(function: &Function, reduction: &Instruction) -> bool {
+    let shape = &function.ty(reduction.operands[0]).shape;
+    let checks = |i: &Instruction| matches!(i.op, Op::Pad(_) | Op::Concatenate(_) | Op::Windows(_) | Op::DynamicUpdateSlice);
+    matches!(&reduction.op, Op::Reduce { dimensions, .. } if dimensions.len() == 1 && dimensions[0] + 1 == shape.len())
+        && (5..=UNROLLED).contains(&shape[shape.len() - 1])
+        && !function.instructions().iter().any(checks)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +67,8 @@ pub struct Survey<'a> {
     pub reduction_axes: Vec<Atom>,
     /// The registers that a reduction keeps for each register of lanes, if there is a reduction with a loop.
     pub accumulators: usize,
+    /// Whether it has a reduction of which [`is_of_short_rows`] holds.
+    pub has_unrolled_rows: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -70,6 +85,7 @@ impl<'a> Survey<'a> {
             wide_majority: 0,
             reduction_axes: Vec::new(),
             accumulators: 0,
+            has_unrolled_rows: false,
         }
     }
 
@@ -134,6 +150,7 @@ impl<'a> Survey<'a> {
                 let sizes = pick(&function.ty(operands[0]).shape, dimensions);
                 let counters: Index = sizes.iter().map(|&size| self.algebra.variable(size)).collect();
                 let combined = sizes.iter().product::<usize>();
+                self.has_unrolled_rows |= is_of_short_rows(function, instruction);
                 if combined > 4 {
                     self.accumulators = self.accumulators.max(instruction.results.len());
                     if reduction_order(body) != Order::Fixed {

@@ -3,13 +3,11 @@
 
 use hlolift_frontend::{BinaryOp, Body, Comparison, Instruction, Op, Value, pick};
 
-use super::elements::{Elements, Mode};
+use super::elements::{Elements, Mode, Source};
 use super::loops::{Point, sequential};
 use crate::emit::{Carried, Likelihood, Pack};
-use crate::index::{Atom, Expr, Index, Order, Role, reduction_order, unreduced};
+use crate::index::{Atom, Expr, Index, Order, Role, UNROLLED, is_of_short_rows, reduction_order, unreduced};
 
-/// Up to this many elements are combined without a loop, so that a window's range checks fold away.
-const UNROLLED: usize = 27;
 /// How many independent registers hide the latency of an addition.
 const CHAINS: usize = 4;
 
@@ -20,6 +18,7 @@ struct Reduction<'r> {
     body: &'r Body,
     order: Order,
     index: &'r [Expr],
+    is_of_short_rows: bool,
 }
 
 impl Elements<'_> {
@@ -35,7 +34,7 @@ impl Elements<'_> {
         dimensions.sort_unstable();
         let sizes = pick(&self.function.ty(inputs[0]).shape, &dimensions);
         let reduction =
-            Reduction { inputs, dimensions: &dimensions, sizes: &sizes, body, order: reduction_order(body), index };
+            Reduction { inputs, dimensions: &dimensions, sizes: &sizes, body, order: reduction_order(body), index, is_of_short_rows: is_of_short_rows(self.function, instruction) };
         let initial: Vec<Pack> = initial.iter().map(|&value| self.value(value, &[])).collect();
         let neutral = match reduction.order {
             Order::Operation(op) => {
@@ -78,6 +77,12 @@ impl Elements<'_> {
         };
         if self.mode == Mode::Loops && count > UNROLLED {
             self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
+        } else if reduction.is_of_short_rows && lanes > 1 && self.sources.iter().all(|source| matches!(source, Source::Memory(..))) {
+            let position = self.algebra.variable(count);
+            let counter = self.algebra.as_atom(position).expect("a row has several elements");
+            let outer = self.squares.replace((counter, Default::default()));
+            self.for_each_copy(counter, |this, copy| step(this, Point { position, lanes, copy }, &mut carried));
+            self.squares = outer;
         } else {
             for copy in 0..count {
                 let position = self.algebra.constant(copy as i64);

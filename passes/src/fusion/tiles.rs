@@ -203,6 +203,9 @@ fn sized_axes(body: &Body, chain: &Chain) -> Option<Vec<TileAxis>> {
         let mut size = (target / bytes).clamp(1, if last == 0 { length.div_ceil(8) } else { length });
         if chain.has_dot && last + 1 == count {
             size = (size / DOT_ROWS * DOT_ROWS).max(DOT_ROWS).min(length);
+        } else {
+            // A shorter last tile would have every kernel compiled again.
+            size = (size.div_ceil(2)..=size + size / 2).rfind(|&size| length.is_multiple_of(size)).unwrap_or(size);
         }
         while size > 0 {
             axes[last].size = size;
