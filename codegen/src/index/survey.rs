@@ -34,7 +34,8 @@ pub const UNROLLED: usize = 27;
 /// loads whole rows and transposes them.
 pub fn is_of_short_rows(function: &Function, reduction: &Instruction) -> bool {
     let shape = &function.ty(reduction.operands[0]).shape;
-    let checks = |i: &Instruction| matches!(i.op, Op::Pad(_) | Op::Concatenate(_) | Op::Windows(_) | Op::DynamicUpdateSlice);
+    let checks =
+        |i: &Instruction| matches!(i.op, Op::Pad(_) | Op::Concatenate(_) | Op::Windows(_) | Op::DynamicUpdateSlice);
     matches!(&reduction.op, Op::Reduce { dimensions, .. } if dimensions.len() == 1 && dimensions[0] + 1 == shape.len())
         && (5..=UNROLLED).contains(&shape[shape.len() - 1])
         && !function.instructions().iter().any(checks)

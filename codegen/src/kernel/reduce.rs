@@ -33,8 +33,15 @@ impl Elements<'_> {
         let mut dimensions = dimensions.to_vec();
         dimensions.sort_unstable();
         let sizes = pick(&self.function.ty(inputs[0]).shape, &dimensions);
-        let reduction =
-            Reduction { inputs, dimensions: &dimensions, sizes: &sizes, body, order: reduction_order(body), index, is_of_short_rows: is_of_short_rows(self.function, instruction) };
+        let reduction = Reduction {
+            inputs,
+            dimensions: &dimensions,
+            sizes: &sizes,
+            body,
+            order: reduction_order(body),
+            index,
+            is_of_short_rows: is_of_short_rows(self.function, instruction),
+        };
         let initial: Vec<Pack> = initial.iter().map(|&value| self.value(value, &[])).collect();
         let neutral = match reduction.order {
             Order::Operation(op) => {
@@ -77,7 +84,10 @@ impl Elements<'_> {
         };
         if self.mode == Mode::Loops && count > UNROLLED {
             self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
-        } else if reduction.is_of_short_rows && lanes > 1 && self.sources.iter().all(|source| matches!(source, Source::Memory(..))) {
+        } else if reduction.is_of_short_rows
+            && lanes > 1
+            && self.sources.iter().all(|source| matches!(source, Source::Memory(..)))
+        {
             let position = self.algebra.variable(count);
             let counter = self.algebra.as_atom(position).expect("a row has several elements");
             let outer = self.squares.replace((counter, Default::default()));
