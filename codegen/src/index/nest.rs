@@ -21,6 +21,9 @@ const RUN_BYTES: usize = 512;
 pub const STREAMS: usize = 4;
 const STREAMED_BYTES: f64 = (2 << 20) as f64;
 
+/// How many neighbouring reductions share their loads.
+const ABREAST: usize = 6;
+
 /// The most strided stores that are shuffled together into whole vectors.
 pub const MOST_INTERLEAVED: i64 = 4;
 
@@ -30,7 +33,7 @@ pub enum Role {
     /// Copies of the body, one after the other. Usually one.
     Copies,
     /// Copies inside the innermost loop, where they read neighbouring memory. Strided loads are read as a square of
-    /// rows, and transposed in registers.
+    /// rows, and transposed in registers. Their reductions share one loop.
     Block,
     /// Copies that lie as far apart as their piece allows, and whose reductions share one loop.
     Streams,
@@ -179,6 +182,19 @@ impl Trial<'_> {
         })
     }
 
+    /// An axis along which a reduction reads the same vectors again, as a depthwise convolution does its weights.
+    fn rereading(&self, vector: usize) -> Option<usize> {
+        let algebra = &*self.survey.algebra;
+        let reduced = || self.survey.accesses.iter().filter(|access| access.count > 4.0);
+        let rereads = |&axis: &usize| {
+            let is_fixed = |access: &Access| algebra.stride(access.offset, self.counters[axis]) == Some(0);
+            axis != vector && algebra.max(self.counters[axis]) >= ABREAST as i64 && reduced().any(is_fixed)
+        };
+        let is_plain = |access: &Access| algebra.stride(access.offset, self.counters[vector]) == Some(1);
+        let is_light = self.survey.accumulators == 1 && reduced().count() <= 2 && self.survey.work.1 <= 4.0 * reduced().next()?.count;
+        (0..self.counters.len()).rfind(rereads).filter(|_| is_light && reduced().all(is_plain))
+    }
+
     /// The cycles for one point if vectors run along this counter.
     fn cycles(&self, counter: Atom, lanes: usize) -> f64 {
         let (survey, algebra) = (&self.survey, &*self.survey.algebra);
@@ -213,7 +229,7 @@ impl Trial<'_> {
         let &[.., outer, inner] = &self.counters[..] else { return None };
         let length = algebra.max(inner) + 1;
         if length >= lanes as i64
-            || algebra.max(outer) < lanes as i64
+            || (algebra.max(outer) + 1) * length < 2 * lanes as i64
             || survey.accumulators > 0
             || !survey.conditions.is_empty()
         {
@@ -292,6 +308,8 @@ impl Trial<'_> {
             .map(|axis| (axis, lanes))
             .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
 
+        let reread = vector.filter(|_| block.is_none() && interleaved.is_none() && width.bits > 0).and_then(|axis| self.rereading(axis));
+        let block = block.or(reread.map(|axis| (axis, ABREAST)));
         let is_streamed = |access: &Access| {
             let bytes = access.count * access.bytes as f64;
             bytes >= RUN_BYTES as f64 && bytes * points >= STREAMED_BYTES
@@ -304,7 +322,7 @@ impl Trial<'_> {
         let kept = accumulators.max(survey.accumulators);
         let registers = match survey.size {
             _ if transposed.is_some() || interleaved.is_some() => 1,
-            _ if survey.has_unrolled_rows => 1,
+            _ if reread.is_some() || survey.has_unrolled_rows => 1,
             0..=8 if kept == 1 && accumulators == 0 => width.registers.min(16) / 2,
             0..=24 if kept <= 1 => 4,
             // A long chain of dependent steps fills the core's scheduler before the next trip can start.
@@ -328,7 +346,7 @@ impl Trial<'_> {
             }
             let (role, step) = match Some(axis) {
                 this if this == vector
-                    && transposed.or(interleaved).is_none()
+                    && transposed.or(interleaved).or(reread).is_none()
                     && extents[axis]
                         <= lanes * (registers + if extents.len() == 1 && survey.size <= 120 { 2 } else { 1 }) =>
                 {

@@ -119,8 +119,9 @@ impl<'a> Elements<'a> {
                             carried,
                             &mut |this, point, carried| {
                                 this.squares = Some((counter, Default::default()));
+this.abreast = Some((counter, Default::default()));
                                 this.for_each_copy(counter, |this, _| visit(this, point, carried));
-                                this.squares = None;
+                                (this.squares, this.abreast) = (None, None);
                             },
                         );
                     }

@@ -52,9 +52,10 @@ impl Elements<'_> {
         let lanes = index.iter().find_map(|&x| self.algebra.lanes(x));
         let count: usize = sizes.iter().product();
         if lanes.is_some() || self.mode != Mode::Loops || reduction.order == Order::Fixed || count <= 4 {
-            return self.reduce_each(&reduction, &initial, &neutral, lanes.unwrap_or(1));
+            let each = |this: &mut Self, copy| this.reduce_each(&reduction, [&initial, &neutral], lanes.unwrap_or(1), copy);
+            return if count <= 4 { each(self, None).remove(0) } else { self.abreast(instruction.result(), index, each) };
         }
-        let total = self.reduce_abreast(instruction.result(), &reduction, &neutral);
+        let total = self.abreast(instruction.result(), index, |this, copy| this.reduce_along(&reduction, &neutral, copy));
         let total = self.combine(&reduction, &initial, &total);
         if reduction.order != Order::Selection {
             return total;
@@ -65,22 +66,34 @@ impl Elements<'_> {
             self.e.or(others, is_nan)
         });
         let mut branch = self.e.begin_if(has_nan, Likelihood::Cold);
-        let in_order = self.scoped(|this| this.reduce_each(&reduction, &initial, &neutral, 1));
+        let in_order = self.scoped(|this| this.reduce_each(&reduction, [&initial, &neutral], 1, None).remove(0));
         self.e.begin_else(&mut branch, &Carried::packs(in_order));
         self.e.end_if(branch, &Carried::packs(total)).packs
     }
 
-    /// One reduction in each lane.
-    fn reduce_each(&mut self, reduction: &Reduction, initial: &[Pack], neutral: &[Pack], lanes: usize) -> Vec<Pack> {
+    /// One reduction in each lane, for each value of `copy`.
+    fn reduce_each(
+        &mut self,
+        reduction: &Reduction,
+        [initial, neutral]: [&[Pack]; 2],
+        lanes: usize,
+        copy: Option<Atom>,
+    ) -> Vec<Vec<Pack>> {
         let (inputs, sizes, count) = (reduction.inputs, reduction.sizes, reduction.sizes.iter().product::<usize>());
         let registers = lanes.div_ceil(self.e.lanes_per_register(initial[0].element)) * inputs.len();
-        let chains =
-            if matches!(reduction.order, Order::Operation(_)) { (CHAINS / registers).min(count / 3).max(1) } else { 1 };
+        let copies = self.copies(copy);
+        let chains = match reduction.order {
+            Order::Operation(_) => (CHAINS / (registers * copies)).min(count / 3).max(1),
+            Order::Selection | Order::Fixed => 1,
+        };
         let starts = initial.iter().chain((1..chains).flat_map(|_| neutral));
-        let mut carried: Vec<Pack> = starts.map(|pack| self.e.splat(pack, lanes.max(pack.lanes))).collect();
+        let one_copy: Vec<Pack> = starts.map(|pack| self.e.splat(pack, lanes.max(pack.lanes))).collect();
+        let (each, mut carried) = (one_copy.len(), vec![one_copy; copies].concat());
         let mut step = |this: &mut Self, point: Point, carried: &mut Vec<Pack>| {
-            let chain = &mut carried[point.copy % chains * inputs.len()..][..inputs.len()];
-            this.accumulate(reduction, point.position, chain);
+            this.for_each_if_any(copy, |this, copy| {
+                let chain = &mut carried[copy * each + point.copy % chains * inputs.len()..][..inputs.len()];
+                this.accumulate(reduction, point.position, chain);
+            });
         };
         if self.mode == Mode::Loops && count > UNROLLED {
             self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
@@ -99,21 +112,34 @@ impl Elements<'_> {
                 step(self, Point { position, lanes, copy }, &mut carried);
             }
         }
-        self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect())
+        let total = |carried: &[Pack]| self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect());
+        carried.chunks(each).map(total).collect()
+    }
+
+    fn copies(&self, counter: Option<Atom>) -> usize {
+        counter.map_or(1, |counter| self.algebra.max(counter) as usize + 1)
+    }
+
+    fn for_each_if_any(&mut self, counter: Option<Atom>, mut body: impl FnMut(&mut Self, usize)) {
+        match counter {
+            Some(counter) => self.for_each_copy(counter, body),
+            None => body(self, 0),
+        }
     }
 
     /// The first of some copies of a body reduces for all of them.
-    fn reduce_abreast(&mut self, result: Value, reduction: &Reduction, neutral: &[Pack]) -> Vec<Pack> {
-        let Some((counter, mut totals)) = self.abreast.take() else {
-            return self.reduce_along(reduction, neutral, None).remove(0);
-        };
-        let (key, copy) = ((result, Index::from(reduction.index)), self.e.known(self.words[&counter]));
+    fn abreast(
+        &mut self,
+        result: Value,
+        index: &[Expr],
+        reduce: impl Fn(&mut Self, Option<Atom>) -> Vec<Vec<Pack>>,
+    ) -> Vec<Pack> {
+        let Some((counter, mut totals)) = self.abreast.take() else { return reduce(self, None).remove(0) };
+        let (key, copy) = ((result, Index::from(index)), self.e.known(self.words[&counter]));
         let total = match totals.get(&key) {
             Some(all) => all[copy.expect("it counts copies") as usize].clone(),
-            None if copy == Some(0) => {
-                totals.entry(key).or_insert(self.reduce_along(reduction, neutral, Some(counter)))[0].clone()
-            }
-            None => self.reduce_along(reduction, neutral, None).remove(0),
+            None if copy == Some(0) => totals.entry(key).or_insert(reduce(self, Some(counter)))[0].clone(),
+            None => reduce(self, None).remove(0),
         };
         self.abreast = Some((counter, totals));
         total
@@ -121,7 +147,7 @@ impl Elements<'_> {
 
     /// Keeps one set of accumulators for each length of vector that the nest has, and each value of `copy`.
     fn reduce_along(&mut self, reduction: &Reduction, neutral: &[Pack], copy: Option<Atom>) -> Vec<Vec<Pack>> {
-        let copies = copy.map_or(1, |counter| self.algebra.max(counter) as usize + 1);
+        let copies = self.copies(copy);
         let nest = self.plan(reduction.sizes.iter().product(), neutral.len() * copies, &|survey, position| {
             let reduced = survey.algebra.index_at(position, reduction.sizes);
             let index = unreduced(reduction.index, reduction.dimensions, &reduced);
@@ -137,17 +163,9 @@ impl Elements<'_> {
         let (each, mut carried) = (one_copy.len(), vec![one_copy; copies].concat());
         self.walk(&nest, None, &mut carried, &mut |this, point, carried| {
             let set = lengths.iter().position(|&lanes| lanes == point.lanes).expect("every length has a set");
-            let mut step = |this: &mut Self, copy: usize| {
-                this.accumulate(
-                    reduction,
-                    point.position,
-                    &mut carried[copy * each + set * neutral.len()..][..neutral.len()],
-                );
-            };
-            match copy {
-                Some(counter) => this.for_each_copy(counter, step),
-                None => step(this, 0),
-            }
+            this.for_each_if_any(copy, |this, copy| {
+                this.accumulate(reduction, point.position, &mut carried[copy * each + set * neutral.len()..][..neutral.len()]);
+            });
         });
         let total = |carried: &[Pack]| {
             let sets = carried.chunks(neutral.len()).zip(&lengths).map(|(set, &lanes)| (lanes, set.to_vec())).collect();

@@ -129,3 +129,26 @@ fn short_rows_are_stored_interleaved() {
         check(&text, |rng| rng.i32(0..1000).into());
     }
 }
+
+#[test]
+fn groups_of_few_features_are_summed_in_two_steps() {
+    check(
+        "x = f32[2,70,5,3] parameter(0)  seven = f32[] constant(7)
+         s = f32[2,5] reduce(x, seven), dimensions={1,3}, to_apply=add
+         b = f32[2,70,5,3] broadcast(s), dimensions={0,2}
+         ROOT d = f32[2,70,5,3] subtract(x, b)",
+        small,
+    );
+}
+
+#[test]
+fn neighbours_in_a_depthwise_convolution_share_their_loads() {
+    for (size, pad) in [(3, 1), (7, 3)] {
+        let text = format!(
+            "x = f32[1,9,23,20] parameter(0)  k = f32[{size},{size},1,20] parameter(1)
+             ROOT y = f32[1,9,23,20] convolution(x, k), window={{size={size}x{size} pad={pad}_{pad}x{pad}_{pad}}},
+               dim_labels=b01f_01io->b01f, feature_group_count=20"
+        );
+        check(&text, small);
+    }
+}

@@ -118,14 +118,20 @@ pub fn convolve<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, m
         .pad(0.0, &[PadDim::default(), pad(0, height), pad(1, width), PadDim::default()]);
     let tile = Sliding { size: side, stride: m, dilation: 1 };
     let windows = builder.apply(Op::Windows(vec![Sliding::UNIT, tile, tile, Sliding::UNIT]), &[padded]);
-    let windows = windows.reshape(&[batch, tiles[0], tiles[1], features, side, side]).transpose(&[4, 5, 0, 1, 2, 3]);
+    let count = batch * tiles[0] * tiles[1];
+    let windows = windows.reshape(&[count, features, side, side]).transpose(&[2, 3, 0, 1]);
+    // A transform touches all planes at once. Were they whole pages apart, they would crowd one set of each cache.
+    let is_crowded = [features, outputs].iter().any(|size| (count * size * element.bytes()).is_multiple_of(4096));
+    let spare = usize::from(is_crowded && count >= 64);
+    let windows = windows.pad_along(2, 0.0, PadDim { high: spare as i64, ..PadDim::default() });
 
     let weights =
         transformed(kernel.transpose(&dims.kernel.features_last()), if m == 2 { of_kernel_2 } else { of_kernel_4 });
-    let products = transformed(windows, of_input).dot(DotSide::new(&[0], &[4]), weights, DotSide::new(&[0], &[1]));
-    let results = transformed(products.reshape(&[side, side, batch, tiles[0], tiles[1], outputs]), of_products);
+    let products = transformed(windows, of_input).dot(DotSide::new(&[0], &[2]), weights, DotSide::new(&[0], &[1]));
+    let results = transformed(products.reshape(&[side, side, count + spare, outputs]), of_products);
     let image = builder
         .apply(Op::Barrier, &[results])
+        .slice_along(1, 0..count, 1)
         .reshape(&[m, m, batch, tiles[0], tiles[1], outputs])
         .transpose(&[2, 3, 0, 4, 1, 5]);
     let image = image.reshape(&[batch, tiles[0] * m, tiles[1] * m, outputs]).slice_along(1, 0..height, 1).slice_along(

@@ -4,7 +4,7 @@
 //! in one way, once for each element, joins its reader. One that is read again and again joins only if it is nearly
 //! free. A second walk merges loops of one size that feed each other or share an input.
 
-use hlolift_frontend::{Function, Instruction, Op, Value};
+use hlolift_frontend::{Function, Instruction, Op, PadDim, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -113,6 +113,14 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
             Slot::Fused(Outline { op, operands, results: group.results.clone(), refusal: group.refusal });
     }
     slots
+}
+
+/// Whether it is a pad that costs its reader no check, as the reader's loop is cut before the last row.
+fn adds_one_row(op: &Op) -> bool {
+    let Op::Pad(pads) = op else { return false };
+    let mut padded = pads.iter().enumerate().filter(|(_, pad)| **pad != PadDim::default());
+    let is_one_row = |(d, pad): (usize, &PadDim)| d + 1 < pads.len() && *pad == PadDim { high: 1, ..PadDim::default() };
+    padded.next().is_some_and(is_one_row) && padded.next().is_none()
 }
 
 fn follows_dot(function: &Function) -> Vec<bool> {
@@ -250,7 +258,7 @@ impl Grouping<'_> {
             Some("the kernel that reads it is large enough")
         } else if any(|read| read.feeds_dot) {
             (!is_view && !widens).then_some("a dot reads each of its elements many times")
-        } else if is_view && reads.len() <= 8 * MOST_READS {
+        } else if (is_view || adds_one_row(op)) && reads.len() <= 8 * MOST_READS {
             None
         } else if reads.len() > MOST_READS {
             Some("it is read in too many ways")

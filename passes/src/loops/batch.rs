@@ -1,6 +1,6 @@
 //! The values of a loop's body for all trips at once, stacked along a new first dimension.
 
-use hlolift_frontend::{Dims, IndexingDims, Op, PadDim, SliceDim, Term, Terms};
+use hlolift_frontend::{Builder, Dims, DotDims, IndexingDims, Op, PadDim, SliceDim, Term, Terms, other_dims};
 
 /// A value outside the loop: one for all trips, or a stack of one for each.
 #[derive(Clone, Copy)]
@@ -26,6 +26,7 @@ pub fn behind(first: usize, rest: &[usize]) -> Dims {
 pub fn accepts(op: &Op, varies: &[bool]) -> bool {
     match op {
         Op::DynamicSlice(_) => !varies[0],
+        Op::Dot { dims, .. } => dims.lhs.batch.is_empty() && varies != [true; 2],
         Op::Pad(_) => !varies[1],
         Op::Reduce { .. } => varies[1..] == [false],
         Op::Bitcast(_)
@@ -41,7 +42,7 @@ pub fn accepts(op: &Op, varies: &[bool]) -> bool {
 }
 
 pub fn apply<'b>(
-    builder: &'b hlolift_frontend::Builder,
+    builder: &'b Builder,
     op: &Op,
     operands: &[Batched<'b>],
     trips: usize,
@@ -64,6 +65,16 @@ pub fn apply<'b>(
             };
             let gather = Op::Gather { dims: dims.into(), slice_sizes: sizes.clone() };
             builder.apply(gather, &[fixed(0), builder.concatenate(&starts, 1)])
+        }
+        Op::Dot { dims, element } => {
+            let mut dims = DotDims::clone(dims);
+            let stacked = usize::from(same(&operands[0]).is_some());
+            let side = if stacked == 0 { &mut dims.lhs } else { &mut dims.rhs };
+            side.contracting = later(&side.contracting);
+            let factors = [0, 1].map(|i| if i == stacked { operands[i].stacked(trips) } else { fixed(i) });
+            let position = stacked * dims.lhs.free(factors[0].rank()).len();
+            let product = builder.apply(Op::Dot { dims: dims.into(), element: *element }, &factors);
+            product.transpose(&behind(position, &other_dims(product.rank(), &[position])))
         }
         Op::Pad(pads) => x().pad(fixed(1), &[&[PadDim::default()], &pads[..]].concat()),
         Op::Reduce { dimensions, body } => {

@@ -1,9 +1,10 @@
-//! Takes out of a counted loop the costly work on short arrays that no later trip waits for, and does it for all trips
-//! at once, in whole vectors: before the loop if it needs only the loop's inputs, and after it if only an output needs it.
+//! Takes costly work that no later trip waits for out of a counted loop, and does it for all trips at once: before the
+//! loop if it needs only the loop's inputs, and after it if only an output needs it. Elementary functions of short
+//! arrays then fill whole vectors, and products with a large matrix read it once.
 //!
 //! In `for i: s = f(s, log(x[i])); y[i] = sin(s)`, the logarithms go before the loop and the sines after.
 
-use hlolift_frontend::{ArrayType, Body, Builder, ElementType, Function, Instruction, Op, Term, Terms, Value};
+use hlolift_frontend::{ArrayType, Body, Builder, ElementType, Function, Instruction, Op, Term, Terms, Value, pick};
 
 use super::batch::{self, Batched, behind};
 use super::counted::{Counter, counter};
@@ -16,6 +17,9 @@ const FEWEST_TRIPS: usize = 16;
 const LONGEST: usize = 4;
 /// What a trip must save for each array that passes through memory: an elementary function.
 const LEAST_COST: usize = 20;
+/// A smaller matrix stays in the first cache, and one that meets more rows is read little anyway.
+const SMALLEST_MATRIX: usize = 32 << 10;
+const MOST_ROWS: usize = 4;
 /// The most that the stacks may take of the arena.
 const MOST_BYTES: usize = 1 << 20;
 
@@ -74,9 +78,12 @@ impl<'f> Fission<'f> {
             let source = instruction.operands.iter().map(|value| this.sources[value.index()]).max();
             if this.is_batchable(instruction) {
                 let (result, source) = (instruction.result().index(), source.unwrap_or(Source::Nothing));
+                if source == Source::Counter && body.ty(instruction.result()).bytes() > MOST_BYTES / trips {
+                    continue;
+                }
                 let before = instruction.operands.iter().map(|value| costs[value.index()]).max().unwrap_or(0);
                 this.sources[result] = source;
-                costs[result] = if source == Source::Counter { before + element_cost(&instruction.op) } else { 0 };
+                costs[result] = this.saving(instruction).filter(|_| source == Source::Counter).map_or(0, |own| before + own);
             }
         }
         let mut needed = this.choose_late();
@@ -99,13 +106,24 @@ impl<'f> Fission<'f> {
     fn is_batchable(&self, instruction: &Instruction) -> bool {
         let varies: Vec<bool> =
             instruction.operands.iter().map(|v| self.sources[v.index()] != Source::Nothing).collect();
-        let is_short = |&value: &Value| (1..=LONGEST).contains(&self.body.ty(value).count());
         let starts = if matches!(instruction.op, Op::DynamicSlice(_)) { &instruction.operands[1..] } else { &[] };
         batch::accepts(&instruction.op, &varies)
             && starts.iter().all(|&start| self.body.ty(start) == self.body.ty(starts[0]))
             && instruction.results.len() == 1
-            && is_short(&instruction.result())
-            && instruction.operands.iter().zip(&varies).all(|(value, varies)| !varies || is_short(value))
+            && instruction.operands.iter().chain(&instruction.results).all(|&value| self.body.ty(value).count() > 0)
+    }
+
+    /// What a trip saves if a batchable instruction is done for all at once. `None` if that only takes more memory.
+    fn saving(&self, instruction: &Instruction) -> Option<usize> {
+        let varying = instruction.operands.iter().filter(|value| self.sources[value.index()] != Source::Nothing);
+        if let (Op::Dot { dims, .. }, &[a, b]) = (&instruction.op, &instruction.operands[..]) {
+            let (rows, matrix) = if self.sources[b.index()] == Source::Nothing { (a, b) } else { (b, a) };
+            let depth: usize = pick(&self.body.ty(a).shape, &dims.lhs.contracting).iter().product();
+            let gains = self.body.ty(matrix).bytes() >= SMALLEST_MATRIX && self.body.ty(rows).count() <= MOST_ROWS * depth;
+            return gains.then_some(self.body.ty(matrix).count());
+        }
+        let is_short = |value: &Value| self.body.ty(*value).count() <= LONGEST;
+        varying.chain(&instruction.results).all(is_short).then(|| element_cost(&instruction.op))
     }
 
     fn output(&self, position: usize, uses: &[usize]) -> Option<Output> {
@@ -131,13 +149,21 @@ impl<'f> Fission<'f> {
         };
         let (mut stays, mut wanted) = (results(&outputs), vec![false; body.value_count()]);
         outputs.iter().for_each(|output| wanted[output.row.index()] = true);
+        // What saves something itself, and all that follows a product which does.
+        let (mut follows_dot, mut movable) = (vec![false; body.value_count()], vec![false; body.value_count()]);
+        for instruction in body.instructions().iter().filter(|instruction| self.is_batchable(instruction)) {
+            let (result, saves) = (instruction.result().index(), self.saving(instruction).is_some());
+            follows_dot[result] = saves && matches!(instruction.op, Op::Dot { .. })
+                || instruction.operands.iter().any(|value| follows_dot[value.index()]);
+            movable[result] = saves || follows_dot[result];
+        }
         let (mut cost, mut moves) = (0, vec![false; body.value_count()]);
         for instruction in body.instructions().iter().rev() {
             let any = |marks: &[bool]| instruction.results.iter().any(|value| marks[value.index()]);
             let is_input = instruction.results.iter().all(|value| self.sources[value.index()] < Source::State);
-            if any(&wanted) && (is_input || !any(&stays) && self.is_batchable(instruction)) {
+            if any(&wanted) && (is_input || !any(&stays) && any(&movable)) {
                 moves[instruction.result().index()] = true;
-                cost += if any(&stays) { 0 } else { element_cost(&instruction.op) };
+                cost += self.saving(instruction).filter(|_| !any(&stays)).unwrap_or(0);
                 instruction.operands.iter().for_each(|value| wanted[value.index()] = true);
             }
             if any(&stays) || any(&wanted) && !any(&moves) {
@@ -146,7 +172,10 @@ impl<'f> Fission<'f> {
         }
         let is_kept = |&i: &usize| wanted[i] && !moves[i] && self.sources[i] == Source::State;
         let kept: Vec<Value> = (0..body.value_count()).filter(is_kept).map(Value::new).collect();
-        if cost >= LEAST_COST * kept.len().max(1) && kept.iter().all(|&value| body.ty(value).count() <= LONGEST) {
+        // All trips' values of whatever moves may be in memory at once.
+        let moved = (0..body.value_count()).filter(|&i| moves[i] && self.sources[i] != Source::Nothing).map(Value::new);
+        let fits = moved.chain(kept.iter().copied()).all(|value| body.ty(value).bytes() <= MOST_BYTES / self.trips());
+        if cost >= LEAST_COST * kept.len().max(1) && fits {
             (self.late, self.kept) = (outputs, kept);
         }
         let mut needed = results(&self.late);

@@ -25,7 +25,7 @@ fn scan(trips: usize, step: &str) -> String {
     )
 }
 
-/// The elementary functions outside the loop, and inside it.
+/// The elementary functions and products outside the loop, and inside it.
 fn split(text: &str) -> [Vec<&'static str>; 2] {
     let rewritten = after("dce,loop-fission,dce", text);
     assert_agree(&module(text), &rewritten, 0.0);
@@ -34,8 +34,8 @@ fn split(text: &str) -> [Vec<&'static str>; 2] {
         _ => None,
     });
     let inside = Module { entry: body.expect("the loop stays"), ..rewritten.clone() };
-    let is_elementary = |opcode: &&str| ["exponential", "tanh", "sine"].contains(opcode);
-    [rewritten, inside].map(|module| opcodes(&module).into_iter().filter(is_elementary).collect())
+    let is_costly = |opcode: &&str| ["exponential", "tanh", "sine", "dot"].contains(opcode);
+    [rewritten, inside].map(|module| opcodes(&module).into_iter().filter(is_costly).collect())
 }
 
 const CHAIN: &str = "e = f32[] exponential(a)  sum = f32[] add(s, e)  next = f32[] tanh(sum)
@@ -54,4 +54,34 @@ fn an_output_that_is_written_in_part_stays() {
 #[test]
 fn an_output_that_the_next_trip_needs_stays() {
     check_unchanged("loop-fission", &scan(20, "sum = f32[] add(s, a)  b = f32[] sine(sum)  next = f32[] negate(b)"));
+}
+
+#[test]
+fn products_with_a_large_matrix_are_done_for_all_trips() {
+    let dots = |features: usize| {
+        let (matrix, vector) = (format!("f32[{features},{features}]"), format!("f32[{features}]"));
+        let state = format!("(s32[], {vector}, {matrix}, f32[16,{features}], f32[16,{features}])");
+        let text = format!(
+            "more {{ p = {state} parameter(0)  i = s32[] get-tuple-element(p), index=0
+               n = s32[] constant(16)  ROOT c = pred[] compare(i, n), direction=LT }}
+             trip {{ p = {state} parameter(0)  i = s32[] get-tuple-element(p), index=0
+               s = {vector} get-tuple-element(p), index=1
+               w = {matrix} get-tuple-element(p), index=2
+               x = f32[16,{features}] get-tuple-element(p), index=3
+               y = f32[16,{features}] get-tuple-element(p), index=4
+               zero = s32[] constant(0)  one = s32[] constant(1)  j = s32[] add(i, one)
+               a = f32[1,{features}] dynamic-slice(x, i, zero), dynamic_slice_sizes={{1,{features}}}
+               d = f32[{features},1] dot(w, a), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+               e = {vector} reshape(d)  next = {vector} maximum(s, e)
+               b = {vector} dot(next, w), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+               out = f32[1,{features}] reshape(b)  z = f32[16,{features}] dynamic-update-slice(y, out, i, zero)
+               ROOT t = {state} tuple(j, next, w, x, z) }}
+             ENTRY main {{ s = {vector} parameter(0)  w = {matrix} parameter(1)  x = f32[16,{features}] parameter(2)
+               i = s32[] constant(0)  p = {state} tuple(i, s, w, x, x)
+               ROOT r = {state} while(p), condition=more, body=trip }}"
+        );
+        split(&text).map(|opcodes| opcodes.len())
+    };
+    assert_eq!(dots(96), [2, 0]);
+    assert_eq!(dots(32), [0, 2]);
 }
