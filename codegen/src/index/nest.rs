@@ -191,7 +191,9 @@ impl Trial<'_> {
             axis != vector && algebra.max(self.counters[axis]) >= ABREAST as i64 && reduced().any(is_fixed)
         };
         let is_plain = |access: &Access| algebra.stride(access.offset, self.counters[vector]) == Some(1);
-        let is_light = self.survey.accumulators == 1 && reduced().count() <= 2 && self.survey.work.1 <= 4.0 * reduced().next()?.count;
+        let is_light = self.survey.accumulators == 1
+            && reduced().count() <= 2
+            && self.survey.work.1 <= 4.0 * reduced().next()?.count;
         (0..self.counters.len()).rfind(rereads).filter(|_| is_light && reduced().all(is_plain))
     }
 
@@ -308,7 +310,9 @@ impl Trial<'_> {
             .map(|axis| (axis, lanes))
             .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
 
-        let reread = vector.filter(|_| block.is_none() && interleaved.is_none() && width.bits > 0).and_then(|axis| self.rereading(axis));
+        let reread = vector
+            .filter(|_| block.is_none() && interleaved.is_none() && width.bits > 0)
+            .and_then(|axis| self.rereading(axis));
         let block = block.or(reread.map(|axis| (axis, ABREAST)));
         let is_streamed = |access: &Access| {
             let bytes = access.count * access.bytes as f64;

@@ -119,7 +119,7 @@ impl<'a> Elements<'a> {
                             carried,
                             &mut |this, point, carried| {
                                 this.squares = Some((counter, Default::default()));
-this.abreast = Some((counter, Default::default()));
+                                this.abreast = Some((counter, Default::default()));
                                 this.for_each_copy(counter, |this, _| visit(this, point, carried));
                                 (this.squares, this.abreast) = (None, None);
                             },

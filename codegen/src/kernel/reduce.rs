@@ -52,10 +52,16 @@ impl Elements<'_> {
         let lanes = index.iter().find_map(|&x| self.algebra.lanes(x));
         let count: usize = sizes.iter().product();
         if lanes.is_some() || self.mode != Mode::Loops || reduction.order == Order::Fixed || count <= 4 {
-            let each = |this: &mut Self, copy| this.reduce_each(&reduction, [&initial, &neutral], lanes.unwrap_or(1), copy);
-            return if count <= 4 { each(self, None).remove(0) } else { self.abreast(instruction.result(), index, each) };
+            let each =
+                |this: &mut Self, copy| this.reduce_each(&reduction, [&initial, &neutral], lanes.unwrap_or(1), copy);
+            return if count <= 4 {
+                each(self, None).remove(0)
+            } else {
+                self.abreast(instruction.result(), index, each)
+            };
         }
-        let total = self.abreast(instruction.result(), index, |this, copy| this.reduce_along(&reduction, &neutral, copy));
+        let total =
+            self.abreast(instruction.result(), index, |this, copy| this.reduce_along(&reduction, &neutral, copy));
         let total = self.combine(&reduction, &initial, &total);
         if reduction.order != Order::Selection {
             return total;
@@ -112,7 +118,9 @@ impl Elements<'_> {
                 step(self, Point { position, lanes, copy }, &mut carried);
             }
         }
-        let total = |carried: &[Pack]| self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect());
+        let total = |carried: &[Pack]| {
+            self.combine_all(reduction, carried.chunks(inputs.len()).map(<[Pack]>::to_vec).collect())
+        };
         carried.chunks(each).map(total).collect()
     }
 
@@ -164,7 +172,11 @@ impl Elements<'_> {
         self.walk(&nest, None, &mut carried, &mut |this, point, carried| {
             let set = lengths.iter().position(|&lanes| lanes == point.lanes).expect("every length has a set");
             this.for_each_if_any(copy, |this, copy| {
-                this.accumulate(reduction, point.position, &mut carried[copy * each + set * neutral.len()..][..neutral.len()]);
+                this.accumulate(
+                    reduction,
+                    point.position,
+                    &mut carried[copy * each + set * neutral.len()..][..neutral.len()],
+                );
             });
         });
         let total = |carried: &[Pack]| {

@@ -41,12 +41,7 @@ pub fn accepts(op: &Op, varies: &[bool]) -> bool {
     }
 }
 
-pub fn apply<'b>(
-    builder: &'b Builder,
-    op: &Op,
-    operands: &[Batched<'b>],
-    trips: usize,
-) -> Batched<'b> {
+pub fn apply<'b>(builder: &'b Builder, op: &Op, operands: &[Batched<'b>], trips: usize) -> Batched<'b> {
     let same = |operand: &Batched<'b>| if let Batched::Same(term) = operand { Some(*term) } else { None };
     if let Some(operands) = operands.iter().map(same).collect::<Option<Terms>>() {
         return Batched::Same(builder.apply(op.clone(), &operands));

@@ -83,7 +83,8 @@ impl<'f> Fission<'f> {
                 }
                 let before = instruction.operands.iter().map(|value| costs[value.index()]).max().unwrap_or(0);
                 this.sources[result] = source;
-                costs[result] = this.saving(instruction).filter(|_| source == Source::Counter).map_or(0, |own| before + own);
+                costs[result] =
+                    this.saving(instruction).filter(|_| source == Source::Counter).map_or(0, |own| before + own);
             }
         }
         let mut needed = this.choose_late();
@@ -119,7 +120,8 @@ impl<'f> Fission<'f> {
         if let (Op::Dot { dims, .. }, &[a, b]) = (&instruction.op, &instruction.operands[..]) {
             let (rows, matrix) = if self.sources[b.index()] == Source::Nothing { (a, b) } else { (b, a) };
             let depth: usize = pick(&self.body.ty(a).shape, &dims.lhs.contracting).iter().product();
-            let gains = self.body.ty(matrix).bytes() >= SMALLEST_MATRIX && self.body.ty(rows).count() <= MOST_ROWS * depth;
+            let gains =
+                self.body.ty(matrix).bytes() >= SMALLEST_MATRIX && self.body.ty(rows).count() <= MOST_ROWS * depth;
             return gains.then_some(self.body.ty(matrix).count());
         }
         let is_short = |value: &Value| self.body.ty(*value).count() <= LONGEST;

@@ -23,7 +23,8 @@ fn outer_first<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<
     }
     let reduce = |dimensions: &[usize]| Op::Reduce { dimensions: dimensions.into(), body: body.clone() };
     let first = [x[0], builder.scalar_bits(x[0].element(), op.identity(x[0].element())?)];
-    let partial = in_parts(&first, &outer, body).map_or_else(|| builder.apply(reduce(&outer), &first), |parts| parts[0]);
+    let partial =
+        in_parts(&first, &outer, body).map_or_else(|| builder.apply(reduce(&outer), &first), |parts| parts[0]);
     Some(builder.push(reduce(&[partial.rank() - 1]), &[partial, x[1]]))
 }
 
