@@ -143,6 +143,11 @@ pub(crate) fn outcome(status: i32) -> Result<()> {
     let message = match status {
         0 => return Ok(()),
         status::SIZE_OUT_OF_BOUNDS => "the size of a bounded dimension is negative or past its bound".to_owned(),
+        status::OTHER_DEVICE_FAILED => "another device has failed".to_owned(),
+        status::DEVICES_OUT_OF_STEP => {
+            "the devices are out of step: their exchanges do not match, or all wait for each other".to_owned()
+        }
+        status::TRANSPORT_FAILED => "MPI cannot make an exchange".to_owned(),
         _ => format!("the function failed with status {status}"),
     };
     Err(Error::new(ErrorKind::Status(status), message))

@@ -122,8 +122,17 @@ impl Function {
 
     /// Sets up for calls on this many threads, the caller's included. 0 means one for each core.
     pub fn instance(&self, threads: u32) -> Result<Instance<'_>> {
+        if self.signature.devices > 1 {
+            let devices = self.signature.devices;
+            return Err(Error::usage(format!(
+                "the program runs on {devices} devices; use `run_on_devices` or `device_instances`"
+            )));
+        }
+        self.instance_on((threads != 1).then(|| ThreadPool::new(threads as usize)))
+    }
+
+    pub(crate) fn instance_on(&self, pool: Option<ThreadPool>) -> Result<Instance<'_>> {
         let arena = allocate(self.loaded.arena_bytes(), &"the arena")?;
-        let pool = (threads != 1).then(|| ThreadPool::new(threads as usize));
         let addresses = Vec::with_capacity(self.signature.parameters.len() + self.signature.results.len());
         Ok(Instance { function: self, arena, pool, addresses })
     }
@@ -199,6 +208,7 @@ impl Instance<'_> {
     }
 
     /// Calls the function for about this long, and returns how long each call took but the first, which warms up.
+    /// The devices of a sharded program must make equally many calls, so there it makes just four.
     pub fn time(&mut self, arguments: &[Array], duration: Duration) -> Result<Vec<Duration>> {
         self.time_with(&mut Handlers::new(), arguments, duration)
     }
@@ -210,7 +220,8 @@ impl Instance<'_> {
         arguments: &[Array],
         duration: Duration,
     ) -> Result<Vec<Duration>> {
-        let mut ends = Vec::new();
+        let (mut ends, duration) =
+            (Vec::new(), if self.function.signature.devices > 1 { Duration::ZERO } else { duration });
         self.repeat(handlers, arguments, self.context(), || {
             ends.push(Instant::now());
             ends.len() < 4 || ends[ends.len() - 1] - ends[0] < duration && ends.len() < MAX_TIMED_CALLS

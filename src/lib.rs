@@ -26,6 +26,7 @@ mod arrays;
 mod bindings;
 pub mod build;
 mod compiled;
+mod devices;
 mod error;
 mod explain;
 mod files;
@@ -41,6 +42,7 @@ mod signature;
 
 pub use arrays::{Array, Arrays, Element};
 pub use compiled::Compiled;
+pub use devices::Shards;
 pub use error::{Error, ErrorKind, Result};
 pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};

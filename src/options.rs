@@ -38,6 +38,9 @@ pub struct Options {
     pub externs: Vec<String>,
     /// Keys of parameters whose buffers a result of their size may take over.
     pub donated: Vec<String>,
+    /// Whether a program that only has sharding annotations is split over its devices. By default it is one function
+    /// on whole arrays, with a warning. A program with manual regions or collectives is always split.
+    pub split_annotated: Option<bool>,
     /// Drop the roundings between operations on floats narrower than f32.
     pub excess_precision: bool,
     /// Keep weights, and values that only contractions read, as f16 or bf16.

@@ -35,16 +35,26 @@ mod with_runtime {
     use crate::Compiled;
 
     const THREADS: (&str, &[u8]) = ("hlolift_threads.o", include_bytes!(concat!(env!("OUT_DIR"), "/threads.o")));
+    const DEVICES: (&str, &[u8]) = ("hlolift_devices.o", include_bytes!(concat!(env!("OUT_DIR"), "/devices.o")));
     const LINALG: (&str, &[u8]) = ("hlolift_linalg.o", include_bytes!(concat!(env!("OUT_DIR"), "/linalg.o")));
+    /// A linker takes it from an archive only for a program that asks for an MPI context.
+    #[cfg(feature = "mpi")]
+    const MPI: Option<(&str, &[u8])> = Some(("hlolift_mpi.o", include_bytes!(concat!(env!("OUT_DIR"), "/mpi.o"))));
+    #[cfg(not(feature = "mpi"))]
+    const MPI: Option<(&str, &[u8])> = None;
 
     /// The whole runtime as a static library for this machine, to link with object files. Needs the `cli` feature.
     pub fn runtime_library() -> Result<Vec<u8>> {
         let host =
             Target::new(None, None, None).map_err(|error| Error::new(ErrorKind::Unsupported, error.to_string()))?;
-        archive(&[THREADS, LINALG], &host)
+        archive(&[THREADS, DEVICES, LINALG].into_iter().chain(MPI).collect::<Vec<_>>(), &host)
     }
 
     impl Compiled {
+        fn mpi_part(&self) -> Option<(&'static str, &'static [u8])> {
+            MPI.filter(|_| self.signature().devices > 1)
+        }
+
         /// The object, and then the parts of the runtime that go with it.
         fn with_runtime<'a>(&self, object: &'a [u8]) -> Result<Vec<(&'static str, &'a [u8])>> {
             let target = &self.program.target;
@@ -54,7 +64,12 @@ mod with_runtime {
                     "a library holds this machine's runtime; for {triple}, write a .o file"
                 )));
             }
-            Ok([("model.o", object), THREADS].into_iter().chain(self.needs_linalg().then_some(LINALG)).collect())
+            Ok([("model.o", object), THREADS]
+                .into_iter()
+                .chain(self.needs_linalg().then_some(LINALG))
+                .chain((self.signature().devices > 1).then_some(DEVICES))
+                .chain(self.mpi_part())
+                .collect())
         }
 
         /// The bytes of a static library that holds the runtime too. Needs the `cli` feature.
@@ -62,15 +77,17 @@ mod with_runtime {
             archive(&self.with_runtime(&self.object()?)?, &self.program.target)
         }
 
-        /// The bytes of a shared library that holds the runtime too, linked by `$CC` or `cc`. Needs the `cli` feature.
+        /// The bytes of a shared library that holds the runtime too, linked by `$CC` or `cc`, or with MPI by `$MPICC` or `mpicc`.
+        /// Needs the `cli` feature.
         pub fn shared_library(&self) -> Result<Vec<u8>> {
             let failed =
                 |what: &str, cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{what}: {cause}"));
             let no_space = |cause: std::io::Error| failed("cannot use the temporary folder", &cause);
             let (object, folder) = (self.object()?, tempfile::tempdir().map_err(no_space)?);
-            let compiler = std::env::var("CC").unwrap_or_default();
+            let (variable, default) = if self.mpi_part().is_some() { ("MPICC", "mpicc") } else { ("CC", "cc") };
+            let compiler = std::env::var(variable).unwrap_or_default();
             let mut words = compiler.split_whitespace();
-            let linker = words.next().unwrap_or("cc");
+            let linker = words.next().unwrap_or(default);
             let mut command = Command::new(linker);
             let library = folder.path().join("model.so");
             command.args(words).args(["-shared", "-pthread", "-o"]).arg(&library);
@@ -84,7 +101,9 @@ mod with_runtime {
             }
             let output = command.output().map_err(|cause| {
                 failed(
-                    &format!("cannot run `{linker}` to link a shared library (set CC, or write a .a or .o file)"),
+                    &format!(
+                        "cannot run `{linker}` to link a shared library (set {variable}, or write a .a or .o file)"
+                    ),
                     &cause,
                 )
             })?;

@@ -53,6 +53,9 @@ impl Compiled {
         threads: u32,
         duration: Duration,
     ) -> Result<String> {
+        if self.signature().devices > 1 {
+            return Err(crate::Error::usage("a program for several devices cannot be profiled"));
+        }
         let instrumented = on_large_stack(|| Compiled::generate(self.graph.clone(), true))?;
         let function = instrumented.load()?;
         let totals = vec![Cell::default(); instrumented.launches.len()];

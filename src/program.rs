@@ -93,6 +93,15 @@ impl Program {
         for module in &mut modules {
             donate(module, &options.donated)?;
             warnings = bind_weights(module, options)?;
+            on_large_stack(|| {
+                hlolift_passes::partition::partition(module);
+                Ok(())
+            })?;
+        }
+        if let (None, Some(count)) = (options.split_annotated, modules[0].ignored_devices) {
+            warnings.push(format!(
+                "the program is annotated for {count} devices, but is one function on whole arrays; choose with `--annotations split` or `ignore`"
+            ));
         }
         let called = custom_calls(&modules);
         let unused = options.externs.iter().filter(|target| !called.contains(target));
@@ -121,7 +130,12 @@ impl Program {
             given.or(like).map(Into::into)
         };
         let evaluate = |op: &_, operands: &_| evaluate_op(op, operands).ok();
-        let import_options = ImportOptions { shapes: &shapes, evaluate, externs: &options.externs };
+        let import_options = ImportOptions {
+            shapes: &shapes,
+            evaluate,
+            externs: &options.externs,
+            splits_annotated: options.split_annotated == Some(true),
+        };
         let mut module = hlolift_frontend::import(&self.text, &import_options)
             .map_err(|error| Error::in_text(error, &self.origin, &self.text))?;
         for &(key, shape) in size {

@@ -65,7 +65,7 @@ impl ShapeCache {
     /// The function for arguments of these shapes: one for each parameter that no weight binds, in order.
     pub fn function(&self, shapes: &[&[usize]]) -> Result<Arc<Function>> {
         let used = |functions: &mut Vec<Arc<Function>>| {
-            let position = functions.iter().position(|function| takes(function.signature(), shapes))?;
+            let position = functions.iter().position(|function| takes(&function.signature().whole(), shapes))?;
             functions[position..].rotate_left(1);
             functions.last().cloned()
         };
@@ -74,7 +74,7 @@ impl ShapeCache {
         }
         // Calls of other shapes go on meanwhile.
         let graph = self.program.import_for(&self.options, shapes)?;
-        let signature = graph.signature();
+        let signature = graph.signature().whole();
         if !takes(&signature, shapes) {
             let wanted = signature.parameters.iter().filter(|p| !p.is_seed && p.size_of.is_none());
             let wanted = wanted.map(|parameter| parameter.ty.to_string()).collect::<Vec<_>>().join(", ");
@@ -96,12 +96,17 @@ impl ShapeCache {
         self.run_with(&mut Handlers::new(), arguments, 0)
     }
 
-    /// As [`run`](Self::run), with handlers, and a seed for unseeded random numbers.
+    /// As [`run`](Self::run), with handlers, and a seed for unseeded random numbers. A sharded program runs on one
+    /// thread for each device, without these handlers: [`Function::run_on_devices`] takes a set for each.
     pub fn run_with(&self, handlers: &mut Handlers, arguments: &[Array], seed: u64) -> Result<Vec<Array>> {
         let function = self.function(&arguments.iter().map(|array| &array.ty().shape[..]).collect::<Vec<_>>())?;
         let mut arrays = Arrays::default();
         arguments.iter().for_each(|array| arrays.push(array.clone()));
-        let arguments = function.signature().arrange(&arrays, seed)?;
+        let arguments = function.signature().whole().arrange(&arrays, seed)?;
+        if function.signature().devices > 1 {
+            let results = function.run_on_devices(1, |_| Handlers::new(), &arguments)?;
+            return function.signature().whole().trim(&results);
+        }
         let context = self.pool.as_ref().map_or(std::ptr::null_mut(), ThreadPool::context);
         function.signature().trim(&function.instance(1)?.repeat(handlers, &arguments, context, || false)?)
     }

@@ -7,7 +7,7 @@ use hlolift_passes::evaluate::evaluate_op;
 
 use crate::arrays::Entry;
 use crate::error::printable;
-use crate::{Array, ArrayType, Arrays, Error, Result};
+use crate::{Array, ArrayType, Arrays, Error, Result, Shards};
 
 /// The arrays of a compiled function, with tuples flattened and without the parameters that weights have bound.
 #[derive(Clone, Debug)]
@@ -19,6 +19,12 @@ pub struct Signature {
     pub results: Vec<ArrayType>,
     /// For each result that is the size of a bounded dimension of the array before it, that dimension.
     pub result_sizes: Vec<Option<usize>>,
+    /// How many devices run the function together. With more than one, the types here are those of one device's shards.
+    pub devices: usize,
+    /// How each argument lies over the devices. Empty for one device.
+    pub parameter_shards: Vec<Shards>,
+    /// How each result lies over the devices. Empty for one device.
+    pub result_shards: Vec<Shards>,
 }
 
 /// One argument of a compiled function.
@@ -116,7 +122,22 @@ impl Signature {
                 size_of: parameter.size_of,
             });
         }
-        Signature { parameters, results: module.results.clone(), result_sizes: module.result_sizes.clone() }
+        let spread = module.devices.clone().unwrap_or_default();
+        let devices = spread.count.max(1);
+        let shards = |(placement, shard)| Shards { placement, shard, devices };
+        Signature {
+            parameter_shards: spread
+                .parameters
+                .into_iter()
+                .zip(parameters.iter().map(|p| p.ty.clone()))
+                .map(shards)
+                .collect(),
+            result_shards: spread.results.into_iter().zip(module.results.clone()).map(shards).collect(),
+            parameters,
+            results: module.results.clone(),
+            result_sizes: module.result_sizes.clone(),
+            devices,
+        }
     }
 
     /// Puts keyed arrays in the order of the arguments, with `seed` last if one is needed. Arrays without a key go to

@@ -13,6 +13,7 @@ mod layout;
 mod loops;
 mod lower;
 pub mod machine;
+pub mod partition;
 pub mod pipeline;
 pub mod plan;
 pub mod precision;

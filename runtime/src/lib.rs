@@ -7,11 +7,12 @@
 
 #![no_std]
 
-#[cfg(feature = "threads")]
+#[cfg(any(feature = "threads", feature = "devices", feature = "mpi"))]
 extern crate alloc;
-#[cfg(any(test, all(feature = "threads", not(unix))))]
+#[cfg(any(test, feature = "mpi", all(any(feature = "threads", feature = "devices"), not(unix))))]
 extern crate std;
 
+mod devices;
 #[cfg(feature = "threads")]
 mod handlers;
 #[cfg(feature = "linalg")]
@@ -19,11 +20,15 @@ mod linalg;
 #[cfg(feature = "threads")]
 mod pool;
 mod request;
-#[cfg(feature = "threads")]
+#[cfg(any(feature = "threads", feature = "devices"))]
 #[cfg_attr(unix, path = "system/pthreads.rs")]
 #[cfg_attr(not(unix), path = "system/portable.rs")]
 mod system;
+#[cfg(any(feature = "threads", feature = "devices"))]
+mod waiting;
 
+#[doc(hidden)]
+pub use devices::Verb;
 #[cfg(feature = "threads")]
 pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new, hlolift_context_set_handler};
 pub use request::*;
@@ -34,6 +39,14 @@ pub mod status {
     pub const NO_HANDLER: i32 = -1001;
     /// The size of a bounded dimension is negative, or past its bound.
     pub const SIZE_OUT_OF_BOUNDS: i32 = -1002;
+    /// The context is for another number of devices than the program. Nothing has run.
+    pub const WRONG_DEVICE_COUNT: i32 = -1010;
+    /// Another device has failed, or is gone.
+    pub const OTHER_DEVICE_FAILED: i32 = -1011;
+    /// The devices have reached exchanges that do not match, or all wait for each other.
+    pub const DEVICES_OUT_OF_STEP: i32 = -1012;
+    /// MPI has reported an error, cannot be called on this thread, or cannot count an array's bytes.
+    pub const TRANSPORT_FAILED: i32 = -1013;
 }
 
 /// The address of a function of this crate that compiled code calls by name.

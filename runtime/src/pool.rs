@@ -7,23 +7,19 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::hint::spin_loop;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 
-use crate::handlers::{Handler, Handlers};
+use crate::handlers::{Free, Handler, Handlers};
 use crate::system::{self, Bell, Thread};
+use crate::waiting::{SPINS, YIELDS, pause};
 use crate::{Context, Kernel, RawRequest};
 
 const MOST_THREADS: usize = 1024;
 /// A kernel's scratch is at most half of this.
 const STACK_BYTES: usize = 512 << 10;
-/// A waiting thread spins for some tens of microseconds, and then offers its core between looks.
-const SPINS: u32 = 1000;
-/// After about a millisecond of that, a worker sleeps.
-const YIELDS: u32 = 1500;
 
 /// Keeps a value apart from its neighbours in the cache, which fetches lines in pairs.
 #[derive(Default)]
@@ -126,10 +122,6 @@ impl Shared {
     }
 }
 
-fn pause(looks: u32) {
-    if looks < SPINS { spin_loop() } else { system::yield_core() }
-}
-
 unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers: *const *mut u8, task_count: usize) {
     if let Some(request) = RawRequest::carried_by(pointers) {
         // SAFETY: only a `Whole` holds this function, at its start, and its handlers do not change during a call.
@@ -212,6 +204,13 @@ impl ThreadPool {
         }
     }
 
+    /// # Safety
+    /// The context came from [`hlolift_context_new`], and has no other owner.
+    #[cfg(any(feature = "devices", feature = "mpi"))]
+    pub(crate) unsafe fn from_context(context: *mut Context) -> Self {
+        ThreadPool { shared: NonNull::new(context.cast()).expect("a new context is not null") }
+    }
+
     /// How many threads share a region, the caller's included.
     pub fn threads(&self) -> usize {
         // SAFETY: the pool owns what it points to.
@@ -259,6 +258,21 @@ pub unsafe extern "C" fn hlolift_context_set_handler(
 ) {
     // SAFETY: the context starts a `Whole`, whose handlers only calls read.
     unsafe { (*(*context.cast::<Whole>()).handlers.get()).set(kind, index, handler, user) }
+}
+
+/// Sets the handler for exchanges between devices, whose `transport` is given to `free` with the context.
+///
+/// # Safety
+/// As for [`hlolift_context_set_handler`], and the context has no transport yet.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hlolift_context_set_transport(
+    context: *mut Context,
+    handler: Handler,
+    free: Free,
+    transport: *mut core::ffi::c_void,
+) {
+    // SAFETY: the context starts a `Whole`, whose handlers only calls read.
+    unsafe { (*(*context.cast::<Whole>()).handlers.get()).set_transport(handler, free, transport) }
 }
 
 /// Stops a context's threads and frees it. A null pointer is ignored.

@@ -154,7 +154,7 @@ impl RawRequest {
 
     /// # Safety
     /// Compiled code made it, and waits for its answer.
-    unsafe fn view(&mut self) -> Request<'_> {
+    pub(crate) unsafe fn view(&mut self) -> Request<'_> {
         // SAFETY: so every pointer leads to as much as its count says.
         unsafe {
             Request {

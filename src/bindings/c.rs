@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use hlolift_runtime::status::{NO_HANDLER, SIZE_OUT_OF_BOUNDS};
+use hlolift_runtime::status::{self, NO_HANDLER, SIZE_OUT_OF_BOUNDS};
 
 use super::{parameter_words, sizes};
-use crate::{ArrayType, Compiled, ElementType, Signature};
+use crate::{ArrayType, Compiled, ElementType, Shards, Signature};
 
 /// A type that C lacks is given as its bits, and a complex number as its two parts.
 fn c_type(element: ElementType) -> String {
@@ -40,6 +40,36 @@ fn describe(header: &mut String, prefix: &str, name: &str, ty: &ArrayType) {
     let _ = writeln!(header, "#define {prefix}_ELEMENTS {}\n#define {prefix}_BYTES {}", ty.count(), ty.bytes());
 }
 
+/// The whole array of which a device's is a block, and the index at which each device's starts.
+fn describe_whole(prefix: &str, shards: &Shards) -> String {
+    let whole = shards.whole();
+    let mut text = format!("#define {prefix}_WHOLE_RANK {} /* {whole} over all devices */\n", whole.rank());
+    for (dimension, size) in whole.shape.iter().enumerate() {
+        let _ = writeln!(text, "#define {prefix}_WHOLE_DIM{dimension} {size}");
+    }
+    let start =
+        |device| format!("{{{}}}", shards.start(device).iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
+    let starts = (0..shards.devices).map(start).collect::<Vec<_>>().join(", ");
+    text.extend((whole.rank() > 0).then(|| format!("#define {prefix}_STARTS {{{starts}}} /* By device. */\n")));
+    text
+}
+
+/// What a sharded program needs of its caller.
+fn devices(upper: &str, count: usize) -> String {
+    let statuses = [
+        ("WRONG_DEVICE_COUNT", status::WRONG_DEVICE_COUNT, "The context is for another number of devices."),
+        ("OTHER_DEVICE_FAILED", status::OTHER_DEVICE_FAILED, "Another device has failed, or is gone."),
+        ("DEVICES_OUT_OF_STEP", status::DEVICES_OUT_OF_STEP, "Exchanges do not match, or all wait for each other."),
+        ("TRANSPORT_FAILED", status::TRANSPORT_FAILED, "MPI cannot make an exchange."),
+    ];
+    let statuses = statuses.map(|(name, value, meaning)| format!("#define HLOLIFT_{name} ({value}) /* {meaning} */\n"));
+    format!(
+        "{}\n/* The model is one device's function on its own shards, and needs that device's context. */\n#define {upper}_DEVICES {count}\n\n{}",
+        statuses.concat(),
+        include_str!("devices.h")
+    )
+}
+
 /// The macros for the arrays of one function, its declaration, and its typed wrapper.
 fn function(name: &str, signature: &Signature) -> String {
     let upper = name.to_ascii_uppercase();
@@ -51,6 +81,12 @@ fn function(name: &str, signature: &Signature) -> String {
             .clone()
             .unwrap_or_else(|| if parameter.is_seed { "seed".to_owned() } else { format!("arr_{}", parameter.number) });
         describe(&mut arrays, &format!("{upper}_ARG{position}"), &key, &parameter.ty);
+        arrays.extend(
+            signature
+                .parameter_shards
+                .get(position)
+                .map(|shards| describe_whole(&format!("{upper}_ARG{position}"), shards)),
+        );
         arrays.extend(
             parameter
                 .size_of
@@ -68,15 +104,25 @@ fn function(name: &str, signature: &Signature) -> String {
     for (position, ty) in signature.results.iter().enumerate() {
         describe(&mut arrays, &format!("{upper}_RESULT{position}"), &format!("arr_{position}"), ty);
         arrays.extend(
+            signature
+                .result_shards
+                .get(position)
+                .map(|shards| describe_whole(&format!("{upper}_RESULT{position}"), shards)),
+        );
+        arrays.extend(
             signature.result_sizes[position]
                 .map(|d| format!("#define {upper}_RESULT{position}_SIZE_OF_DIM {d} /* Of the array before it. */\n")),
         );
         let _ = writeln!(typed, "    {} *out_{position}, /* {ty} */", c_type(ty.element));
         let _ = write!(results, "out_{position}, ");
     }
+    let context = match signature.devices {
+        1 => "With a null context it runs on the calling thread.",
+        _ => "All devices call it together.",
+    };
     format!(
         r#"{arrays}
-/* Returns HLOLIFT_OK, or a status. With a null context it runs on the calling thread. */
+/* Returns HLOLIFT_OK, or a status. {context} */
 int32_t {name}(const void *const *args, void *const *results, void *arena, hlolift_context *context);
 
 /* The same call, with a parameter for each array. */
@@ -165,6 +211,7 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
     let entry = |(size, signature)| function(&compiled.program.entry_symbol(name, size), signature);
     let mut functions: String = signatures.iter().enumerate().map(entry).collect();
     functions.extend((signatures.len() > 1).then(|| picker(compiled)));
+    let devices = if signatures[0].devices > 1 { devices(&upper, signatures[0].devices) } else { String::new() };
     let calls_out = calls_out(compiled);
     format!(
         r#"/* Written by hlolift. Arrays are dense and row-major, and need only their element's alignment. */
@@ -191,7 +238,7 @@ void hlolift_context_free(hlolift_context *context);
 /* Any other status is that of a handler or a custom call. */
 #define HLOLIFT_NO_HANDLER ({NO_HANDLER}) /* The context has no handler for a request. */
 #define HLOLIFT_SIZE_OUT_OF_BOUNDS ({SIZE_OUT_OF_BOUNDS}) /* A bounded dimension's size is negative or too large. */
-{calls_out}
+{devices}{calls_out}
 /* The arena is scratch memory for one call at a time. It may hold garbage. */
 #define {upper}_ARENA_BYTES {arena_bytes}
 #define {upper}_ARENA_ALIGNMENT 64

@@ -69,9 +69,12 @@ pub struct Call {
     /// The next argument: 2x3xf32=1,2,3,4,5,6 or @FILE.npy
     #[arg(long, value_name = "VALUE")]
     pub input: Vec<String>,
-    /// How many threads; 0 means one for each core
+    /// How many threads, for each device if there are several; 0 shares out all cores
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1024))]
     pub threads: u32,
+    /// Run as one device of an MPI job, under mpirun
+    #[arg(long)]
+    pub mpi: bool,
     /// A shared library that defines custom calls that --extern declares
     #[arg(long, value_name = "LIBRARY.so")]
     pub load: Vec<PathBuf>,
@@ -109,7 +112,7 @@ pub struct Bench {
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
     /// Also show each kernel's share of the time, and its speed
-    #[arg(long)]
+    #[arg(long, conflicts_with = "mpi")]
     pub profile: bool,
     #[command(flatten)]
     pub call: Call,
@@ -173,6 +176,9 @@ pub struct Source {
     /// Let a result of its size take over this parameter's buffer
     #[arg(long, value_name = "PARAMETER", value_parser = |text: &str| Ok::<_, String>(key(text)))]
     donate: Vec<String>,
+    /// Whether a program that only has sharding annotations is split over its devices [default: split to run and explain, else ignore]
+    #[arg(long, value_parser = ["split", "ignore"])]
+    annotations: Option<String>,
 
     /// The target triple [default: this machine's]
     #[arg(long, value_name = "TRIPLE", help_heading = "Target")]
@@ -264,6 +270,7 @@ impl Source {
             options.shapes.extend(shapes.iter().map(|shape| (key.clone(), shape.clone())));
         }
         options.externs = self.externs.clone();
+        options.split_annotated = self.annotations.as_ref().map(|choice| choice == "split").or(options.split_annotated);
         options.donated = self.donate.clone();
         options.target = self.target.clone();
         options.cpu = self.cpu.clone().or(options.cpu);

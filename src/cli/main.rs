@@ -4,6 +4,8 @@ mod arguments;
 mod depfile;
 mod host;
 mod progress;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod run;
 
 use std::io::Write;
@@ -54,11 +56,15 @@ fn main() -> ExitCode {
     let Ok(outcome) = outcome else { return OUR_BUG.into() };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error}");
-    ExitCode::from(match error.kind() {
+    exit_status(&error).into()
+}
+
+fn exit_status(error: &Error) -> u8 {
+    match error.kind() {
         ErrorKind::Usage => WRONG_COMMAND_LINE,
         ErrorKind::Internal => OUR_BUG,
         _ => FAULTY_INPUT,
-    })
+    }
 }
 
 /// Writes to standard output. A reader that has had enough, as `head` does, is no fault.
@@ -107,7 +113,9 @@ fn compile(arguments: &Compile) -> Result<()> {
 }
 
 fn explain(arguments: &Explain) -> Result<()> {
-    let compiled = generate(&arguments.source, import(&arguments.source, Options::default())?)?;
+    let mut defaults = Options::default();
+    defaults.split_annotated = Some(true);
+    let compiled = generate(&arguments.source, import(&arguments.source, defaults)?)?;
     print(&if arguments.json { compiled.explain_json() } else { compiled.explain() })
 }
 

@@ -1,14 +1,41 @@
 //! The commands that call a program: `run` and `bench`.
 
-use hlolift::{Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind, Options, Result};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use hlolift::{
+    Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind, Function, Options, Result, Signature,
+};
 use hlolift_frontend::element_text;
 
 use crate::arguments::{Bench, Call, Run};
 use crate::host::{self, Host};
+#[cfg(feature = "mpi")]
+use crate::ranks;
 use crate::{generate, import, print};
 
-/// The function and its arguments. Wrong arrays are refused before any time goes into compiling.
-fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
+#[cfg(not(feature = "mpi"))]
+mod ranks {
+    use super::*;
+
+    pub fn run<T>(_: &Call) -> Result<T> {
+        let message = "this aot-compile has no MPI; install it with `cargo install --features mpi`, or leave out --mpi to use threads";
+        Err(Error::new(ErrorKind::Usage, message))
+    }
+
+    pub fn bench(call: &Call, _: Duration) -> Result<Option<Vec<Duration>>> {
+        run(call)
+    }
+}
+
+/// The function and its whole arguments. Wrong arrays, and what `check` refuses, are refused before any time goes into
+/// compiling.
+pub fn prepare(
+    call: &Call,
+    may_generate: bool,
+    splits: bool,
+    check: impl FnOnce(&Signature) -> Result<()>,
+) -> Result<(Compiled, Vec<Array>)> {
     let mut inputs = call.inputs.as_ref().map_or(Ok(Arrays::default()), Arrays::read)?;
     for value in &call.input {
         match value.strip_prefix('@') {
@@ -18,9 +45,11 @@ fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
         }
     }
     let mut defaults = Options::native();
-    defaults.shapes_like = inputs.clone();
+    (defaults.shapes_like, defaults.split_annotated) = (inputs.clone(), Some(splits));
     let graph = import(&call.source, defaults)?;
-    let signature = graph.signature();
+    let of_one = graph.signature();
+    check(&of_one)?;
+    let signature = of_one.whole();
     if may_generate && inputs.is_empty() {
         for parameter in
             signature.parameters.iter().filter(|parameter| !parameter.is_seed && parameter.size_of.is_none())
@@ -28,16 +57,25 @@ fn prepare(call: &Call, may_generate: bool) -> Result<(Compiled, Vec<Array>)> {
             inputs.push(generated(&parameter.ty)?);
         }
     }
-    let arguments = signature.arrange(&inputs, call.seed)?;
+    let arguments = signature.arrange(&inputs, call.seed).map_err(|error| {
+        let is_stacked =
+            of_one.parameters.iter().zip(&signature.parameters).any(|(one, all)| one.ty.rank() < all.ty.rank());
+        let note = "\nnote: the text is one device's program, so each array is stacked along a new first axis";
+        Error::new(error.kind(), format!("{error}{}", if is_stacked { note } else { "" }))
+    })?;
     Ok((generate(&call.source, graph)?, arguments))
 }
 
+fn run_here(call: &Call) -> Result<Vec<Array>> {
+    let (compiled, inputs) = prepare(call, false, true, |_| Ok(()))?;
+    let (function, host) = (compiled.load()?, Host::new(call, &compiled.custom_calls())?);
+    let results = function.run_on_devices(call.threads, |_| host.handlers(true), &inputs);
+    function.signature().whole().trim(&results.map_err(host::with_remedy)?)
+}
+
 pub fn run(arguments: &Run) -> Result<()> {
-    let (compiled, inputs) = prepare(&arguments.call, false)?;
-    let function = compiled.load()?;
-    let host = Host::new(&arguments.call, &compiled.custom_calls())?;
-    let results = function.instance(arguments.call.threads)?.run_with(&mut host.handlers(true), &inputs);
-    let results = function.signature().trim(&results.map_err(host::with_remedy)?)?;
+    let results = if arguments.call.mpi { ranks::run(&arguments.call)? } else { Some(run_here(&arguments.call)?) };
+    let Some(results) = results else { return Ok(()) };
     let types: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
     let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&types)).transpose()?;
     if let Some(path) = &arguments.output {
@@ -96,14 +134,50 @@ fn generated(ty: &ArrayType) -> Result<Array> {
     Array::from_bytes(ty.element, &ty.shape, bytes)
 }
 
+fn show_times(mut times: Vec<Duration>) -> Result<()> {
+    times.sort_unstable();
+    print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))
+}
+
+/// How long each call took on device 0.
+fn time_devices(
+    function: &Function,
+    call: &Call,
+    host: &Host,
+    inputs: &[Array],
+    duration: Duration,
+) -> Result<Vec<Duration>> {
+    let last_round = OnceLock::new();
+    let mut times = function.on_devices(call.threads, |device, instance| {
+        let (arguments, mut times) = (function.signature().arguments_of(device, inputs)?, Vec::new());
+        let start = Instant::now();
+        for round in 0.. {
+            // No device can end a round before device 0 has begun it, so all see this in time.
+            if device == 0 && round > 0 && start.elapsed() >= duration {
+                last_round.get_or_init(|| round);
+            }
+            times.append(&mut instance.time_with(&mut host.handlers(false), &arguments, duration)?);
+            if last_round.get() == Some(&round) {
+                break;
+            }
+        }
+        Ok(times)
+    })?;
+    Ok(times.swap_remove(0))
+}
+
 pub fn bench(arguments: &Bench) -> Result<()> {
     let (call, duration) = (&arguments.call, arguments.seconds);
-    let (compiled, inputs) = prepare(call, true)?;
+    if call.mpi {
+        return ranks::bench(call, duration)?.map_or(Ok(()), show_times);
+    }
+    let (compiled, inputs) = prepare(call, true, !arguments.profile, |_| Ok(()))?;
     let (function, host) = (compiled.load()?, Host::new(call, &compiled.custom_calls())?);
-    let times = function.instance(call.threads)?.time_with(&mut host.handlers(false), &inputs, duration);
-    let mut times = times.map_err(host::with_remedy)?;
-    times.sort_unstable();
-    print(&format!("median {:.3?}, fastest {:.3?}, over {} calls\n", times[times.len() / 2], times[0], times.len()))?;
+    let times = match function.signature().devices {
+        1 => function.instance(call.threads)?.time_with(&mut host.handlers(false), &inputs, duration),
+        _ => time_devices(&function, call, &host, &inputs, duration),
+    };
+    show_times(times.map_err(host::with_remedy)?)?;
     if arguments.profile {
         print(&compiled.profile_with(&mut host.handlers(false), &inputs, call.threads, duration)?)
     } else {

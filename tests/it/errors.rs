@@ -45,7 +45,7 @@ fn each_kind_of_fault_is_named() {
         ("x = f32[] parameter(0)  x = f32[] negate(x)", "defined twice"),
         ("x = f32[4294967296,4294967296] iota(), iota_dimension=0", "too large"),
         ("ENTRY m { x = f32[] parameter(0)  y = f32[] call(x), to_apply=m }", "recursive"),
-        ("HloModule m, num_partitions=2 ENTRY m { x = u32[] partition-id() }", "several devices"),
+        ("HloModule m, num_partitions=9999 ENTRY m { x = u32[] partition-id() }", "4096 devices"),
         ("func.func @main(%x: tensor<2x!quant.uniform<i8:f32, 0.5>>) { return }", "quantised"),
         ("func.func @main(%x: tensor<2xf32, #sparse_tensor.encoding<{}>>) { return }", "sparse"),
         ("func.func @main(%x: tensor<?xf32>) { return }", "--shape arr_0="),

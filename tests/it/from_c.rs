@@ -123,3 +123,49 @@ fn run_loads_a_custom_call_feeds_the_program_and_prints_what_it_sends() {
         assert!(status == 1 && printed.contains(words) && !folder.path().join("y.npy").exists(), "{printed}");
     }
 }
+
+const DEVICE_THREADS: &str = r#"
+#include <pthread.h>
+#include <stdio.h>
+#include "sharded.h"
+
+static hlolift_context *contexts[SHARDED_DEVICES];
+static float x[SHARDED_DEVICES][SHARDED_ARG0_ELEMENTS], y[SHARDED_DEVICES][SHARDED_RESULT0_ELEMENTS];
+
+static void *run(void *number) {
+    size_t device = (size_t)number;
+    _Alignas(SHARDED_ARENA_ALIGNMENT) char arena[SHARDED_ARENA_BYTES + 1];
+    float mean[SHARDED_RESULT1_ELEMENTS];
+    x[device][0] = 8.0f * device;
+    intptr_t status = sharded_call(x[device], y[device], mean, arena, contexts[device]);
+    hlolift_context_free(contexts[device]);
+    return (void *)status;
+}
+
+int main(void) {
+    pthread_t threads[SHARDED_DEVICES];
+    hlolift_contexts_for_devices(1, 1, contexts);
+    if ((intptr_t)run(0) != HLOLIFT_WRONG_DEVICE_COUNT) return 1;
+    hlolift_contexts_for_devices(SHARDED_DEVICES, 0, contexts);
+    for (size_t i = 0; i < SHARDED_DEVICES; i++) pthread_create(&threads[i], NULL, run, (void *)i);
+    for (size_t i = 0; i < SHARDED_DEVICES; i++) {
+        void *status;
+        pthread_join(threads[i], &status);
+        printf("%d %g\n", (int)(intptr_t)status, y[i][0]);
+    }
+}
+"#;
+
+#[test]
+fn c_runs_devices_on_its_own_threads_without_mpi() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    std::fs::write(path("main.c"), DEVICE_THREADS).unwrap();
+    let mut compile = Command::new(env!("CARGO_BIN_EXE_aot-compile"));
+    compile.arg(example("sharded.mlir")).args(["--cpu", "native", "--header"]).arg(path("sharded.h"));
+    output_of(compile.arg("-o").arg(path("sharded.a")));
+    let mut link = Command::new("cc");
+    link.args(["-Wall", "-Wextra", "-Werror", "-pthread"]).args([path("main.c"), path("sharded.a")]);
+    output_of(link.arg("-o").arg(path("main")));
+    assert_eq!(output_of(&mut Command::new(path("main"))), "0 -6\n0 2\n0 10\n0 18\n");
+}

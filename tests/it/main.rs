@@ -6,6 +6,7 @@ mod build_script;
 mod calling_out;
 #[cfg(feature = "cli")]
 mod command;
+mod devices;
 mod errors;
 #[cfg(all(feature = "cli", unix))]
 mod from_c;
@@ -15,7 +16,10 @@ mod linear_algebra;
 mod manual;
 mod numbers;
 mod precision;
+#[cfg(all(feature = "cli", feature = "mpi"))]
+mod ranks;
 mod shapes;
+mod shardings;
 mod sizes;
 
 use std::path::{Path, PathBuf};

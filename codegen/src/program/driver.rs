@@ -88,9 +88,13 @@ fn table_words(plan: &Plan) -> usize {
 
 impl<'d, 'a> Driver<'d, 'a> {
     pub fn new(assembly: &'d mut Assembly<'a>, signature: Signature, plans: &[&Plan]) -> Self {
+        Self::with_table(assembly, signature, plans.iter().map(|plan| table_words(plan)).max().unwrap_or(0))
+    }
+
+    pub fn with_table(assembly: &'d mut Assembly<'a>, signature: Signature, words: usize) -> Self {
         let mut e = Emitter::new(assembly.target, 0, signature);
         // One word before the table numbers an instrumented launch.
-        let slot = e.stack_slot(8 * plans.iter().map(|plan| table_words(plan) + 1).max().unwrap_or(0));
+        let slot = e.stack_slot(8 * (words + 1));
         let table = e.add_constant(slot, 8);
         Self { assembly, constants: e.constants_address().into(), e, context: None, table }
     }

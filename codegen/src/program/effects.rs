@@ -25,8 +25,8 @@ pub fn table_words(arrays: usize) -> usize {
 
 impl Driver<'_, '_> {
     /// Stops the program unless the recipient answers 0. `arrays` are the operands' addresses, and then the results'.
-    pub fn effect(&mut self, effect: &Effect, mut arrays: Vec<Word>) {
-        let (kind, index, target) = match &effect.recipient {
+    pub fn effect(&mut self, effect: &Effect, arrays: Vec<Word>) {
+        let address = match &effect.recipient {
             Recipient::SizeCheck => return self.check_size(arrays[0]),
             Recipient::Function(name) => (Kind::Function, 0, name.as_str()),
             Recipient::Callback(index) => (Kind::Callback, *index, ""),
@@ -34,15 +34,29 @@ impl Driver<'_, '_> {
             Recipient::Outfeed => (Kind::Outfeed, 0, ""),
             Recipient::Send(channel) => (Kind::Send, *channel, ""),
             Recipient::Receive(channel) => (Kind::Receive, *channel, ""),
-            Recipient::Devices => (Kind::Devices, 0, ""),
+            Recipient::Devices(exchange) => {
+                let (index, config) = super::devices::request(exchange, self.assembly.devices);
+                return self.request(effect, (Kind::Devices, index, ""), &config, arrays);
+            }
         };
+        self.request(effect, address, &effect.config, arrays);
+    }
+
+    /// Sends an effect's arrays to the recipient of this kind, index and target.
+    pub fn request(
+        &mut self,
+        effect: &Effect,
+        (kind, index, target): (Kind, u64, &str),
+        config: &[u8],
+        mut arrays: Vec<Word>,
+    ) {
         let (operands, context) = (effect.operands.len(), self.context.expect("a tile has no effects"));
         effect.aliases.iter().for_each(|&(result, operand)| arrays[operand] = arrays[operands + result]);
         for (position, ty) in effect.operands.iter().chain(&effect.results).enumerate() {
             let is_aliased = effect.aliases.iter().any(|alias| alias.1 == position);
             self.describe(position, ty, arrays[position], if is_aliased { 0 } else { ty.bytes() });
         }
-        let (config, config_bytes) = (self.c_string(&effect.config), self.number(effect.config.len()));
+        let (config, config_bytes) = (self.c_string(config), self.number(config.len()));
         // The two narrower fields are followed by padding, and every target is little-endian.
         let fields = [
             (offset_of!(RawRequest, kind), self.number(kind as usize)),

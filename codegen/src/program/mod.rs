@@ -1,5 +1,6 @@
 //! A planned module to a program: its kernels, the functions that launch them, and its constants.
 
+mod devices;
 mod driver;
 mod effects;
 mod launch;
@@ -56,6 +57,8 @@ struct Assembly<'a> {
     tiled: FxHashMap<Body, Launchable>,
     callees: FxHashMap<*const Plan, FunctionId>,
     empty_kernel: Option<FunctionId>,
+    /// How many devices the program runs on.
+    devices: usize,
     offsets: FxHashMap<Literal, usize>,
     constants: Vec<(usize, SharedBytes)>,
     constant_bytes: usize,
@@ -83,12 +86,17 @@ pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compila
             tiled: FxHashMap::default(),
             callees: FxHashMap::default(),
             empty_kernel: None,
+            devices: modules[0].devices.as_ref().map_or(1, |devices| devices.count),
             offsets: FxHashMap::default(),
             constants: Vec::new(),
             constant_bytes: 0,
             launches: Vec::new(),
         };
-        let entries = plans.iter().map(|plan| driver::function(&mut assembly, plan, "entry")).collect();
+        let entry = |plan| {
+            let function = driver::function(&mut assembly, plan, "entry");
+            if assembly.devices > 1 { devices::entry(&mut assembly, function) } else { function }
+        };
+        let entries = plans.iter().map(entry).collect();
         let Assembly { functions, kernels, constants, launches, .. } = assembly;
         let listed = functions.iter().filter(|_| options.keep_clif);
         let clif = listed.map(|(name, function)| format!("; {name}\n{}\n", function.clif())).collect();

@@ -50,6 +50,8 @@ fn for_each_case(
             entry,
             parameters,
             is_seeded: false,
+            devices: None,
+            ignored_devices: None,
         };
         if catch_unwind(AssertUnwindSafe(|| check(seed, &module, &arguments, &wanted))).is_err() {
             if failed.is_empty() {

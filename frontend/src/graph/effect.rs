@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{ArrayType, Op, ShapeError};
+use super::{ArrayType, Exchange, Op, ShapeError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Recipient {
@@ -19,7 +19,7 @@ pub enum Recipient {
     Send(u64),
     Receive(u64),
     /// The transport between devices.
-    Devices,
+    Devices(Arc<Exchange>),
     /// Nobody: the program stops unless the one operand, a pred, says that a size is within its bound.
     SizeCheck,
 }

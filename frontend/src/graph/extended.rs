@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::op::named;
 use super::shape::{ShapeError, distinct_dims, operands, require, same_type};
-use super::{ArrayType, Body, Dims, ElementType, LinearAlgebra};
+use super::{ArrayType, Body, Dims, ElementType, LinearAlgebra, Reshard};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Extended {
@@ -34,6 +34,8 @@ pub enum Extended {
         feature: usize,
     },
     LinearAlgebra(Arc<LinearAlgebra>),
+    /// Partitioning removes it, before any pass runs.
+    Reshard(Arc<Reshard>),
 }
 
 named! {
@@ -100,6 +102,7 @@ impl Extended {
             Self::RngBitGenerator { .. } => "rng-bit-generator",
             Self::BatchNorm { kind, .. } => kind.name(),
             Self::LinearAlgebra(operation) => operation.name(),
+            Self::Reshard(_) => "reshard",
         }
     }
 
@@ -146,6 +149,7 @@ impl Extended {
             }
             Self::BatchNorm { kind, feature, .. } => return batch_norm(types, *kind, *feature),
             Self::LinearAlgebra(operation) => return operation.result_types(types),
+            Self::Reshard(reshard) => reshard.result_type(operands::<1>(types)?[0])?,
         };
         Ok(vec![single])
     }

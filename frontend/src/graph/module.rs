@@ -1,6 +1,6 @@
 //! A whole program: its entry function, and what its caller sees of it.
 
-use super::{ArrayType, Body};
+use super::{ArrayType, Body, Devices};
 
 #[derive(Clone, Debug)]
 pub struct Module {
@@ -14,6 +14,10 @@ pub struct Module {
     pub result_sizes: Vec<Option<usize>>,
     /// Whether the last parameter is not the text's, but the u64 seed of its unseeded random numbers.
     pub is_seeded: bool,
+    /// `None` for a program that runs on one.
+    pub devices: Option<Devices>,
+    /// How many devices its annotations are for, if it is not split over them.
+    pub ignored_devices: Option<usize>,
 }
 
 #[derive(Clone, Debug)]

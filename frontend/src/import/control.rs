@@ -294,6 +294,12 @@ pub(super) fn map<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         && function.types(function.parameters()) == scalars
         && matches!(function.results(), &[result] if function.ty(result).rank() == 0);
     site.require(suits, "the operands must have one shape, and the function must map their scalars to one")?;
+    one(mapped(&function, &site.operands))
+}
+
+/// Applies a function from scalars to a scalar at each index of arrays of one shape.
+pub(super) fn mapped<'b>(function: &Body, operands: &[Term<'b>]) -> Term<'b> {
+    let (builder, shape, length) = (operands[0].builder, operands[0].shape(), operands[0].count());
     let is_elementwise = |op: &Op| {
         op.is_elementwise()
             || matches!(
@@ -303,12 +309,14 @@ pub(super) fn map<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
             )
     };
     if function.instructions().iter().all(|i| is_elementwise(&i.op) && function.ty(i.result()).rank() == 0) {
-        return Ok(site.builder.rebuild(&function, &site.operands, |instruction, operands| {
-            site.builder.push(instruction.op.clone(), operands).iter().map(|&term| site.spread(term, &shape)).collect()
-        }));
+        let location = builder.location();
+        let results = builder.rebuild(function, operands, |instruction, operands| {
+            let spread = |&term: &Term<'b>| if term.rank() == 0 { term.splat(&shape) } else { term };
+            builder.push(instruction.op.clone(), operands).iter().map(spread).collect()
+        });
+        builder.locate(&location);
+        return results[0];
     }
-    let length = site.operands[0].count();
-    let flat: Terms = site.operands.iter().map(|x| x.reshape(&[length])).collect();
-    one(Scan { step: &function, dimension: 0, length, reverse: false }.build(site.builder, &flat, &[])[0]
-        .reshape(&shape))
+    let flat: Terms = operands.iter().map(|x| x.reshape(&[length])).collect();
+    Scan { step: function, dimension: 0, length, reverse: false }.build(builder, &flat, &[])[0].reshape(&shape)
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::devices::shardings;
 use super::elementwise::by_name;
 use super::reductions::WindowLists;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{contractions, devices, host, symbolic};
+use super::{contractions, host, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed};
 use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
@@ -26,15 +27,14 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
     Some(match target {
         _ if externs.iter().any(|declared| declared == target) => host::external,
         _ if is_callback(target) => host::callback,
-        "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => copy,
+        "LayoutConstraint" | "annotate_device_placement" | "MoveToHost" | "MoveToDevice" => copy,
         "xla.sdy.FuncResultSharding" | "xla.sdy.PropagationBarrier" => copy,
         "xla.sdy.ShardingGroup" => {
             |site| if site.result_leaves().count() == 0 { Ok(Default::default()) } else { copy(site) }
         }
-        "SPMDFullToShardShape"
-        | "SPMDShardToFullShape"
-        | "xla.sdy.GlobalToLocalShape"
-        | "xla.sdy.LocalToGlobalShape" => shard,
+        "Sharding" => shardings::constraint,
+        "SPMDFullToShardShape" | "SPMDShardToFullShape" => shardings::gspmd_edge,
+        "xla.sdy.GlobalToLocalShape" | "xla.sdy.LocalToGlobalShape" => shardings::shardy_call,
         // These reach this far only if no dimension is bounded.
         "SliceToDynamic" => |site| one(site.first_operand()?),
         "PadToStatic" => |site| {
@@ -87,14 +87,6 @@ pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 
 fn copy<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     Ok(site.operands.clone())
-}
-
-fn shard<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    devices::require_one(site)?;
-    if site.operands.iter().zip(site.result_leaves()).any(|(x, result)| !result.admits(&x.ty())) {
-        return site.unsupported("programs that run separately on several devices are not supported");
-    }
-    copy(site)
 }
 
 /// TensorFlow's windows along a bounded dimension, as they are for an array that fills its bounds.

@@ -3,6 +3,7 @@
 //! Tokens are dropped. The text defines each one before its use, so the order of the text keeps theirs.
 
 use super::custom_calls::{configured, target};
+use super::devices::{collectives, shardings};
 use super::site::{Built, Site};
 use super::{bounded, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, naturals, unescaped_bytes, unquoted};
@@ -13,7 +14,7 @@ use crate::{ArrayType, Dims, Effect, Recipient, Term, Terms, inverse, pick};
 
 /// Builds an effect on the operands, and checks the sizes that it gives for bounded results.
 fn call<'b, 't>(site: &Site<'_, 'b, 't>, effect: Effect, operands: &[Term<'b>]) -> Built<'b, 't> {
-    let results = site.push(effect.into(), operands)?;
+    let results = shardings::on_its_device(site, effect, operands)?;
     bounded::check_listed_sizes(site.result_leaves().zip(results.iter().copied()));
     Ok(results)
 }
@@ -48,9 +49,6 @@ pub(super) fn outfeed<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 
 /// The channel of a transfer to or from the host.
 fn channel<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, u64> {
-    if !site.flag("is_host_transfer", false)? {
-        return site.unsupported("a transfer between devices is not supported");
-    }
     let number = match site.attribute(&["channel_handle"]) {
         Some(handle) => find(&fields(handle)?, "handle").map_or_else(|| invalid(handle, "expected a `handle`"), Ok)?,
         None => site.required(&["channel_id"])?,
@@ -64,15 +62,19 @@ fn natural(value: &str) -> Parsed<'_, u64> {
 
 /// HLO's `send` also gives its operand back, with a context for `send-done`.
 pub(super) fn send<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let effect = Effect::new(Recipient::Send(channel(site)?), types(&site.operands), Vec::new());
-    site.push(effect.into(), &bounded::cleared_operands(site)?)?;
+    if site.flag("is_host_transfer", false)? {
+        let effect = Effect::new(Recipient::Send(channel(site)?), types(&site.operands), Vec::new());
+        shardings::on_its_device(site, effect, &bounded::cleared_operands(site)?)?;
+    } else {
+        collectives::send(site)?;
+    }
     let contexts = site.result_leaves().skip(site.operands.len()).filter_map(|leaf| leaf.fixed());
     let given_back = site.operands.iter().copied().filter(|_| site.is_hlo());
     Ok(given_back.chain(contexts.map(|ty| site.builder.zeros(&ty))).collect())
 }
 
-pub(super) fn send_done<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    channel(site).map(|_| Terms::new())
+pub(super) fn send_done<'b, 't>(_: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    Ok(Terms::new())
 }
 
 /// HLO's `recv` only starts a transfer, whose data may answer a later `send`. It arrives in `recv-done`.
@@ -80,11 +82,13 @@ pub(super) fn receive<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     if !site.is_hlo() {
         return receive_done(site);
     }
-    channel(site)?;
     Ok(site.fixed_results()?.iter().map(|ty| site.builder.zeros(ty)).collect())
 }
 
 pub(super) fn receive_done<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    if !site.flag("is_host_transfer", false)? {
+        return collectives::receive(site);
+    }
     call(site, Effect::new(Recipient::Receive(channel(site)?), Vec::new(), site.fixed_results()?), &[])
 }
 
@@ -153,7 +157,7 @@ fn listed_orders<'t>(site: &Site<'_, '_, 't>, name: &str, ty: &Type) -> Parsed<'
     let elements = if let Type::Tuple(elements) = ty { elements } else { std::slice::from_ref(ty) };
     let mut orders = Orders::new();
     for (layout, element) in items(list)?.into_iter().zip(elements) {
-        let order = site.dims_in(site.importer.resolved(layout))?.into_iter().rev().collect();
+        let order = site.dims_in(site.importer.program.resolved(layout))?.into_iter().rev().collect();
         orders.extend([Some(order)].into_iter().chain(std::iter::repeat(None)).take(element.leaves().len()));
     }
     Ok(orders)
@@ -189,7 +193,7 @@ fn aliases<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, Vec<(usize, usize)>> {
             };
             (naturals(result)?, Cursor::new(operand).unsigned("an operand's number")?, naturals(path)?)
         } else {
-            let fields = fields(site.importer.resolved(at))?;
+            let fields = fields(site.importer.program.resolved(at))?;
             let numbers = |name| find(&fields, name).map_or(Ok(Vec::new()), naturals);
             let [operand] = numbers("operand_index")?[..] else { return invalid(at, "this alias names no operand") };
             (numbers("output_tuple_indices")?, operand, numbers("operand_tuple_indices")?)

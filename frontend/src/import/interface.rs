@@ -48,6 +48,7 @@ impl<'t> Importer<'t> {
                 } else {
                     parameter_type(argument, leaf, number, name.as_deref(), shapes)?
                 };
+                let ty = self.over_devices(ty, leaf, argument.ty)?;
                 parameters.push(Parameter {
                     number,
                     name: name.clone(),
@@ -61,6 +62,7 @@ impl<'t> Importer<'t> {
         let builder = Builder::new("main");
         let frame = Frame::new(&builder);
         let terms: Terms = parameters.iter().map(|parameter| builder.parameter(parameter.ty.clone())).collect();
+        let terms = self.arguments_on_devices(function, &terms)?;
         let declared = arguments.iter().map(|argument| self.declared(argument.ty)).collect::<Parsed<Vec<_>>>()?;
         bounded::check_listed_sizes(declared.iter().flat_map(|ty| &ty.leaves).zip(terms.iter().copied()));
         if self.draws_random_numbers {
@@ -77,6 +79,11 @@ impl<'t> Importer<'t> {
         let mut scope = Scope::new(self, &frame);
         let run = || scope.run(&function.body, &terms, &function.result_types);
         let returned = self.entering(self.program.entry, function.name, run)?;
+        let mut leaves = Vec::new();
+        for name in &function.body.returned {
+            leaves.extend_from_slice(&scope.named(name)?.declared.leaves);
+        }
+        let returned = self.results_over_devices(function, returned, &leaves)?;
         let results: Vec<_> = returned.iter().map(|term| term.ty()).collect();
 
         let mut taken = vec![false; results.len()];
@@ -99,17 +106,15 @@ impl<'t> Importer<'t> {
                 },
             };
         }
-        let mut result_sizes = Vec::new();
-        for name in &function.body.returned {
-            result_sizes.extend(scope.named(name)?.declared.leaves.iter().map(|leaf| leaf.size_of));
-        }
         let name = attribute::unescaped(self.program.name, self.program.language);
         Ok(Module {
             name,
             entry: builder.finish(&returned),
             parameters,
             results,
-            result_sizes,
+            result_sizes: leaves.iter().map(|leaf| leaf.size_of).collect(),
+            devices: self.grid.devices(),
+            ignored_devices: self.grid.ignored,
             is_seeded: self.draws_random_numbers,
         })
     }

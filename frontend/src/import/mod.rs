@@ -45,12 +45,14 @@ pub struct ImportOptions<'a> {
     pub evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
     /// The custom calls that are calls of C functions.
     pub externs: &'a [String],
+    /// Whether a program that only has annotations for several devices is split over them.
+    pub splits_annotated: bool,
 }
 
 impl Default for ImportOptions<'_> {
     /// Enough for a program with static shapes.
     fn default() -> Self {
-        Self { shapes: &|_, _| None, evaluate: |_, _| None, externs: &[] }
+        Self { shapes: &|_, _| None, evaluate: |_, _| None, externs: &[], splits_annotated: false }
     }
 }
 
@@ -65,7 +67,9 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
     if !survey.unsupported.is_empty() {
         return Err(error(survey.unsupported));
     }
+    let grid = devices::Grid::of(text, &program, options.splits_annotated).map_err(|fault| error(vec![fault]))?;
     let importer = Importer {
+        grid,
         text,
         program: &program,
         evaluate: options.evaluate,
@@ -166,6 +170,7 @@ struct Importer<'t> {
     program: &'t Program<'t>,
     evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
     externs: &'t [String],
+    grid: devices::Grid<'t>,
     is_symbolic: bool,
     /// If so, calls, loops and branches all pass on the generator's state.
     draws_random_numbers: bool,
@@ -188,16 +193,11 @@ impl<'t> Importer<'t> {
         if let Some(known) = self.types.borrow().get(text) {
             return Ok(known.clone());
         }
-        let tree = types::parse(self.resolved(text), self.program.language)?;
+        let tree = types::parse(self.program.resolved(text), self.program.language)?;
         let declared = Declared::of(tree);
         self.has_bounds.set(self.has_bounds.get() || declared.has_bounds());
         self.types.borrow_mut().insert(text, declared.clone());
         Ok(declared)
-    }
-
-    /// What an alias such as `#config` stands for. Any other text stands for itself.
-    fn resolved(&self, text: &'t str) -> &'t str {
-        if text.starts_with(['#', '!']) { self.program.aliases.get(text).copied().unwrap_or(text) } else { text }
     }
 
     fn location(&self, operation: &Operation<'t>) -> Location {

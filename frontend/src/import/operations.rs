@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+use super::devices::{asynchronous, collectives, shardings};
 use super::site::{Handler, one};
-use super::{contractions, control, custom_calls, devices, elementwise, host, movement, random, reductions, symbolic};
+use super::{contractions, control, custom_calls, elementwise, host, movement, random, reductions, symbolic};
 use crate::syntax::Language;
 use crate::{BinaryOp, Extended, Op, SpecialFunction, Terms, UnaryOp};
 
@@ -55,7 +56,7 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["torch_index_select"], movement::torch_index_select),
     (&["windows"], reductions::windows),
     (&["optimization_barrier", "opt_barrier"], |site| site.build(Op::Barrier)),
-    (&["tuple", "copy", "domain", "add_dependency", "sharding_constraint", "reshard", "propagation_barrier"], |site| {
+    (&["tuple", "copy", "domain", "add_dependency", "async_update", "propagation_barrier"], |site| {
         Ok(site.operands.clone())
     }),
     (&["get_tuple_element"], control::get_tuple_element),
@@ -94,13 +95,39 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["send_done"], host::send_done),
     (&["recv"], host::receive),
     (&["recv_done"], host::receive_done),
-    (&["manual_computation"], |site| devices::require_one(site).and_then(|()| control::in_place(site))),
+    (&["manual_computation"], shardings::manual_computation),
+    (&["sharding_constraint", "reshard", "all_slice"], shardings::constraint),
+    (&["all_reduce", "cross_replica_sum"], collectives::all_reduce),
+    (&["all_gather"], collectives::all_gather),
+    (&["all_to_all"], collectives::all_to_all),
+    (&["reduce_scatter"], collectives::reduce_scatter),
+    (&["collective_broadcast"], collectives::broadcast),
+    (&["collective_permute"], collectives::permute),
+    (&["partition_id", "replica_id"], collectives::own_number),
     (
-        &["all_reduce", "all_gather", "all_to_all", "reduce_scatter", "collective_broadcast", "cross_replica_sum"],
-        devices::collective,
+        &[
+            "async_start",
+            "all_reduce_start",
+            "all_gather_start",
+            "all_to_all_start",
+            "reduce_scatter_start",
+            "collective_broadcast_start",
+            "collective_permute_start",
+        ],
+        asynchronous::start,
     ),
-    (&["collective_permute"], devices::permute),
-    (&["partition_id", "replica_id"], devices::own_number),
+    (
+        &[
+            "async_done",
+            "all_reduce_done",
+            "all_gather_done",
+            "all_to_all_done",
+            "reduce_scatter_done",
+            "collective_broadcast_done",
+            "collective_permute_done",
+        ],
+        asynchronous::done,
+    ),
     (&["get_dimension_size"], symbolic::dimension_size),
     (&["set_dimension_size"], symbolic::set_dimension_size),
     (&["dynamic_broadcast_in_dim"], symbolic::broadcast),
@@ -154,6 +181,13 @@ pub(super) fn bare(name: &str) -> String {
 
 pub(super) fn handler(name: &str, language: Language) -> Option<Handler> {
     let has_dialect = DIALECTS.iter().any(|dialect| name.starts_with(dialect));
+    // Shardy's collectives work on whole arrays, of which they change only the sharding.
+    if matches!(
+        name.strip_prefix("sdy."),
+        Some("all_gather" | "all_reduce" | "all_to_all" | "collective_permute" | "reduce_scatter")
+    ) {
+        return Some(shardings::constraint);
+    }
     HANDLERS.get(&bare(name)).copied().filter(|_| has_dialect || language == Language::Hlo || name == "call")
 }
 

@@ -22,7 +22,7 @@ pub(super) fn scalar_function<'t>(site: &Site<'_, '_, 't>, attribute: &str, regi
 }
 
 /// Converts arrays to the types that a function takes, which StableHLO allows to be wider.
-fn promoted<'b>(terms: &[Term<'b>], function: &Body) -> Terms<'b> {
+pub(super) fn promoted<'b>(terms: &[Term<'b>], function: &Body) -> Terms<'b> {
     let promote = |(position, &term): (usize, &Term<'b>)| match function.parameters().get(position) {
         Some(&parameter) if function.ty(parameter).element.kind() == term.element().kind() => {
             term.convert(function.ty(parameter).element)

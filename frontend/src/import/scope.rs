@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::site::Site;
 use super::{Declared, Importer, bounded, operations, random};
 use crate::syntax::types::Tensor;
-use crate::syntax::{Language, Operation, Parsed, Region, excerpt, invalid, unsupported};
+use crate::syntax::{Attribute, Language, Operation, Parsed, Region, excerpt, invalid, unsupported};
 use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
 
 /// What a name in the text stands for: the arrays of a possibly nested tuple.
@@ -48,6 +48,8 @@ pub(super) struct Scope<'s, 'b, 't> {
     pub frame: &'s Frame<'b>,
     /// A name and a result number to a value.
     pub names: FxHashMap<(&'t str, usize), Named<'b>>,
+    /// In a program for several devices: the attributes where each name is defined, and that operation if it is one.
+    origins: FxHashMap<&'t str, (&'t [Attribute<'t>], Option<&'t Operation<'t>>)>,
 }
 
 /// How a function is used, which decides what it passes on beside its own arguments and results.
@@ -176,7 +178,17 @@ fn check<'a, 't>(
 
 impl<'s, 'b, 't> Scope<'s, 'b, 't> {
     pub fn new(importer: &'s Importer<'t>, frame: &'s Frame<'b>) -> Self {
-        Scope { importer, frame, names: FxHashMap::default() }
+        Scope { importer, frame, names: FxHashMap::default(), origins: FxHashMap::default() }
+    }
+
+    /// The attributes of the operation or the argument that defines a name, in a program for several devices.
+    pub fn attributes_of(&self, name: &str) -> &'t [Attribute<'t>] {
+        self.origins.get(name).map_or(&[], |origin| origin.0)
+    }
+
+    /// The operation that defines a name, in a program for several devices.
+    pub fn definition(&self, name: &str) -> Option<&'t Operation<'t>> {
+        self.origins.get(name)?.1
     }
 
     pub fn named(&self, name: &'t str) -> Parsed<'t, Named<'b>> {
@@ -225,6 +237,13 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         let declared = self.declared(region.arguments.iter().map(|argument| argument.ty))?;
         let names = region.arguments.iter().map(|argument| (argument.name, 0));
         self.bind(names, &declared, arguments, region.at, "this region is given")?;
+        if importer.grid.count() > 1 {
+            self.origins
+                .extend(region.arguments.iter().map(|argument| (argument.name, (&argument.attributes[..], None))));
+            let named =
+                region.operations.iter().filter_map(|operation| Some((operation.results.first()?.0, operation)));
+            self.origins.extend(named.map(|(name, operation)| (name, (&operation.attributes[..], Some(operation)))));
+        }
         for operation in &region.operations {
             self.operation(operation)?;
         }

@@ -61,7 +61,7 @@ impl<'s, 'b, 't> Site<'s, 'b, 't> {
         let mut attributes = Cow::Borrowed(&operation.attributes[..]);
         if importer.program.language == Language::Mlir {
             for container in operation.attributes.iter().filter(|attribute| CONTAINERS.contains(&attribute.name)) {
-                let value = importer.resolved(container.value);
+                let value = importer.program.resolved(container.value);
                 if value.starts_with(['{', '#']) && !value.contains(".conv<") {
                     attributes.to_mut().append(&mut fields(value)?);
                 }
@@ -132,7 +132,7 @@ impl<'s, 'b, 't> Site<'s, 'b, 't> {
 
     /// The attribute with the first of these names that the operation has.
     pub fn attribute(&self, names: &[&str]) -> Option<&'t str> {
-        names.iter().find_map(|name| find(&self.attributes, name)).map(|value| self.importer.resolved(value))
+        names.iter().find_map(|name| find(&self.attributes, name)).map(|value| self.importer.program.resolved(value))
     }
 
     pub fn attributes_named(&self, name: &'static str) -> impl Iterator<Item = &'t str> {

@@ -95,6 +95,7 @@ fn linear_algebra(operation: &LinearAlgebra, operands: &[ArrayType]) -> String {
 
 fn extended(op: &Extended, operands: &[ArrayType]) -> String {
     match op {
+        Extended::Reshard(_) => String::new(),
         Extended::Real | Extended::Imag | Extended::Complex | Extended::Special(_) => String::new(),
         Extended::ReducePrecision { exponent_bits, mantissa_bits } => {
             format!(", exponent_bits={exponent_bits}, mantissa_bits={mantissa_bits}")

@@ -16,9 +16,7 @@ impl Lines<'_> {
                 let config = format!(", api_version=API_VERSION_TYPED_FFI, backend_config={{index = {index} : ui64}}");
                 self.custom_call(effect, "xla_ffi_python_cpu_callback", &config, operands, results)
             }
-            Recipient::Devices => {
-                self.custom_call(effect, "hlolift_devices", &config("backend_config"), operands, results)
-            }
+            Recipient::Devices(exchange) => return self.exchange(exchange, operands, results),
             Recipient::Infeed => {
                 let token = self.token();
                 let pair = self.line(format!("({result_type}, token[])"), "infeed", &token, &config("infeed_config"));
@@ -72,12 +70,12 @@ impl Lines<'_> {
         self.line(tuple_type(self.function, results), "custom-call", &self.list(operands), &attributes)
     }
 
-    fn token(&mut self) -> String {
+    pub(super) fn token(&mut self) -> String {
         self.token.take().unwrap_or_else(|| self.line("token[]", "after-all", "", ""))
     }
 
     /// The first of a pair, whose second becomes the next effect's token.
-    fn without_token(&mut self, pair: &str, ty: &str) -> String {
+    pub(super) fn without_token(&mut self, pair: &str, ty: &str) -> String {
         self.token = Some(self.line("token[]", "get-tuple-element", pair, ", index=1"));
         self.line(ty, "get-tuple-element", pair, ", index=0")
     }

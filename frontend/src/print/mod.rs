@@ -5,6 +5,7 @@
 
 mod attributes;
 mod constants;
+mod devices;
 mod effects;
 
 use std::fmt::Write;
@@ -38,9 +39,21 @@ pub fn print(module: &Module) -> String {
             printer.text += &format!(", {name}={{ {} }}", list.join(", "));
         }
     }
+    printer.text.extend(module.devices.as_ref().map(|devices| format!(", num_partitions={}", devices.count)));
     printer.text += "\n";
-    let names: Vec<_> = module.parameters.iter().map(|parameter| parameter.name.as_deref()).collect();
-    let body = printer.instructions(&module.entry, Convention::Plain, &names);
+    let mut seen = FxHashSet::default();
+    let names = module.parameters.iter().map(|parameter| parameter.name.as_deref().filter(|name| seen.insert(*name)));
+    let metadata: Vec<_> = names
+        .map(|name| name.map_or(String::new(), |name| format!(", metadata={{op_name={}}}", quoted(name))))
+        .collect();
+    let body = match &module.devices {
+        Some(devices) => {
+            let (callee, mut lines) = (printer.function(&module.entry, Convention::Plain), Lines::new(&module.entry));
+            let root = lines.over_devices(devices, &callee, &metadata);
+            lines.with_root(&root)
+        }
+        None => printer.instructions(&module.entry, Convention::Plain, &metadata),
+    };
     printer.text + "\nENTRY main {\n" + &body + "}\n"
 }
 
@@ -94,7 +107,23 @@ struct Lines<'f> {
     token: Option<String>,
 }
 
-impl Lines<'_> {
+impl<'f> Lines<'f> {
+    fn new(function: &'f Function) -> Self {
+        Lines {
+            function,
+            text: String::new(),
+            names: vec![String::new(); function.value_count()],
+            count: 0,
+            token: None,
+        }
+    }
+
+    fn with_root(mut self, root: &str) -> String {
+        let position = self.text.rfind(&format!("\n  {root} = ")).map_or(0, |newline| newline + 1);
+        self.text.insert_str(position + 2, "ROOT ");
+        self.text
+    }
+
     /// Writes one instruction, and returns its name.
     fn line(&mut self, ty: impl std::fmt::Display, opcode: &str, operands: &str, attributes: &str) -> String {
         self.count += 1;
@@ -150,26 +179,14 @@ impl Printer {
         name
     }
 
-    fn instructions(
-        &mut self,
-        function: &Function,
-        convention: Convention,
-        parameter_names: &[Option<&str>],
-    ) -> String {
-        let mut lines = Lines {
-            function,
-            text: String::new(),
-            names: vec![String::new(); function.value_count()],
-            count: 0,
-            token: None,
-        };
+    /// `metadata` has the attributes of the first parameters.
+    fn instructions(&mut self, function: &Function, convention: Convention, metadata: &[String]) -> String {
+        let mut lines = Lines::new(function);
         if convention == Convention::Plain {
-            let mut seen = FxHashSet::default();
             for (position, &parameter) in function.parameters().iter().enumerate() {
-                let name = parameter_names.get(position).copied().flatten().filter(|name| seen.insert(*name));
-                let metadata = name.map_or(String::new(), |name| format!(", metadata={{op_name={}}}", quoted(name)));
+                let metadata = metadata.get(position).map_or("", String::as_str);
                 lines.names[parameter.index()] =
-                    lines.line(function.ty(parameter), "parameter", &position.to_string(), &metadata);
+                    lines.line(function.ty(parameter), "parameter", &position.to_string(), metadata);
             }
         } else {
             let tuple = lines.line(tuple_type(function, function.parameters()), "parameter", "0", "");
@@ -182,10 +199,7 @@ impl Printer {
             [only] if convention != Convention::LoopBody => lines.names[only.index()].clone(),
             results => lines.pack(results),
         };
-        let line_start = format!("\n  {root} = ");
-        let position = lines.text.rfind(&line_start).map_or(0, |newline| newline + 1);
-        lines.text.insert_str(position + 2, "ROOT ");
-        lines.text
+        lines.with_root(&root)
     }
 
     fn instruction(&mut self, lines: &mut Lines, instruction: &Instruction) {

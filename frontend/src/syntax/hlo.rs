@@ -122,7 +122,7 @@ fn computation<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, Function<'t>> {
         Some(root) => body.returned.push(root),
         None => return invalid(function_name, "this computation has no instructions"),
     }
-    Ok(Function { name: function_name, is_public: true, body, result_types: Vec::new() })
+    Ok(Function { name: function_name, is_public: true, body, result_types: Vec::new(), result_attributes: Vec::new() })
 }
 
 fn instruction<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, Operation<'t>> {

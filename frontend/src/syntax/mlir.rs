@@ -8,6 +8,8 @@ use super::cursor::Cursor;
 use super::{Argument, Attribute, Function, Language, MAX_NESTING, Operation, Parsed, Program, Region, invalid};
 
 const MLIR: Language = Language::Mlir;
+/// Stands for the dictionary after each result of a function, in order.
+const RESULT_ATTRIBUTES: &str = "result attributes";
 
 pub(super) fn parse(text: &str) -> Parsed<'_, Program<'_>> {
     let mut program = Program::new(MLIR);
@@ -81,7 +83,13 @@ fn collect<'t>(mut operation: Operation<'t>, program: &mut Program<'t>) -> Parse
                 }
             }
             let is_public = find(&operation.attributes, "sym_visibility").map(unquoted) != Some("private");
-            program.functions.push(Function { name, is_public, body, result_types });
+            let dictionaries = match find(&operation.attributes, "res_attrs") {
+                Some(list) => items(list)?,
+                None => operation.attributes.iter().filter(|a| a.name == RESULT_ATTRIBUTES).map(|a| a.value).collect(),
+            };
+            let result_attributes =
+                dictionaries.into_iter().map(|text| dictionary(&mut Cursor::new(text))).collect::<Parsed<_>>()?;
+            program.functions.push(Function { name, is_public, body, result_types, result_attributes });
         }
         _ => program.declarations.push(operation),
     }
@@ -182,11 +190,17 @@ fn pretty_value<'t>(cursor: &mut Cursor<'t>) -> Parsed<'t, &'t str> {
 
 impl<'t> Parser<'t> {
     fn types(&mut self) -> Parsed<'t, Vec<&'t str>> {
+        self.annotated_types(|_| ())
+    }
+
+    /// `annotate` gets the dictionary after each type in brackets, which may be empty.
+    fn annotated_types(&mut self, mut annotate: impl FnMut(&'t str)) -> Parsed<'t, Vec<&'t str>> {
         let mut types = Vec::new();
         if self.cursor.eat("(") {
             self.cursor.list_until(")", |cursor| {
                 types.push(one_type(cursor)?);
-                dictionary(cursor).map(drop)
+                let start = cursor.mark();
+                dictionary(cursor).map(|_| annotate(cursor.since(start)))
             })?;
         } else {
             types.push(one_type(&mut self.cursor)?);
@@ -322,7 +336,8 @@ impl<'t> Parser<'t> {
         self.symbol(operation)?;
         let arguments = arguments(&mut self.cursor)?;
         if self.cursor.eat("->") {
-            operation.result_types = self.types()?;
+            let annotate = |value| operation.attributes.push(Attribute { name: RESULT_ATTRIBUTES, value });
+            operation.result_types = self.annotated_types(annotate)?;
         }
         self.keyword_attributes(operation)?;
         if self.cursor.peek() == Some(b'{') {

@@ -10,6 +10,7 @@ mod hlo;
 pub(crate) mod literal;
 pub(crate) mod location;
 mod mlir;
+pub(crate) mod sharding;
 pub(crate) mod types;
 
 use rustc_hash::FxHashMap;
@@ -76,6 +77,8 @@ pub(crate) struct Function<'t> {
     pub body: Region<'t>,
     /// The declared result types. Empty in HLO, where the root decides.
     pub result_types: Vec<&'t str>,
+    /// MLIR's attributes of each result, if the text gives any.
+    pub result_attributes: Vec<Vec<Attribute<'t>>>,
 }
 
 #[derive(Default)]
@@ -117,6 +120,11 @@ pub(crate) struct Attribute<'t> {
 }
 
 impl<'t> Program<'t> {
+    /// What an alias such as `#config` stands for. Any other text stands for itself.
+    pub fn resolved(&self, text: &'t str) -> &'t str {
+        if text.starts_with(['#', '!']) { self.aliases.get(text).copied().unwrap_or(text) } else { text }
+    }
+
     fn new(language: Language) -> Self {
         Program {
             language,

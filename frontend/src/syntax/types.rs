@@ -152,7 +152,8 @@ pub(crate) fn parse(text: &str, language: Language) -> Parsed<'_, Type> {
 fn nested<'t>(cursor: &mut Cursor<'t>, language: Language, depth: usize) -> Parsed<'t, Type> {
     let at = cursor.rest();
     let (open, close) = if language == Language::Hlo { ("(", ")") } else { ("tuple<", ">") };
-    if cursor.eat(open) {
+    // What an asynchronous operation gives holds its arrays as a tuple would.
+    if [open, "!stablehlo.future<", "!mhlo.async_bundle<"].iter().any(|open| cursor.eat(open)) {
         if depth == MAX_NESTING {
             return invalid(at, format!("tuples nest more than {MAX_NESTING} deep"));
         }

@@ -1,5 +1,7 @@
 //! What the compiler made of a program, for people and as JSON.
 
+mod devices;
+
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use serde_json::json;
 
 use crate::Compiled;
 use crate::error::printable;
+use devices::Exchanged;
 
 /// Each distinct item once, in order, with its count if it repeats.
 fn tally<'a>(items: impl Iterator<Item = &'a str>) -> Vec<(&'a str, usize)> {
@@ -30,11 +33,14 @@ pub(crate) fn sources(launch: &Launch) -> Vec<&str> {
 }
 
 impl Compiled {
+    fn line_of(&self, offset: usize) -> usize {
+        self.graph.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
     /// The lines of the program's text that a kernel's operations come from.
     pub(crate) fn lines(&self, launch: &Launch) -> Vec<usize> {
         let offsets = launch.operations.iter().filter_map(|(_, location)| location.offset);
-        let mut lines: Vec<_> =
-            offsets.map(|offset| self.graph.line_ends.partition_point(|&end| end < offset) + 1).collect();
+        let mut lines: Vec<_> = offsets.map(|offset| self.line_of(offset)).collect();
         lines.sort_unstable();
         lines.dedup();
         lines
@@ -51,7 +57,7 @@ impl Compiled {
                 Recipient::Outfeed => "outfeed".to_owned(),
                 Recipient::Send(channel) => format!("send {channel}"),
                 Recipient::Receive(channel) => format!("receive {channel}"),
-                Recipient::Devices | Recipient::SizeCheck => return None,
+                Recipient::Devices(_) | Recipient::SizeCheck => return None,
             };
             Some(format!("{recipient}: ({}) -> ({})", list(&effect.operands), list(&effect.results)))
         };
@@ -72,6 +78,7 @@ impl Compiled {
                 let _ = writeln!(text, "{indent}result {number}: {ty}");
             }
         }
+        text += &self.explain_devices();
         for call in self.calls_out() {
             let _ = writeln!(text, "  calls out: {call}");
         }
@@ -139,6 +146,8 @@ impl Compiled {
             "name": self.name(),
             "arguments": self.signature().parameters.iter().map(argument).collect::<Vec<_>>(),
             "results": self.signature().results.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "devices": self.signature().devices,
+            "exchanges": self.exchanges().iter().map(Exchanged::to_json).collect::<Vec<_>>(),
             "arena_bytes": self.arena_bytes(),
             "constant_bytes": self.program.constant_bytes(),
             "code_bytes": self.program.code_bytes(),
