@@ -139,7 +139,10 @@ impl Reshard {
     pub(super) fn result_type(&self, x: &ArrayType) -> Result<ArrayType, ShapeError> {
         for (d, groups) in self.from.cuts() {
             let parts = groups.size();
-            require!(*d < x.rank() && x.shape[*d].is_multiple_of(parts), "dimension {d} of {x} has no {parts} equal parts");
+            require!(
+                *d < x.rank() && x.shape[*d].is_multiple_of(parts),
+                "dimension {d} of {x} has no {parts} equal parts"
+            );
         }
         require!(self.to.cuts().iter().all(|cut| cut.0 < x.rank()), "the sharding has more dimensions than {x}");
         Ok(self.to.whole(&self.from.shard(x)))
