@@ -3,9 +3,12 @@
 mod expr;
 mod maps;
 mod nest;
+mod patterns;
+mod schedule;
 mod survey;
 
 pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};
 pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
-pub use nest::{Axis, MOST_INTERLEAVED, Nest, Piece, Role, STREAMS, Width};
+pub use nest::{Axis, Nest, Piece, Points, Role, Width};
+pub use patterns::{MOST_INTERLEAVED, STREAMS};
 pub use survey::{Order, Survey, UNROLLED, is_of_short_rows, reduction_order};

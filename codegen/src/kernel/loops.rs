@@ -4,7 +4,7 @@ use hlolift_frontend::{Comparison, row_major_strides};
 
 use super::elements::Elements;
 use crate::emit::{Carried, Likelihood, Pack, Word};
-use crate::index::{Atom, Axis, Expr, Nest, Piece, Role, Survey, Width};
+use crate::index::{Atom, Axis, Expr, Nest, Piece, Points, Role, Survey, Width};
 
 /// The fewest cycles worth waking other threads for, the fewest in one task, and the most tasks.
 pub const PARALLEL_CYCLES: f64 = 10_000.0;
@@ -57,9 +57,9 @@ impl<'a> Elements<'a> {
         Width { bits: self.e.bits() as usize, registers: self.e.registers() }
     }
 
-    pub fn plan(&mut self, count: usize, accumulators: usize, body: &dyn Fn(&mut Survey, Expr)) -> Nest {
+    pub fn plan(&mut self, count: usize, points: Points, body: &dyn Fn(&mut Survey, Expr)) -> Nest {
         let width = self.width();
-        Nest::plan(&mut self.algebra, (self.function, &self.strides), width, (count, accumulators), body)
+        Nest::plan(&mut self.algebra, (self.function, &self.strides), width, (count, points), body)
     }
 
     /// Cuts a nest into tasks, of which the kernel's parameters name a range. Returns how many there are.

@@ -5,7 +5,7 @@ use hlolift_passes::plan::{is_stack, updates_in_place};
 
 use super::elements::{Elements, Mode};
 use crate::emit::{Address, Pack};
-use crate::index::{Algebra, Expr, Index, start};
+use crate::index::{Algebra, Expr, Index, Points, start};
 
 /// A value that a kernel stores: a result, the update that a result takes in place, or one part of a stack.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl Elements<'_> {
     pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
         let (function, stored) = (self.function, stored(self.function));
         let strides = self.strides[function.parameters().len()..].to_vec();
-        let nest = self.plan(function.ty(stored[0].value).count(), 0, &|survey, position| {
+        let nest = self.plan(function.ty(stored[0].value).count(), Points::Independent, &|survey, position| {
             for part in &stored {
                 survey.read_at(part.value, position);
                 let index = part.destination(survey.algebra, function, position);

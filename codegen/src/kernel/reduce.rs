@@ -6,7 +6,7 @@ use hlolift_frontend::{BinaryOp, Body, Comparison, Instruction, Op, Value, pick}
 use super::elements::{Elements, Mode, Source};
 use super::loops::{Point, sequential};
 use crate::emit::{Carried, Likelihood, Pack};
-use crate::index::{Atom, Expr, Index, Order, Role, UNROLLED, is_of_short_rows, reduction_order, unreduced};
+use crate::index::{Atom, Expr, Index, Order, Points, Role, UNROLLED, is_of_short_rows, reduction_order, unreduced};
 
 /// How many independent registers hide the latency of an addition.
 const CHAINS: usize = 4;
@@ -156,11 +156,15 @@ impl Elements<'_> {
     /// Keeps one set of accumulators for each length of vector that the nest has, and each value of `copy`.
     fn reduce_along(&mut self, reduction: &Reduction, neutral: &[Pack], copy: Option<Atom>) -> Vec<Vec<Pack>> {
         let copies = self.copies(copy);
-        let nest = self.plan(reduction.sizes.iter().product(), neutral.len() * copies, &|survey, position| {
-            let reduced = survey.algebra.index_at(position, reduction.sizes);
-            let index = unreduced(reduction.index, reduction.dimensions, &reduced);
-            reduction.inputs.iter().for_each(|&input| survey.read(input, index.clone()));
-        });
+        let nest = self.plan(
+            reduction.sizes.iter().product(),
+            Points::Reduced(neutral.len() * copies),
+            &|survey, position| {
+                let reduced = survey.algebra.index_at(position, reduction.sizes);
+                let index = unreduced(reduction.index, reduction.dimensions, &reduced);
+                reduction.inputs.iter().for_each(|&input| survey.read(input, index.clone()));
+            },
+        );
         let vector =
             nest.axes.iter().find(|axis| axis.role == Role::Lanes).expect("a reduction's nest has a vector axis");
         let mut lengths: Vec<usize> = vector.pieces.iter().map(|piece| piece.step).collect();

@@ -5,7 +5,7 @@ use hlolift_frontend::{Body, Comparison, Dims, IndexingDims, Instruction, other_
 use super::bodies::apply;
 use super::elements::Elements;
 use crate::emit::{Access, Address, Likelihood, Pack, Word};
-use crate::index::{Algebra, Expr, Index, component, indexed, unreduced};
+use crate::index::{Algebra, Expr, Index, Points, component, indexed, unreduced};
 
 const SHORTEST_PREFETCHED: usize = 8;
 const PREFETCH_BYTES: i64 = 2048;
@@ -55,7 +55,7 @@ impl Elements<'_> {
             let starts: Vec<Word> = (0..sizes.len()).map(look_up).collect();
             let scatter = Scatter { instruction, dims, body, targets, whole, window: window.clone(), batch };
             let fits = this.if_inside(&starts, &ranges, |this, starts| {
-                let nest = this.plan(window.iter().product(), 1, &|survey, position| {
+                let nest = this.plan(window.iter().product(), Points::Window, &|survey, position| {
                     let (from, to) = scatter.locate(survey.algebra, starts, position);
                     scatter.updates().iter().for_each(|&update| survey.read(update, from.clone()));
                     survey.write(&to, &function.ty(instruction.result()).strides(), 4);

@@ -117,6 +117,17 @@ impl Builder {
         &'b self,
         source: &Function,
         arguments: &[Term<'b>],
+        build: impl FnMut(&Instruction, &[Term<'b>]) -> Terms<'b>,
+    ) -> Terms<'b> {
+        self.rebuild_in_order(source, 0..source.instructions().len(), arguments, build)
+    }
+
+    /// [`Self::rebuild`] for the instructions at these positions, where each comes after those that it reads.
+    pub fn rebuild_in_order<'b>(
+        &'b self,
+        source: &Function,
+        order: impl IntoIterator<Item = usize>,
+        arguments: &[Term<'b>],
         mut build: impl FnMut(&Instruction, &[Term<'b>]) -> Terms<'b>,
     ) -> Terms<'b> {
         assert_eq!(arguments.len(), source.parameters().len(), "arguments for {}", source.name());
@@ -126,7 +137,7 @@ impl Builder {
         for (old, argument) in source.parameters().iter().zip(arguments) {
             new[old.index()] = argument.value;
         }
-        for instruction in source.instructions() {
+        for instruction in order.into_iter().map(|position| &source.instructions()[position]) {
             self.locate(&instruction.location);
             let operands: Terms = instruction.operands.iter().map(|old| self.term(new[old.index()])).collect();
             for (old, result) in instruction.results.iter().zip(build(instruction, &operands)) {

@@ -2,7 +2,7 @@
 //!
 //! One walk from the results to the parameters tracks the ways in which kernels read each value. A value that is read
 //! in one way, once for each element, joins its reader. One that is read again and again joins only if it is nearly
-//! free. A second walk merges loops of one size that feed each other or share an input.
+//! free.
 
 use hlolift_frontend::{Function, Instruction, Op, PadDim, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,13 +10,12 @@ use smallvec::SmallVec;
 
 use super::{Outline, Slot, extract};
 use crate::cost::{combined, element_cost, is_movement};
-use crate::plan::{is_small, is_stack, updates_in_place};
+use crate::plan::{is_stack, updates_in_place};
 
 /// Bounds the emitter's recursion, and the register allocator's work.
-const MOST_MEMBERS: usize = 500;
-const MOST_RESULTS: usize = 8;
+pub(super) const MOST_MEMBERS: usize = 500;
 const WHOLE: usize = 1 << 16;
-const MOST_READS: usize = 12;
+pub(super) const MOST_READS: usize = 12;
 /// How much work a kernel may repeat for each element to save a trip through memory.
 const MOST_REPEATED: usize = 3;
 /// How much work a mask that depends on the index alone may be, to be computed wherever it is read.
@@ -26,10 +25,10 @@ const TINY_REDUCTION: usize = 4;
 
 /// One way in which a kernel reads a value: the same for two values exactly when their elements are read in step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Read {
-    group: usize,
+pub(super) struct Read {
+    pub group: usize,
     /// Numbers the chain of index maps from the kernel's results. 0 is the identity on row-major positions.
-    path: usize,
+    pub path: usize,
     /// Each element is read exactly once, for one element of the results.
     is_bijective: bool,
     repeats: bool,
@@ -41,7 +40,7 @@ struct Read {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+pub(super) enum Kind {
     Loop,
     Reduction,
     Contraction,
@@ -49,26 +48,26 @@ enum Kind {
     Stack,
 }
 
-struct Group {
-    kind: Kind,
-    root: usize,
+pub(super) struct Group {
+    pub kind: Kind,
+    pub root: usize,
     /// The elements in each result.
-    count: usize,
-    members: Vec<usize>,
-    results: Vec<Value>,
+    pub count: usize,
+    pub members: Vec<usize>,
+    pub results: Vec<Value>,
     refusal: Option<&'static str>,
     /// The group that has absorbed it, or itself.
-    leader: usize,
+    pub leader: usize,
 }
 
-struct Grouping<'f> {
-    function: &'f Function,
+pub(super) struct Grouping<'f> {
+    pub function: &'f Function,
     optimise: bool,
-    groups: Vec<Group>,
+    pub groups: Vec<Group>,
     paths: FxHashMap<(usize, usize, usize), usize>,
-    reads: Vec<SmallVec<[Read; 2]>>,
+    pub reads: Vec<SmallVec<[Read; 2]>>,
     /// The first position that needs the value in memory, whatever the kernels do.
-    needed_at: Vec<Option<usize>>,
+    pub needed_at: Vec<Option<usize>>,
     /// Whether the value is elementwise work on a dot's result, so that it could be stored by the dot's kernel.
     follows_dot: Vec<bool>,
     /// The cost of computing the value from its index alone, if that is low.
@@ -397,57 +396,5 @@ impl Grouping<'_> {
             }
         }
         false
-    }
-
-    /// Groups come latest first, so each one's readers have found their final places. A merged group runs where its
-    /// leader did, which is sound when nothing reads the absorbed group's results before that.
-    fn merge_loops(&mut self) {
-        // For each large array, the earliest loop so far that reads it from memory in step with its own results.
-        let mut sharers = FxHashMap::<Value, usize>::default();
-        for index in 0..self.groups.len() {
-            let group = &self.groups[index];
-            if group.kind != Kind::Loop || is_small(group.count) {
-                continue;
-            }
-            let instructions = group.members.iter().map(|&position| &self.function.instructions()[position]);
-            if instructions.clone().all(|instruction| is_movement(&instruction.op)) {
-                continue;
-            }
-            let in_step = |value: &Value| {
-                let reads = &self.reads[value.index()];
-                reads.len() <= 8 * MOST_READS && reads.iter().any(|read| read.group == index && read.path == 0)
-            };
-            let inputs: Vec<Value> = instructions.flat_map(|i| i.operands.iter().copied()).filter(in_step).collect();
-            let readers = || group.results.iter().flat_map(|value| &self.reads[value.index()]);
-            let leader = |read: &Read| self.groups[read.group].leader;
-            let needed_at = group.results.iter().filter_map(|value| self.needed_at[value.index()]).min();
-            let suits = |&other: &usize| {
-                let Group { kind, root, count, members, results, .. } = &self.groups[other];
-                (*kind, *count) == (Kind::Loop, group.count)
-                    && members.len() + group.members.len() <= MOST_MEMBERS
-                    && results.len() + group.results.len() <= MOST_RESULTS
-                    && needed_at.is_none_or(|position| position > *root)
-                    && readers().all(|read| {
-                        if leader(read) == other { read.path == 0 } else { self.groups[leader(read)].root > *root }
-                    })
-            };
-            let siblings = inputs.iter().filter_map(|value| sharers.get(value).copied());
-            let host = readers().map(leader).max().into_iter().chain(siblings).find(suits);
-            if let Some(host) = host {
-                let is_used_outside = |value: &&Value| {
-                    self.needed_at[value.index()].is_some()
-                        || self.reads[value.index()].iter().any(|read| leader(read) != host)
-                };
-                let results: Vec<Value> = group.results.iter().filter(is_used_outside).copied().collect();
-                let members = std::mem::take(&mut self.groups[index].members);
-                self.groups[index].leader = host;
-                self.groups[host].members.extend(members);
-                self.groups[host].results.extend(results);
-            }
-            let is_array = |value: &&Value| {
-                self.function.position(**value).is_none_or(|p| !self.function.instructions()[p].operands.is_empty())
-            };
-            sharers.extend(inputs.iter().filter(is_array).map(|&value| (value, host.unwrap_or(index))));
-        }
     }
 }

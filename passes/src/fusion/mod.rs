@@ -9,6 +9,7 @@
 //! - a large dynamic update or a scatter, whose targets are parameters that it changes in place.
 
 mod groups;
+mod merging;
 mod tile_axes;
 mod tiles;
 

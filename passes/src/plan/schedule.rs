@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use hlolift_frontend::{Body, Builder, Function, Op, Terms, Value};
+use hlolift_frontend::{Body, Builder, Function, Instruction, Op, Value};
 
 use super::kernels::targets;
 use crate::loops::unchanged;
@@ -152,15 +152,7 @@ fn peak_bytes(function: &Function, order: &[usize]) -> usize {
 
 fn reordered(function: &Function, order: &[usize]) -> Body {
     Builder::function(function.name(), &function.types(function.parameters()), |builder, parameters| {
-        let mut new = vec![None; function.value_count()];
-        function.parameters().iter().zip(parameters).for_each(|(old, term)| new[old.index()] = Some(*term));
-        for instruction in order.iter().map(|&position| &function.instructions()[position]) {
-            let operands: Terms = instruction.operands.iter().flat_map(|value| new[value.index()]).collect();
-            builder.locate(&instruction.location);
-            for (old, term) in instruction.results.iter().zip(builder.push(instruction.op.clone(), &operands)) {
-                new[old.index()] = Some(term);
-            }
-        }
-        function.results().iter().flat_map(|value| new[value.index()]).collect()
+        let copy = |instruction: &Instruction, operands: &[_]| builder.push(instruction.op.clone(), operands);
+        builder.rebuild_in_order(function, order.iter().copied(), parameters, copy).to_vec()
     })
 }

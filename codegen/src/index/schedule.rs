@@ -1,0 +1,147 @@
+//! Chooses a nest's vector axis by what each would cost, and then its order and its unrolling.
+
+use hlolift_frontend::row_major_strides;
+
+use super::expr::gcd;
+use super::nest::Trial;
+use super::patterns::{ABREAST, MOST_CODE};
+use super::survey::Access;
+use super::{Atom, Axis, Nest, Points, Role, STREAMS, Width};
+
+impl Trial<'_> {
+    /// The cycles for one point if vectors run along this counter.
+    fn cycles(&self, counter: Atom, lanes: usize) -> f64 {
+        let (survey, algebra) = (&self.survey, &*self.survey.algebra);
+        let extent = algebra.max(counter) as usize + 1;
+        let registers =
+            (extent.div_ceil(lanes) as f64 + if extent.is_multiple_of(lanes) { 0.0 } else { 0.5 }) / extent as f64;
+        let is_reduced = !self.counters.contains(&counter);
+        let one_by_one = extent.min(lanes).max(2) as f64;
+        let access = |access: &Access| {
+            let cost = match algebra.stride(access.offset, counter) {
+                Some(0) => 0.5,
+                Some(1) => 1.0,
+                Some(-1 | 2) => 2.0,
+                Some(_) if self.interleaved(access, counter).is_some() => 3.0,
+                Some(_) if extent >= lanes && self.transposable(access, lanes).is_some() => 4.0,
+                Some(_) if access.is_store => 1.5 * one_by_one,
+                Some(3 | 4) => one_by_one.min(4.0),
+                Some(_) => one_by_one,
+                None => 2.0 * one_by_one,
+            };
+            access.count * if is_reduced && access.count <= 1.0 { 1.0 } else { cost * registers }
+        };
+        let outside =
+            if is_reduced { survey.work.0 + 12.0 * survey.accumulators as f64 } else { survey.work.0 * registers };
+        (survey.accesses.iter().map(access).sum::<f64>() + outside + survey.work.1 * registers) / 2.0
+    }
+
+    /// The cycles for one point if vectors run through a short last axis and on along the one before it. Then a value
+    /// for each row, or for each column, is a load and a shuffle.
+    fn cycles_across_rows(&self, lanes: usize) -> Option<f64> {
+        let (survey, algebra) = (&self.survey, &*self.survey.algebra);
+        let &[.., outer, inner] = &self.counters[..] else { return None };
+        let length = algebra.max(inner) + 1;
+        if length >= lanes as i64
+            || (algebra.max(outer) + 1) * length < 2 * lanes as i64
+            || survey.accumulators > 0
+            || !survey.conditions.is_empty()
+        {
+            return None;
+        }
+        let cost = |access: &Access| {
+            Some(
+                access.count
+                    * match (algebra.stride(access.offset, outer)?, algebra.stride(access.offset, inner)?) {
+                        (0, _) => 0.5,
+                        (row, 1) if row == length => 1.0,
+                        (row, column) if !access.is_store && row.abs() <= length && column.abs() <= 1 => 3.0,
+                        _ => return None,
+                    },
+            )
+        };
+        let accesses: f64 = survey.accesses.iter().map(cost).sum::<Option<f64>>()?;
+        Some((accesses + survey.work.0 + survey.work.1) / lanes as f64 / 2.0)
+    }
+
+    pub(super) fn schedule(&self, extents: &[usize], width: Width, points: Points) -> Nest {
+        let (survey, is_free) = (&self.survey, points == Points::Independent);
+        let (lanes, count) = ((width.bits / survey.lane_bits()).max(1), extents.iter().product::<usize>() as f64);
+        let inner = survey.reduction_axes.iter().filter(|_| is_free);
+        let costs = self.counters.iter().rev().chain(inner).map(|&counter| (counter, self.cycles(counter, lanes)));
+        let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };
+        if let Some(cycles) = self.cycles_across_rows(lanes).filter(|&across| across < cycles && is_free) {
+            let (strides, rows) = (row_major_strides(extents), extents.len() - 2);
+            let (length, whole) = (extents[rows + 1], extents[rows] * extents[rows + 1]);
+            let step = length * lanes / gcd(length as i64, lanes as i64) as usize;
+            let outer = (0..rows).map(|axis| Axis::new(extents[axis], strides[axis], Role::Copies, 1, &[]));
+            return Nest {
+                axes: outer.chain([Axis::new(whole, 1, Role::Lanes, step, &[])]).collect(),
+                cycles: cycles * count,
+            };
+        }
+        let vector = self.counters.iter().position(|&counter| counter == best);
+        let is_strided = |access: &&Access| survey.algebra.stride(access.offset, best).is_some_and(|s| s.abs() > 2);
+        let is_simple = vector.is_some() && is_free && survey.size <= 100;
+        let transposed = vector.filter(|&axis| extents[axis] >= lanes && is_simple).and_then(|_| {
+            survey.accesses.iter().filter(is_strided).find_map(|access| self.transposable(access, lanes))
+        });
+        let interleaved =
+            survey.accesses.iter().find_map(|access| self.interleaved(access, best)).filter(|_| vector.is_some());
+        let transposed = transposed.filter(|_| interleaved.is_none());
+        let block = transposed
+            .map(|axis| (axis, lanes))
+            .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
+
+        let reread = vector
+            .filter(|_| block.is_none() && interleaved.is_none() && width.bits > 0)
+            .and_then(|axis| self.rereading(axis));
+        let block = block.or(reread.map(|axis| (axis, ABREAST)));
+        let streamed = self.streamed(count).filter(|_| vector.is_none());
+
+        // Independent registers hide latency, until they no longer fit or only make the code longer.
+        let kept = points.accumulators().max(survey.accumulators);
+        let registers = match survey.size {
+            _ if transposed.is_some() || interleaved.is_some() => 1,
+            _ if reread.is_some() || survey.has_unrolled_rows => 1,
+            0..=8 if kept == 1 && is_free => width.registers.min(16) / 2,
+            0..=24 if kept <= 1 => 4,
+            // A long chain of dependent steps fills the core's scheduler before the next trip can start.
+            61..=400 if survey.accesses.len() <= 8 && survey.lane_bits() == 32 && kept == 0 => 4,
+            0..=120 if survey.accesses.len() <= 24 => width.registers / 8,
+            _ => width.registers / 16,
+        };
+        let registers = registers.clamp(1, if width.bits == 0 { 4 } else { 8 });
+
+        let strides = row_major_strides(extents);
+        let mut order: Vec<usize> = (0..extents.len()).collect();
+        order.sort_by_key(|&axis| {
+            (Some(axis) == interleaved.or(streamed), Some(axis) == vector, Some(axis) == transposed)
+        });
+        let mut copies = 1;
+        let mut axes = Vec::new();
+        for &axis in order.iter().rev() {
+            let mut cuts = self.cuts(self.counters[axis]);
+            if Some(axis) == interleaved || copies > 1 && copies * (cuts.len() + 1) * survey.size > MOST_CODE {
+                cuts.clear();
+            }
+            let (role, step) = match Some(axis) {
+                this if this == vector
+                    && transposed.or(interleaved).or(reread).is_none()
+                    && extents[axis]
+                        <= lanes * (registers + if extents.len() == 1 && survey.size <= 120 { 2 } else { 1 }) =>
+                {
+                    (Role::Lanes, extents[axis])
+                }
+                this if this == vector => (Role::Lanes, lanes * registers),
+                this if this == streamed => (Role::Streams, STREAMS),
+                this if this == interleaved => (Role::Copies, extents[axis]),
+                _ if let Some((_, step)) = block.filter(|block| block.0 == axis) => (Role::Block, step),
+                _ => (Role::Copies, 1),
+            };
+            copies *= cuts.len() + 1;
+            axes.insert(0, Axis::new(extents[axis], strides[axis], role, step, &cuts));
+        }
+        Nest { axes, cycles: cycles * count }
+    }
+}
