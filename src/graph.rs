@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hlolift_codegen::target::Target;
-use hlolift_frontend::{Effect, Module, Op, Recipient};
+use hlolift_frontend::{Effect, MAX_ELEMENTS, Module, Op, Recipient, TooLarge};
 use hlolift_passes::pipeline::{self, Pass};
 
 use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
@@ -56,11 +56,23 @@ pub(crate) fn pass_named(name: &str) -> Result<&'static Pass> {
 }
 
 /// Runs part of the compiler on a stack that holds the deepest nesting allowed, whatever thread the caller is on.
-/// A panic there is the compiler's own bug.
+/// A panic there is the compiler's own bug, but for an array that outgrows the limit.
 pub(crate) fn on_large_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    stacker::grow(256 << 20, || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).unwrap_or_else(|_| {
-        Err(Error::new(ErrorKind::Internal, "this is a bug in the compiler; please report it, with the program"))
-    })
+    stacker::grow(256 << 20, || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).unwrap_or_else(
+        |payload| {
+            let Some(TooLarge { ty, location }) = payload.downcast_ref() else {
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "this is a bug in the compiler; please report it, with the program",
+                ));
+            };
+            let subject =
+                location.offset.map_or("the program".to_owned(), |offset| format!("the operation at byte {offset}"));
+            Err(Error::invalid(format!(
+                "{subject} needs an array {ty}, which is too large: the limit is {MAX_ELEMENTS} elements"
+            )))
+        },
+    )
 }
 
 /// The distinct calls out of a program.

@@ -83,3 +83,12 @@ fn damaged_text_never_trips_the_compiler() {
         }
     }
 }
+
+#[test]
+fn an_array_at_the_limit_compiles_or_is_refused_for_what_it_grows_to() {
+    let copied = "x = s64[17592186044416] parameter(0)";
+    assert!(program(copied).compile(&Options::default()).is_ok());
+    let split = "x = c128[17592186044416] parameter(0)  y = c128[17592186044416] negate(x)";
+    let error = program(split).compile(&Options::default()).err().unwrap();
+    assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("f64[17592186044416,2]"), "{error}");
+}

@@ -37,7 +37,7 @@ fn for_each_inside(body: &Body, visit: &mut dyn FnMut(&Body, &hlolift_frontend::
 
 impl Launch {
     pub(super) fn of(op: &Op, operands: &[ArrayType], location: &Location) -> Self {
-        let results = op.result_types(&operands.iter().collect::<Vec<_>>()).expect("the graph is valid");
+        let results = op.unlimited_result_types(&operands.iter().collect::<Vec<_>>()).expect("the graph is valid");
         let bytes = operands.iter().chain(&results).map(|ty| ty.bytes() as u64).sum();
         let mut launch = Self { results, refusal: location.remark, bytes, ..Self::default() };
         let (Op::Fusion { body, .. } | Op::While { body, .. }) = op else {

@@ -10,6 +10,13 @@ use super::{
 
 pub type Terms<'b> = SmallVec<[Term<'b>; 3]>;
 
+/// An array that compiling an instruction needs, and that has more elements than any may.
+#[derive(Debug)]
+pub struct TooLarge {
+    pub ty: ArrayType,
+    pub location: Location,
+}
+
 /// A function under construction. Its methods take `&self`, so that formulas on [`Term`]s nest.
 pub struct Builder {
     function: RefCell<Function>,
@@ -63,9 +70,18 @@ impl Builder {
 
     /// Adds an instruction whose operands come from a user.
     pub fn try_push(&self, op: Op, operands: &[Term<'_>]) -> Result<Terms<'_>, ShapeError> {
+        let types = self.with_types(operands, |types| op.result_types(types))?;
+        Ok(self.append(op, operands, types))
+    }
+
+    fn with_types<T>(&self, operands: &[Term<'_>], read: impl FnOnce(&[&ArrayType]) -> T) -> T {
         debug_assert!(operands.iter().all(|term| std::ptr::eq(term.builder, self)), "a term of another function");
+        let function = self.view();
+        read(&operands.iter().map(|term| function.ty(term.value)).collect::<SmallVec<[_; 4]>>())
+    }
+
+    fn append(&self, op: Op, operands: &[Term<'_>], types: Vec<ArrayType>) -> Terms<'_> {
         let function = &mut *self.function.borrow_mut();
-        let types = op.result_types(&operands.iter().map(|t| function.ty(t.value)).collect::<SmallVec<[_; 4]>>())?;
         let (first, origin) = (function.values.len(), Origin::Instruction(function.instructions.len()));
         function.values.extend(types.into_iter().map(|ty| (ty, origin)));
         let results = (first..function.values.len()).map(Value::new);
@@ -76,20 +92,24 @@ impl Builder {
             results: results.clone().collect(),
             location: self.location(),
         });
-        Ok(results.map(|value| self.term(value)).collect())
+        results.map(|value| self.term(value)).collect()
     }
 
     /// Adds an instruction.
     ///
     /// # Panics
-    /// If it breaks its shape rule, which is the compiler's own bug.
+    /// If it breaks its shape rule, which is the compiler's own bug. If a result is past the limit, which a program
+    /// near it can cause in any pass, it unwinds quietly with [`TooLarge`].
     #[track_caller]
     pub fn push(&self, op: Op, operands: &[Term<'_>]) -> Terms<'_> {
-        let name = op.name();
-        match self.try_push(op, operands) {
-            Ok(results) => results,
-            Err(error) => panic!("built an invalid {name}: {error}"),
+        let types = match self.with_types(operands, |types| op.unlimited_result_types(types)) {
+            Ok(types) => types,
+            Err(error) => panic!("built an invalid {}: {error}", op.name()),
+        };
+        if let Some(ty) = types.iter().find(|ty| !ty.is_within_limits()) {
+            std::panic::resume_unwind(Box::new(TooLarge { ty: ty.clone(), location: self.location() }));
         }
+        self.append(op, operands, types)
     }
 
     /// As [`Self::push`], for an instruction with one result.

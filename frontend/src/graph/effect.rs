@@ -24,6 +24,20 @@ pub enum Recipient {
     SizeCheck,
 }
 
+impl Recipient {
+    /// The HLO operation that it stands for.
+    pub(super) fn opcode(&self) -> &'static str {
+        match self {
+            Self::Infeed => "infeed",
+            Self::Outfeed => "outfeed",
+            Self::Send(_) => "send",
+            Self::Receive(_) => "recv",
+            Self::SizeCheck => "set-dimension-size",
+            _ => "custom-call",
+        }
+    }
+}
+
 /// A call as its recipient sees it. Expanders may give the instruction other types of the same bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Effect {

@@ -454,7 +454,8 @@ impl Op {
             Self::Case(_) => "conditional",
             Self::Call(_) => "call",
             Self::Fusion { .. } => "fusion",
-            Self::RuntimeCall(_) | Self::Effect { .. } => "custom-call",
+            Self::RuntimeCall(_) => "custom-call",
+            Self::Effect { effect, .. } => effect.recipient.opcode(),
             Self::Extended(extended) => extended.name(),
         }
     }

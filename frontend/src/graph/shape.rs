@@ -32,6 +32,11 @@ impl Op {
         }
         Ok(results)
     }
+
+    /// As [`Self::result_types`], however large they are.
+    pub fn unlimited_result_types(&self, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
+        infer(self, types)
+    }
 }
 
 fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
