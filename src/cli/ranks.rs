@@ -33,7 +33,7 @@ fn on_ranks<T>(
         Ok((compiled.load()?, Host::new(call, &compiled.custom_calls())?, arguments))
     };
     let prepared: Result<_> = prepare();
-    let mut statuses = vec![0; ranks];
+    let mut statuses = vec![0u8; ranks];
     world.all_gather_into(&prepared.as_ref().err().map_or(0, exit_status), &mut statuses[..]);
     if let Some(first) = statuses.iter().position(|&status| status != 0) {
         // The fault is told once, and before any rank ends, which would make `mpirun` stop the others.
