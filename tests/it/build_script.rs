@@ -1,6 +1,6 @@
 //! The `build.rs` helper. It runs here, and not in a build script, for which cargo would build the compiler over again.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hlolift::Options;
@@ -45,17 +45,18 @@ fn any_names_make_a_module_that_needs_only_core() {
     output_of(rustc(&folder.path().join("lib.rs"), folder.path()).args(["--crate-type", "lib", "--emit", "metadata"]));
 }
 
-/// What `NAME.rs` prints, as a crate that depends on the runtime alone and has the model `NAME.mlir`.
-fn printed_with_the_runtime(name: &str, options: Options) -> String {
+/// What `NAME.rs` prints, as a crate that depends on the runtime alone and has this model, `NAME.mlir`.
+fn printed_with_the_runtime(model: PathBuf, options: Options) -> String {
     let folder = tempfile::tempdir().unwrap();
-    let build = Build::new(test_program(&format!("{name}.mlir"))).options(options).threads(true);
+    let name = model.file_stem().unwrap().to_str().unwrap();
+    let build = Build::new(&model).options(options).threads(true);
     build.out_dir(folder.path()).try_compile().unwrap();
     let (source, runtime) =
         (test_program(&format!("{name}.rs")), Path::new(env!("CARGO_MANIFEST_DIR")).join("runtime"));
     let manifest = format!(
         r#"package = {{ name = "{name}", edition = "2024" }}
         bin = [{{ name = "{name}", path = {source:?} }}]
-        dependencies.hlolift-runtime = {{ path = {runtime:?}, default-features = false, features = ["threads"] }}
+        dependencies.hlolift-runtime = {{ path = {runtime:?}, default-features = false, features = ["threads", "devices"] }}
         [workspace]"#
     );
     std::fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
@@ -74,14 +75,19 @@ fn printed_with_the_runtime(name: &str, options: Options) -> String {
 fn rust_exchanges_data_with_a_loop_until_its_custom_call_fails() {
     let mut options = Options::native();
     options.externs.push("scale".to_owned());
-    assert_eq!(printed_with_the_runtime("exchange", options), EXCHANGED);
+    assert_eq!(printed_with_the_runtime(test_program("exchange.mlir"), options), EXCHANGED);
 }
 
 #[test]
 fn rust_picks_among_sizes_and_runs_them_on_threads() {
     let mut options = Options::native();
     options.shapes = [4, 1, 2].map(|rows| ("x".to_owned(), vec![rows, 3])).into();
-    assert_eq!(printed_with_the_runtime("rows", options), PICKED);
+    assert_eq!(printed_with_the_runtime(test_program("rows.mlir"), options), PICKED);
+}
+
+#[test]
+fn rust_calls_a_sharded_model_on_a_pool_for_each_device() {
+    assert_eq!(printed_with_the_runtime(example("sharded.mlir"), Options::native()), "[-1.5, -0.5, 0.5, 1.5]\n");
 }
 
 #[test]

@@ -32,6 +32,7 @@ impl Recipient {
             Self::Outfeed => "outfeed",
             Self::Send(_) => "send",
             Self::Receive(_) => "recv",
+            Self::Devices(exchange) => exchange.name(),
             Self::SizeCheck => "set-dimension-size",
             _ => "custom-call",
         }
