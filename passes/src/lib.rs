@@ -22,3 +22,8 @@ mod retype;
 pub mod rewrite;
 pub mod selection;
 mod simplify;
+
+/// The greatest common divisor.
+pub fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.abs() } else { gcd(b, a % b) }
+}

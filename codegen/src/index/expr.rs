@@ -2,6 +2,7 @@
 //!
 //! With `i < 6` and `lane < 8`, `(32 * j + 8 * i + lane) % 16` is `8 * (i % 2) + lane`, which is one vector load.
 
+use hlolift_passes::gcd;
 use hlolift_frontend::{Value, row_major_strides};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -52,10 +53,6 @@ pub struct Algebra {
     sum_ids: FxHashMap<Sum, Expr>,
     atoms: Vec<AtomData>,
     atom_ids: FxHashMap<(Kind, i64), Atom>,
-}
-
-pub fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
 }
 
 impl Algebra {

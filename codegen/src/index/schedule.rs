@@ -1,8 +1,8 @@
 //! Chooses a nest's vector axis by what each would cost, and then its order and its unrolling.
 
+use hlolift_passes::gcd;
 use hlolift_frontend::row_major_strides;
 
-use super::expr::gcd;
 use super::nest::Trial;
 use super::patterns::{ABREAST, MOST_CODE};
 use super::survey::Access;

@@ -28,7 +28,7 @@ fn function(assembly: &mut Assembly, name: &str, body: &Body, axes: &[TileAxis],
     let e = &mut driver.e;
     let arena = Address::from(e.stack_slot(plans.iter().map(|plan| plan.arena_bytes).fold(64, usize::max)));
     let origin_slots = Address::from(e.stack_slot(8 * axes.len()));
-    let counts: Dims = axes.iter().zip(&tiles.lengths).map(|(axis, length)| length.div_ceil(axis.size)).collect();
+    let counts: Dims = axes.iter().map(|axis| axis.length.div_ceil(axis.size)).collect();
 
     let (open, task, _) = e.begin_loop(e.parameter(1), e.parameter(2), 1, &Carried::default());
     let mut origins = Vec::new();
@@ -40,12 +40,11 @@ fn function(assembly: &mut Assembly, name: &str, body: &Body, axes: &[TileAxis],
     }
     let mut part = |(&value, &base): (&Value, &Address)| {
         let (ty, along) = (body.ty(value), axes.iter().zip(&origins));
-        along.filter_map(|(axis, &origin)| Some((axis.dimensions[value.index()]?, origin))).fold(
-            base,
-            |base, (d, origin)| {
-                e.element_address(base.base, origin, (ty.strides()[d] * ty.element.bytes()) as i64).plus(base.offset)
-            },
-        )
+        along.fold(base, |base, (axis, &origin)| {
+            let Some(d) = axis.dimensions[value.index()] else { return base };
+            let step = ty.shape[d] / axis.length * ty.strides()[d] * ty.element.bytes();
+            e.element_address(base.base, origin, step as i64).plus(base.offset)
+        })
     };
     let mut operands: Vec<Address> = arrays.iter().zip(&bases).map(&mut part).collect();
     let results = operands.split_off(body.parameters().len());

@@ -152,3 +152,15 @@ fn neighbours_in_a_depthwise_convolution_share_their_loads() {
         check(&text, small);
     }
 }
+
+#[test]
+fn tiles_go_on_through_a_reshape_that_groups_rows() {
+    check(
+        "x = f32[300,50] parameter(0)  zero = f32[] constant(0)  i = f32[300,50] iota(), iota_dimension=0
+         y = f32[300,50] add(x, i)  s = f32[300] reduce(y, zero), dimensions={1}, to_apply=add
+         g = f32[75,4,50] reshape(x)  r = f32[75,4] reshape(s)  m = f32[75] reduce(r, zero), dimensions={1}, to_apply=max
+         b = f32[75,4,50] broadcast(m), dimensions={0}
+         d = f32[75,4,50] subtract(g, b)  ROOT flat = f32[300,50] reshape(d)",
+        small,
+    );
+}

@@ -368,7 +368,8 @@ pub struct ConvolutionDims {
 /// An axis along which a fusion is cut into tiles that do not depend on each other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TileAxis {
-    /// The length of a tile.
+    /// Its length, of which each dimension along it is a multiple, and that of a tile.
+    pub length: usize,
     pub size: usize,
     /// The dimension that runs along the axis, for each value of the body that has one.
     pub dimensions: Vec<Option<usize>>,

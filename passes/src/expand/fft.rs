@@ -5,14 +5,19 @@
 //! a formula for a small `r`, and else a product with a matrix. The new digit of `l` comes out after the old ones, so
 //! no stage moves data, and one transpose at the end reverses the digits. A length with a large prime factor goes
 //! through Bluestein's convolution.
+//!
+//! A large batch of short transforms is cut into groups of one vector. `tile-fusion` then takes each group through
+//! all the stages, on one thread and in its cache.
 
 use std::f64::consts::FRAC_PI_2;
 
 use hlolift_frontend::{
-    ArrayType, Body, DotSide, Extended, FftKind, Literal, Op, PadDim, Term, inverse, other_dims, pick,
+    ArrayType, Body, DotSide, ElementType, Extended, FftKind, Literal, Op, PadDim, Term, inverse, other_dims, pick,
 };
 
 use super::butterfly::{self, Number};
+use crate::machine::Machine;
+use crate::plan::TILE_SCRATCH;
 use crate::rewrite::{one, rewrite};
 
 const LARGEST_RADIX: usize = 256;
@@ -21,7 +26,10 @@ const BUTTERFLIES: &[usize] = &[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16];
 /// With fewer columns than this, a stage's vectors run along `l`.
 const FEWEST_COLUMNS: usize = 8;
 
-pub fn expand_ffts(root: &Body) -> Body {
+/// The most that one part of a group may take, so that both parts fit a tile's scratch twice.
+const GROUP_BYTES: usize = TILE_SCRATCH / 4;
+
+pub fn expand_ffts(root: &Body, machine: Machine) -> Body {
     rewrite(root, |builder, instruction, operands| {
         let Op::Extended(Extended::Fft { kind, lengths }) = &instruction.op else { return None };
         let (x, last) = (operands[0], operands[0].rank() - 1);
@@ -37,7 +45,7 @@ pub fn expand_ffts(root: &Body) -> Body {
             dimensions.reverse();
         }
         for (dimension, length) in dimensions {
-            let mut transform = Transform { length, is_inverse, outputs: length, output_parts: 2 };
+            let mut transform = Transform { length, is_inverse, outputs: length, output_parts: 2, machine };
             match kind {
                 FftKind::RealForward if dimension == last => transform.outputs = length / 2 + 1,
                 FftKind::RealInverse if dimension == last => {
@@ -97,13 +105,14 @@ struct Transform {
     /// How many of the first outputs are wanted, and whether as real parts alone (1) or whole (2).
     outputs: usize,
     output_parts: usize,
+    machine: Machine,
 }
 
-/// Each row of complex matrices times a constant of its own.
-fn scaled_rows<'b>(parts: &[Term<'b>], factors: &[(f64, f64)]) -> Vec<Term<'b>> {
+/// A complex array times a constant for each position along one dimension.
+fn scaled<'b>(parts: &[Term<'b>], factors: &[(f64, f64)], dimension: usize) -> Vec<Term<'b>> {
     let (x, ty) = (parts[0], ArrayType::new(parts[0].element(), &[factors.len()]));
     let constant = |part: fn(&(f64, f64)) -> f64| {
-        x.builder.constant(Literal::from_f64(ty.clone(), factors.iter().map(part))).broadcast(&x.shape(), &[0])
+        x.builder.constant(Literal::from_f64(ty.clone(), factors.iter().map(part))).broadcast(&x.shape(), &[dimension])
     };
     let (re, im) = (constant(|factor| factor.0), constant(|factor| factor.1));
     if let [_, y] = *parts { vec![x * re - y * im, x * im + y * re] } else { vec![x * re, x * im] }
@@ -127,21 +136,32 @@ impl Transform {
         transformed.iter().map(|part| part.reshape(&shape).transpose(&inverse(&order))).collect()
     }
 
+    /// Into how many groups to cut these columns, and how many each has. Together they may have more.
+    fn groups(self, columns: usize, element: ElementType) -> (usize, usize) {
+        let lanes = self.machine.lanes(element).max(4);
+        if columns >= 4 * lanes && self.length * lanes * element.bytes() <= GROUP_BYTES {
+            return (columns.div_ceil(lanes), lanes);
+        }
+        // A stage's rows would all meet in a few sets of the cache if their length were a large power of two.
+        (1, columns + if columns.is_multiple_of(64) { 16 } else { 0 })
+    }
+
     /// Transforms the columns of a matrix, which has a real part and perhaps an imaginary one.
     fn stages<'b>(self, parts: &[Term<'b>], radices: &[usize]) -> Vec<Term<'b>> {
-        // A stage's rows would all meet in a few sets of the cache if their length were a large power of two.
         let columns = parts[0].shape()[1];
-        let spare = PadDim { high: if columns.is_multiple_of(64) { 16 } else { 0 }, ..PadDim::default() };
-        let batch = columns + spare.high as usize;
-        // Each part is [l, t, batch], and `frequencies` has the value of `l` at each position.
-        let mut state: Vec<Term> =
-            parts.iter().map(|part| part.pad_along(1, 0.0, spare).reshape(&[1, self.length, batch])).collect();
+        let (groups, batch) = self.groups(columns, parts[0].element());
+        let spare = PadDim { high: (groups * batch - columns) as i64, ..PadDim::default() };
+        // Each part is [group, l, t, batch], and `frequencies` has the value of `l` at each position.
+        let grouped = |part: &Term<'b>| part.pad_along(1, 0.0, spare).reshape(&[self.length, groups, batch]).transpose(&[1, 0, 2]);
+        // A kernel that only copies transposes in whole squares.
+        let stored = |part: Term<'b>| if groups > 1 { part.builder.apply(Op::Barrier, &[part]) } else { part };
+        let mut state: Vec<Term> = parts.iter().map(grouped).map(stored).collect();
         let (mut frequencies, mut digits) = (vec![0], Vec::new());
         for (stage, &radix) in radices.iter().enumerate() {
             let (done, is_last) = (frequencies.len(), stage + 1 == radices.len());
             let (rest, kept) =
                 (self.length / (done * radix), if is_last { self.outputs.div_ceil(done) } else { radix });
-            let inputs: Vec<Term> = state.iter().map(|part| part.reshape(&[done, radix, rest, batch])).collect();
+            let inputs: Vec<Term> = state.iter().map(|part| part.reshape(&[groups, done, radix, rest, batch])).collect();
             let stage = Stage {
                 transform: self,
                 frequencies: &frequencies,
@@ -151,15 +171,15 @@ impl Transform {
             };
             let stacked =
                 if BUTTERFLIES.contains(&radix) { stage.by_formula(&inputs) } else { stage.by_matrix(&inputs) };
-            let part = |p| stacked.slice_along(1, p * kept..(p + 1) * kept, 1).reshape(&[done * kept, rest, batch]);
+            let part = |p| stacked.slice_along(2, p * kept..(p + 1) * kept, 1);
             state = (0..stage.parts).map(part).collect();
             frequencies = frequencies.iter().flat_map(|&l| (0..kept).map(move |q| l + done * q)).collect();
             digits.push(kept);
         }
-        let order: Vec<_> = (0..digits.len()).rev().chain([digits.len()]).collect();
+        let order: Vec<_> = (1..=digits.len()).rev().chain([0, digits.len() + 1]).collect();
         let finished = |part: &Term<'b>| {
-            let ordered =
-                part.reshape(&[&digits[..], &[batch]].concat()).transpose(&order).reshape(&[frequencies.len(), batch]);
+            let ordered = part.reshape(&[&[groups], &digits[..], &[batch]].concat()).transpose(&order);
+            let ordered = ordered.reshape(&[frequencies.len(), groups * batch]);
             let wanted = ordered.slice_along(0, 0..self.outputs, 1).slice_along(1, 0..columns, 1);
             if self.is_inverse { wanted * (1.0 / self.length as f64) } else { wanted }
         };
@@ -175,15 +195,15 @@ impl Transform {
             .map(|k| chirp.get(k.min(padded - k)).map_or((0.0, 0.0), |&(re, im)| (scale * re, -scale * im)))
             .collect();
         let pad = PadDim { high: (padded - n) as i64, ..PadDim::default() };
-        let signal: Vec<_> = scaled_rows(parts, &chirp).iter().map(|part| part.pad_along(0, 0.0, pad)).collect();
-        let forward = Transform { length: padded, is_inverse: false, outputs: padded, output_parts: 2 };
-        let spectrum = scaled_rows(&forward.along(&signal, 0), &constant_spectrum(&filter));
+        let signal: Vec<_> = scaled(parts, &chirp, 0).iter().map(|part| part.pad_along(0, 0.0, pad)).collect();
+        let forward = Transform { length: padded, is_inverse: false, outputs: padded, output_parts: 2, ..self };
+        let spectrum = scaled(&forward.along(&signal, 0), &constant_spectrum(&filter), 0);
         let convolved = Transform { is_inverse: true, outputs: self.outputs, ..forward }.along(&spectrum, 0);
-        scaled_rows(&convolved, &chirp[..self.outputs])[..self.output_parts].to_vec()
+        scaled(&convolved, &chirp[..self.outputs], 0)[..self.output_parts].to_vec()
     }
 }
 
-/// From parts of the shape `[l, radix, m, batch]` to one array of `[l, parts * kept, m, batch]`.
+/// From parts of the shape `[group, l, radix, m, batch]` to one array of `[group, l, parts * kept, m, batch]`.
 struct Stage<'s> {
     transform: Transform,
     frequencies: &'s [usize],
@@ -200,9 +220,9 @@ impl Stage<'_> {
 
     fn by_formula<'b>(&self, inputs: &[Term<'b>]) -> Term<'b> {
         let (builder, shape) = (inputs[0].builder, inputs[0].shape());
-        let is_narrow = shape[2] * shape[3] < FEWEST_COLUMNS && shape[0] >= FEWEST_COLUMNS;
-        let order: &[usize] = if is_narrow { &[1, 2, 3, 0] } else { &[0, 1, 2, 3] };
-        let (along_l, along_j) = (inverse(order)[0], inverse(order)[1]);
+        let is_narrow = shape[3] * shape[4] < FEWEST_COLUMNS && shape[1] >= FEWEST_COLUMNS;
+        let order: &[usize] = if is_narrow { &[0, 2, 3, 4, 1] } else { &[0, 1, 2, 3, 4] };
+        let (along_l, along_j) = (inverse(order)[1], inverse(order)[2]);
         let stored =
             |&part: &Term<'b>| if is_narrow { builder.apply(Op::Barrier, &[part.transpose(order)]) } else { part };
         let inputs: Vec<Term> = inputs.iter().map(stored).collect();
@@ -212,10 +232,10 @@ impl Stage<'_> {
             let factors = |part: fn((f64, f64)) -> f64| {
                 let values = self.frequencies.iter().map(|&l| part(self.twiddle(l, j)));
                 builder
-                    .constant(Literal::from_f64(ArrayType::new(x.re.element(), &shape[..1]), values))
+                    .constant(Literal::from_f64(ArrayType::new(x.re.element(), &shape[1..2]), values))
                     .broadcast(&x.re.shape(), &[along_l])
             };
-            if j == 0 || shape[0] == 1 { x } else { x.times(factors(|w| w.0), factors(|w| w.1)) }
+            if j == 0 || shape[1] == 1 { x } else { x.times(factors(|w| w.0), factors(|w| w.1)) }
         };
         let outputs =
             butterfly::transform(&(0..self.radix).map(input).collect::<Vec<_>>(), &|k, n| self.transform.root(k, n));
@@ -228,12 +248,12 @@ impl Stage<'_> {
     fn by_matrix<'b>(&self, inputs: &[Term<'b>]) -> Term<'b> {
         let (builder, shape, radix) = (inputs[0].builder, inputs[0].shape(), self.radix);
         let mut inputs = inputs.to_vec();
-        if shape[0] > 1 {
+        if shape[1] > 1 {
             let twiddles: Vec<_> =
                 self.frequencies.iter().flat_map(|&l| (0..radix).map(move |j| self.twiddle(l, j))).collect();
             let rows: Vec<Term> =
-                inputs.iter().map(|part| part.reshape(&[twiddles.len(), shape[2], shape[3]])).collect();
-            inputs = scaled_rows(&rows, &twiddles).iter().map(|part| part.reshape(&shape)).collect();
+                inputs.iter().map(|part| part.reshape(&[shape[0], twiddles.len(), shape[3], shape[4]])).collect();
+            inputs = scaled(&rows, &twiddles, 1).iter().map(|part| part.reshape(&shape)).collect();
         }
         let (rows, columns) = (self.parts * self.kept, inputs.len() * radix);
         let entry = |position: usize| {
@@ -246,9 +266,9 @@ impl Stage<'_> {
             (0..rows * columns).map(entry),
         ));
         builder
-            .concatenate(&inputs, 1)
-            .dot(DotSide::new(&[], &[1]), matrix, DotSide::new(&[], &[1]))
-            .transpose(&[0, 3, 1, 2])
+            .concatenate(&inputs, 2)
+            .dot(DotSide::new(&[], &[2]), matrix, DotSide::new(&[], &[1]))
+            .transpose(&[0, 1, 4, 2, 3])
     }
 }
 

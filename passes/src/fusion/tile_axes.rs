@@ -7,6 +7,9 @@ use hlolift_frontend::{
 /// For each value of a function, its dimension along an axis.
 pub type AxisMap = Vec<Option<usize>>;
 
+/// An axis goes on through a reshape that takes up to this many rows as one, or the other way.
+const MOST_GROUPED: usize = 16;
+
 /// The dimension of an operand that runs along the result's dimension `d`: `Some(None)` if the operand is needed
 /// whole, and `None` if the result cannot be cut there.
 fn operand_dimension(function: &Function, instruction: &Instruction, slot: usize, d: usize) -> Option<Option<usize>> {
@@ -18,7 +21,9 @@ fn operand_dimension(function: &Function, instruction: &Instruction, slot: usize
         Op::Transpose(permutation) => Some(Some(permutation[d])),
         Op::Reshape(_) => {
             let before = |shape: &[usize], d: usize| shape[..d].iter().product::<usize>();
-            (0..from.len()).find(|&o| from[o] == to[d] && before(from, o) == before(to, d)).map(Some)
+            let divides = |a: usize, b: usize| a > 1 && b.is_multiple_of(a) && b / a <= MOST_GROUPED;
+            let is_alike = |o: usize| from[o] == to[d] || divides(from[o], to[d]) || divides(to[d], from[o]);
+            (0..from.len()).find(|&o| is_alike(o) && before(from, o) == before(to, d)).map(Some)
         }
         Op::Slice(_) => same_if(from[d] == to[d]),
         Op::Pad(pads) => same_if(pads[d] == Default::default()),
@@ -64,7 +69,7 @@ pub fn tile_body(body: &Function, axes: &[TileAxis]) -> Body {
         let mut shape = body.ty(value).shape.clone();
         for axis in axes {
             if let Some(d) = axis.dimensions[value.index()] {
-                shape[d] = axis.size;
+                shape[d] = shape[d] / axis.length * axis.size;
             }
         }
         shape
@@ -79,12 +84,12 @@ pub fn tile_body(body: &Function, axes: &[TileAxis]) -> Body {
             if let Op::Fusion { body: kernel, .. } = &instruction.op {
                 let inner = |(axis, d): (&TileAxis, &Option<usize>)| {
                     let dimensions = d.and_then(|d| axis_of(kernel, d)).expect("each kernel has each axis");
-                    TileAxis { size: axis.size, dimensions }
+                    TileAxis { dimensions, ..*axis }
                 };
                 let body = tile_body(kernel, &axes.iter().zip(&along).map(inner).collect::<Vec<_>>());
                 return builder.push(Op::Fusion { body, tiles: Vec::new() }, &[operands, origins].concat());
             }
-            resized(builder, &instruction.op, operands, shape_of(instruction.result()), &along, origins)
+            resized(builder, &instruction.op, operands, shape_of(instruction.result()), &along, axes, origins)
         });
         results.to_vec()
     })
@@ -96,6 +101,7 @@ fn resized<'b>(
     operands: &[Term<'b>],
     tile: Dims,
     along: &[Option<usize>],
+    axes: &[TileAxis],
     origins: &[Term<'b>],
 ) -> Terms<'b> {
     let mut op = op.clone();
@@ -106,7 +112,8 @@ fn resized<'b>(
             if let Some(axis) = along.iter().position(|d| *d == Some(*dimension)) {
                 let counter =
                     if i32::try_from(ty.shape[*dimension]).is_ok() { ElementType::S32 } else { ElementType::S64 };
-                let positions = builder.iota(counter, &tile, *dimension) + origins[axis].convert(counter);
+                let origin = origins[axis] * (ty.shape[*dimension] / axes[axis].length) as i64;
+                let positions = builder.iota(counter, &tile, *dimension) + origin.convert(counter);
                 return smallvec::smallvec![positions.convert(ty.element)];
             }
             ty.shape = tile;

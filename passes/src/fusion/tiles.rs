@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::tile_axes::{AxisMap, axis_of, tile_body};
 use super::{Outline, Slot, extract, outline};
+use crate::gcd;
 use crate::plan::{TILE_SCRATCH, tile_scratch_bytes};
-use crate::rewrite::{Role, map_functions};
+use crate::rewrite::{Role, map_functions, rebuild};
 
 /// Smaller arrays stay in the cache anyway.
 const SMALLEST: usize = 32 << 10;
@@ -23,7 +24,11 @@ const MOST_KERNELS: usize = 16;
 
 pub fn fuse_tiles(root: &Body) -> Body {
     map_functions(root, |body, role| match role {
-        Role::Control => outline(body, &slots(body)),
+        Role::Control => {
+            // Barriers have done their work once kernels are formed.
+            let body = rebuild(body, |_, instruction, x| (instruction.op == Op::Barrier).then(|| x.into()));
+            outline(&body, &slots(&body))
+        }
         Role::Fused | Role::Scalar => body.clone(),
     })
 }
@@ -173,14 +178,16 @@ fn sized_axes(body: &Body, chain: &Chain) -> Option<Vec<TileAxis>> {
     let kernels = || body.instructions().iter().zip(&chain.members).filter_map(|(i, at)| Some((i, kernel(i)?, at)));
     let mut axes: Vec<TileAxis> = Vec::new();
     for axis in &chain.axes {
-        let mut dimensions = vec![None; body.value_count()];
+        let (mut dimensions, mut length) = (vec![None; body.value_count()], 0);
         for (instruction, kernel, at) in kernels() {
             let outside = instruction.operands.iter().chain(&instruction.results);
             for (outer, inner) in outside.zip(kernel.parameters().iter().chain(kernel.results())) {
                 dimensions[outer.index()] = axis[at][inner.index()];
             }
+            let sizes = axis[at].iter().enumerate().filter_map(|(i, &d)| Some(kernel.ty(Value::new(i)).shape[d?]));
+            length = sizes.fold(length, |length, size| gcd(length, size as i64));
         }
-        axes.push(TileAxis { size: 1, dimensions });
+        axes.push(TileAxis { length: length as usize, size: 1, dimensions });
     }
     let values = (0..body.value_count()).map(Value::new).filter(|value| axes[0].dimensions[value.index()].is_some());
     let largest = values.max_by_key(|&value| body.ty(value).bytes())?;
@@ -193,7 +200,7 @@ fn sized_axes(body: &Body, chain: &Chain) -> Option<Vec<TileAxis>> {
     }
     let count = axes.len();
     for last in 0..count {
-        let length = body.ty(largest).shape[axes[last].dimensions[largest.index()]?];
+        let length = axes[last].length;
         bytes /= length;
         if bytes > target && last + 1 < count {
             continue;

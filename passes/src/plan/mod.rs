@@ -13,7 +13,7 @@ mod schedule;
 
 use std::sync::Arc;
 
-use hlolift_frontend::{Body, Dims, Donation, Module};
+use hlolift_frontend::{Body, Donation, Module};
 pub use kernels::{fits_registers, is_small, is_stack, suits_vectors, updates_in_place};
 use planner::Planner;
 pub use schedule::schedule;
@@ -87,8 +87,6 @@ pub enum Action {
 /// The plans of a tiled fusion. Their parameters and results are parts of the fusion's, and their arena is stack.
 #[derive(Debug)]
 pub struct Tiles {
-    /// The length of each axis.
-    pub lengths: Dims,
     pub whole: Box<Plan>,
     /// For a shorter last tile along the last axis.
     pub remainder: Option<Box<Plan>>,

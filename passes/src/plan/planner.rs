@@ -118,16 +118,13 @@ impl Planner {
     }
 
     fn tiles(&mut self, body: &Body, axes: &[TileAxis]) -> Tiles {
-        let result = body.results()[0];
-        let length =
-            |axis: &TileAxis| body.ty(result).shape[axis.dimensions[result.index()].expect("results are tiled")];
         let mut plan = |axes: &[TileAxis]| {
             let tile = tile_body(body, axes);
             Box::new(self.plan(&tile, &Convention::for_tile(&tile)))
         };
         let (whole, mut shorter) = (plan(axes), axes.to_vec());
         let last = shorter.last_mut().expect("there is an axis");
-        last.size = length(last) % last.size;
-        Tiles { lengths: axes.iter().map(length).collect(), whole, remainder: (last.size > 0).then(|| plan(&shorter)) }
+        last.size = last.length % last.size;
+        Tiles { whole, remainder: (last.size > 0).then(|| plan(&shorter)) }
     }
 }
