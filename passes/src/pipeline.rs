@@ -75,8 +75,9 @@ const BATCH_NORM: Pass =
     required("batchnorm-expander", "Writes batch normalisations as reductions", |f, _| expand::expand_batch_norms(f));
 const RNG: Pass =
     required("rng-expander", "Writes ThreeFry and Philox as integer arithmetic", |f, _| expand::expand_random_bits(f));
-const FFT: Pass =
-    required("fft-expander", "Writes Fourier transforms as stages of small transforms", |f, o| expand::expand_ffts(f, o.machine));
+const FFT: Pass = required("fft-expander", "Writes Fourier transforms as stages of small transforms", |f, o| {
+    expand::expand_ffts(f, o.machine)
+});
 const SPECIAL: Pass = required("special-expander", "Writes special functions in elementary ones", |f, _| {
     expand::expand_special_functions(f)
 });

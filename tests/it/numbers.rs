@@ -157,7 +157,9 @@ fn complex_numbers_pass_through_sorts_dots_and_bitcasts() {
 
 #[test]
 fn transforms_of_any_length_match_the_definition() {
-    for (batch, n) in [(1, 1), (2, 2), (3, 7), (5, 60), (17, 512), (1, 1000), (2, 263), (1, 2 * 263), (1, 4096)] {
+    for (batch, n) in
+        [(1, 1), (2, 2), (3, 7), (5, 60), (37, 34), (17, 512), (1, 1000), (2, 263), (1, 2 * 263), (1, 4096)]
+    {
         let signal: Vec<f64> = (0..batch * n).map(|i| (i * i % 17) as f64 - 8.0).collect();
         let half = n / 2 + 1;
         let text = format!(

@@ -2,8 +2,8 @@
 //!
 //! With `i < 6` and `lane < 8`, `(32 * j + 8 * i + lane) % 16` is `8 * (i % 2) + lane`, which is one vector load.
 
-use hlolift_passes::gcd;
 use hlolift_frontend::{Value, row_major_strides};
+use hlolift_passes::gcd;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

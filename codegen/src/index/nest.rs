@@ -4,8 +4,8 @@
 //! dimensions that every access treats alike are one long loop. An axis is cut where a range check changes its answer,
 //! which leaves a stencil an interior without checks, and where its last vector is short.
 
-use hlolift_passes::gcd;
 use hlolift_frontend::{Dims, Function};
+use hlolift_passes::gcd;
 
 use super::{Algebra, Atom, Expr, Kind, Survey};
 

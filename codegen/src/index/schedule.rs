@@ -1,7 +1,7 @@
 //! Chooses a nest's vector axis by what each would cost, and then its order and its unrolling.
 
-use hlolift_passes::gcd;
 use hlolift_frontend::row_major_strides;
+use hlolift_passes::gcd;
 
 use super::nest::Trial;
 use super::patterns::{ABREAST, MOST_CODE};

@@ -152,7 +152,9 @@ impl Transform {
         let (groups, batch) = self.groups(columns, parts[0].element());
         let spare = PadDim { high: (groups * batch - columns) as i64, ..PadDim::default() };
         // Each part is [group, l, t, batch], and `frequencies` has the value of `l` at each position.
-        let grouped = |part: &Term<'b>| part.pad_along(1, 0.0, spare).reshape(&[self.length, groups, batch]).transpose(&[1, 0, 2]);
+        let grouped = |part: &Term<'b>| {
+            part.pad_along(1, 0.0, spare).reshape(&[self.length, groups, batch]).transpose(&[1, 0, 2])
+        };
         // A kernel that only copies transposes in whole squares.
         let stored = |part: Term<'b>| if groups > 1 { part.builder.apply(Op::Barrier, &[part]) } else { part };
         let mut state: Vec<Term> = parts.iter().map(grouped).map(stored).collect();
@@ -161,7 +163,8 @@ impl Transform {
             let (done, is_last) = (frequencies.len(), stage + 1 == radices.len());
             let (rest, kept) =
                 (self.length / (done * radix), if is_last { self.outputs.div_ceil(done) } else { radix });
-            let inputs: Vec<Term> = state.iter().map(|part| part.reshape(&[groups, done, radix, rest, batch])).collect();
+            let inputs: Vec<Term> =
+                state.iter().map(|part| part.reshape(&[groups, done, radix, rest, batch])).collect();
             let stage = Stage {
                 transform: self,
                 frequencies: &frequencies,

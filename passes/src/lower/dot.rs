@@ -318,7 +318,9 @@ impl<'b> Product<'b> {
         let parts = exact.unwrap_or_else(|| {
             // The partial results may take about as much room as the operands.
             let room = 2 * depth * (rows + columns) / (rows * columns);
-            let is_long = depth > PART_LENGTH * if rows.max(columns) >= 96 { 3 } else { 8 };
+            // A narrow result's parts would be a large addition to the arena, but for a convolution's small kernel.
+            let side = if self.lhs.source().1 { rows.max(columns) } else { rows.min(columns) };
+            let is_long = depth > PART_LENGTH * if side >= 96 { 3 } else { 8 };
             super::divisor_up_to(sizes[outer], if is_long { room.min(depth / PART_LENGTH) } else { 1 })
         });
         let mut pieces =
