@@ -19,8 +19,8 @@ fn convolution(image: &str, kernel: &str, result: &str, window: &str) -> String 
 #[test]
 fn a_wide_3x3_convolution_goes_by_winograd() {
     // Tiles of 4 suit the first, and tiles of 2 the second. Both have partial tiles. The third gains a spare one.
-    for shape in ["2,15,11,64", "30,2,3,64", "4,16,16,32"] {
-        let left = rewritten(&convolution(shape, "3,3,64,64", shape, "size=3x3 pad=1_1x1_1"), 2e-5);
+    for (shape, kernel) in [("2,15,11,64", "3,3,64,64"), ("30,2,3,64", "3,3,64,64"), ("4,16,16,32", "3,3,32,32")] {
+        let left = rewritten(&convolution(shape, kernel, shape, "size=3x3 pad=1_1x1_1"), 2e-5);
         assert!(left.contains(&"dot") && !left.contains(&"convolution"), "{shape}");
     }
 }
