@@ -108,11 +108,8 @@ fn a_bounded_array_gives_what_a_static_one_does() {
 
 #[test]
 fn garbage_in_the_padding_never_changes_a_result() {
-    let mut state = 8u64;
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (state >> 32) as usize % limit
-    };
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut below = |limit: usize| rng.usize(..limit);
     for instructions in ON_ROWS.iter().cycle().take(3 * ON_ROWS.len()) {
         let length = below(4);
         let step = |i: usize| {

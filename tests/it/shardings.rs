@@ -132,11 +132,8 @@ const EVERY_RULE: &str = include_str!("programs/every_rule.hlo");
 
 #[test]
 fn any_shardings_give_the_results_of_one_device() {
-    let mut state = 0x9E37_79B9_7F4A_7C15u64;
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as usize % limit
-    };
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut below = |limit: usize| rng.usize(..limit);
     let mut random_array = |_| Array::new(&[4, 4, 4], &[0; 64].map(|_| below(9) as i32 - 3)).unwrap();
     let arguments = [0, 1].map(&mut random_array);
     let wanted = run(&EVERY_RULE.replace("SHARDING", "{replicated}"), &arguments);

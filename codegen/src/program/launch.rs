@@ -10,7 +10,7 @@ use hlolift_runtime::Context;
 use super::driver::{self, Driver, Frame};
 use super::{Launch, Launchable};
 use crate::emit::{Access, Address, Carried, Likelihood, Signature, Word};
-use crate::kernel::{self, Kernel};
+use crate::kernel::{self, Elements, Kernel, Mode, Source};
 use crate::link::FunctionId;
 
 /// Up to this many bytes are copied without a call.
@@ -98,10 +98,8 @@ impl Driver<'_, '_> {
     /// The two buffers are either one or apart.
     pub fn copy(&mut self, from: Address, to: Address, bytes: usize) {
         let element = |limit: usize| ElementType::integer(false, 8 << bytes.trailing_zeros().min(limit.ilog2()));
-        if self.e.bits() > 0 {
-            return self.inline_copy(from, to, element(4), bytes / element(4).bytes());
-        }
-        if bytes <= INLINE_COPY {
+        let is_leaf = self.e.bits() > 0;
+        if bytes <= INLINE_COPY && !is_leaf {
             for offset in (0..bytes as i64).step_by(element(8).bytes()) {
                 let word = self.e.load_word(element(8), from.plus(offset), Access::Ordered);
                 self.e.store_word(element(8), word, to.plus(offset));
@@ -110,7 +108,12 @@ impl Driver<'_, '_> {
         }
         let ty = ArrayType::new(element(4), &[bytes / element(4).bytes()]);
         let (operands, strides) = (vec![ty.clone()], vec![ty.strides(); 2]);
-        let op = Op::Fusion { body: Builder::function("copy", &operands, |_, x| x.to_vec()), tiles: Vec::new() };
+        let body = Builder::function("copy", &operands, |_, x| x.to_vec());
+        if is_leaf {
+            Elements::new(&mut self.e, &body, vec![Source::Memory(from, Access::Ordered)], Mode::Loops).inlined(&[to]);
+            return;
+        }
+        let op = Op::Fusion { body, tiles: Vec::new() };
         let copy =
             Kernel { op: op.clone(), operands, strides, overwritten: Vec::new(), is_parallel: self.context.is_some() };
         let (kernel, pointers) = (self.assembly.kernel(copy), [from, to].map(|address| self.e.address_word(address)));

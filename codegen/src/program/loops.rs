@@ -1,6 +1,6 @@
 //! A plan's loops. One of small kernels becomes a single function with vectors: no calls, and its state in registers.
 
-use hlolift_frontend::{ArrayType, ElementType, Instruction, Op, Value};
+use hlolift_frontend::{ArrayType, ElementType, Instruction, Op};
 use hlolift_passes::cost::function_work;
 use hlolift_passes::plan::{Action, Plan, Step, is_small, suits_vectors};
 
@@ -152,7 +152,7 @@ impl Driver<'_, '_> {
                 // It stays in memory as well, for the kernels that loop over it.
                 (_, Some(address)) if is_vector && registers <= room => {
                     room -= registers;
-                    vec![self.e.load(ty.element, ty.count(), address, Access::Ordered)]
+                    self.load(ty, address)
                 }
                 _ => continue,
             };
@@ -238,18 +238,9 @@ impl Driver<'_, '_> {
         let sources: Vec<Source> = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
         let results: Vec<Address> = instruction.results.iter().map(|&result| self.address(frame, result)).collect();
         let held = Elements::new(&mut self.e, body, sources, Mode::Loops).inlined(&results);
-        instruction
-            .results
-            .iter()
-            .zip(held)
-            .for_each(|(result, packs): (&Value, _)| frame.registers[result.index()] = packs);
-    }
-
-    /// A copy in a loop that is one function. The two buffers are either one or apart.
-    pub fn inline_copy(&mut self, from: Address, to: Address, element: ElementType, count: usize) {
-        let ty = [ArrayType::new(element, &[count])];
-        let body = hlolift_frontend::Builder::function("copy", &ty, |_, x| x.to_vec());
-        Elements::new(&mut self.e, &body, vec![Source::Memory(from, Access::Ordered)], Mode::Loops).inlined(&[to]);
+        for (result, packs) in instruction.results.iter().zip(held) {
+            frame.registers[result.index()] = packs;
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl<'f> Fission<'f> {
         }
         // The cost of the dearest chain that leads to each value.
         let mut costs = vec![0; body.value_count()];
-        for instruction in body.instructions().iter().filter(|instruction| instruction.results.len() == 1) {
+        for instruction in body.instructions() {
             let source = instruction.operands.iter().map(|value| this.sources[value.index()]).max();
             if this.is_batchable(instruction) {
                 let (result, source) = (instruction.result().index(), source.unwrap_or(Source::Nothing));

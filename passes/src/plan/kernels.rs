@@ -52,14 +52,18 @@ pub(super) fn targets(body: &Function) -> Vec<usize> {
     root.operands[..updates_in_place(body, root)].iter().map(parameter).collect()
 }
 
-/// The work of a kernel that is worth unrolling into scalar code.
-pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
-    let written = |&value: &Value| match body.producer(value) {
+/// How many elements a kernel writes for one of its results. For a scatter that is not known.
+fn written(body: &Function, result: Value) -> usize {
+    match body.producer(result) {
         Some(Instruction { op: Op::Scatter { .. }, .. }) => usize::MAX,
         Some(update) if updates_in_place(body, update) > 0 => body.ty(update.operands[1]).count(),
-        _ => body.ty(value).count(),
-    };
-    let (count, work) = (body.results().iter().map(written).max()?, function_work(body));
+        _ => body.ty(result).count(),
+    }
+}
+
+/// The work of a kernel that is worth unrolling into scalar code.
+pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
+    let (count, work) = (body.results().iter().map(|&value| written(body, value)).max()?, function_work(body));
     let computes =
         |instruction: &&Instruction| instruction.op.is_elementwise() || matches!(instruction.op, Op::Reduce { .. });
     let is_short = body.instructions().iter().filter(computes).all(|i| body.ty(i.operands[0]).count() <= SHORT);
@@ -71,11 +75,7 @@ pub(super) fn unrolled_work(body: &Function) -> Option<usize> {
 /// Whether a kernel that is worth unrolling does better still as vectors, in a function that has them. Gathering
 /// scalars into a vector and taking it apart again costs about as much as a few operations on each.
 pub fn suits_vectors(body: &Function) -> bool {
-    let computed = |&value: &Value| match body.producer(value) {
-        Some(update) if updates_in_place(body, update) > 0 => body.ty(update.operands[1]).count(),
-        _ => body.ty(value).count(),
-    };
-    let count = body.results().iter().map(computed).min().unwrap_or(0);
+    let count = body.results().iter().map(|&value| written(body, value)).min().unwrap_or(0);
     let joins = |i: &Instruction| matches!(i.op, Op::Concatenate(_)) && i.operands.len() > 2;
     let is_heavy = |i: &Instruction| element_cost(&i.op) >= 6 && body.ty(i.result()).count() > 1;
     let gains = |i: &Instruction| combined(body, i) >= 8 || count > 1 && is_heavy(i);
