@@ -2,7 +2,8 @@
 //!
 //! The operands are read through their index maps, so one tile serves any transposition, packed panels, narrow
 //! storage and a convolution's windows. A task is one panel of columns against one block of rows. The panel changes
-//! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past.
+//! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past. With few
+//! rows against a large right operand the block changes fastest, so that each panel has the time to come from memory.
 
 use hlolift_frontend::{
     ArrayType, BinaryOp, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick,
@@ -18,6 +19,8 @@ use crate::index::{Axis, Expr, Index, Kind, Nest, Role, STREAMS, Survey};
 const BLOCK_BYTES: usize = 200 << 10;
 /// A larger right operand is prefetched.
 const STREAMED_BYTES: usize = 256 << 10;
+/// Up to this many tiles of rows all take their turn at a streamed panel before the next.
+const FEW_TILES: usize = 64;
 const LINE: usize = 64;
 const SHORTEST_STREAM: usize = 16 << 10;
 /// Enough tasks for this many threads, if the work allows.
@@ -51,7 +54,7 @@ struct Tile {
     row: Expr,
     column: Expr,
     size: RegisterTile,
-    /// Its number among the tiles of one panel, and how many there are in its block.
+    /// Its number among the tiles of one panel, and how many of them run in a row.
     turn: (Word, usize),
 }
 
@@ -129,11 +132,15 @@ impl Elements<'_> {
         let blocks = tiles.div_ceil(block);
         let block = tiles.div_ceil(blocks);
         let tasks = batch * blocks * panels;
+        let keeps_panel = blocks == 1 || c.streamed_row.is_some() && rows <= columns && tiles <= FEW_TILES;
+        let turns = if keeps_panel { rows.div_ceil(size.rows) } else { block };
+        let (order, at_block, at_panel) =
+            if keeps_panel { ([batch, panels, blocks], 2, 1) } else { ([batch, blocks, panels], 1, 2) };
 
         let range = super::task_range(self.e, is_parallel, tasks);
         self.repeat(range, tasks, &mut Vec::new(), &mut |this, task, _| {
-            let index = this.algebra.index_at(task, &[batch, blocks, panels]);
-            let (batch, this_block, panel) = (index[0], this.word(index[1]), this.word(index[2]));
+            let index = this.algebra.index_at(task, &order);
+            let (batch, this_block, panel) = (index[0], this.word(index[at_block]), this.word(index[at_panel]));
             let whole_panels = columns / size.columns;
             for (is_whole, width) in [(true, size.columns), (false, columns % size.columns)] {
                 let bound = this.e.word(whole_panels as i64);
@@ -146,7 +153,6 @@ impl Elements<'_> {
                 this.when(is_this, Likelihood::Even, |this| {
                     let panel = if is_whole { this.bind(panel, whole_panels) } else { this.bind(bound, 1) };
                     let column = this.algebra.linear(0, [(panel, size.columns as i64)]);
-                    let turns = block + usize::from(rows > tiles * size.rows && blocks == 1);
                     let tile = |row, rows, turn| Tile {
                         batch,
                         row,
