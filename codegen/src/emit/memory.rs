@@ -44,6 +44,18 @@ fn pieces(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
     [8, 4, 2, 1].into_iter().filter(move |size| bytes & size != 0).map(move |size| (size, bytes & !(2 * size - 1)))
 }
 
+/// Where a prefetch brings its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cache {
+    First,
+    Second,
+}
+
+impl Cache {
+    /// The bytes in a line.
+    pub const LINE: usize = 64;
+}
+
 impl Emitter {
     /// `base + index * element_bytes`.
     pub fn element_address(&mut self, base: Word, index: Word, element_bytes: i64) -> Address {
@@ -73,10 +85,10 @@ impl Emitter {
     }
 
     /// Asks for the cache line. It never faults, and does nothing in a function of at most 128 bits.
-    pub fn prefetch(&mut self, address: Address) {
+    pub fn prefetch(&mut self, address: Address, cache: Cache) {
         if self.is_wide() {
             let operands = self.intrinsic_address(address);
-            self.intrinsic_effect(Intrinsic::Prefetch, &operands);
+            self.intrinsic_effect(Intrinsic::Prefetch(cache), &operands);
         }
     }
 

@@ -40,7 +40,7 @@ use rustc_hash::FxHashMap;
 pub use control::{Carried, If, Likelihood, Loop, While};
 pub(crate) use finish::innermost_preheaders;
 pub use finish::{CodegenError, Emitted};
-pub use memory::{Access, Address};
+pub use memory::{Access, Address, Cache};
 pub(crate) use node::{ANY_LANE, Intrinsic};
 pub use pack::Pack;
 pub use word::Word;

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Emitter, Pack};
+use super::{Cache, Emitter, Pack};
 
 /// In a shuffle's pattern, a lane whose value does not matter.
 pub(crate) const ANY_LANE: u8 = u8::MAX;
@@ -28,7 +28,7 @@ pub(crate) enum Intrinsic {
     StoreLow(u8),
     /// From the base, the offset and a register of element indices, only that many lanes.
     Gather(u8),
-    Prefetch,
+    Prefetch(Cache),
     /// Widens integers of that many bits, which lie packed at the low end, to the result's lanes.
     Extend {
         bits: u8,
@@ -66,7 +66,7 @@ pub(crate) enum Intrinsic {
 
 impl Intrinsic {
     pub(crate) fn has_effect(self) -> bool {
-        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch)
+        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_))
     }
 }
 
@@ -98,7 +98,7 @@ pub(super) struct Node {
 /// The function's body, a loop's body or one arm of an `if`.
 #[derive(Default)]
 pub(super) struct Scope {
-    /// The block that enters the loop. Nothing moves out of a scope without one.
+    /// The block that enters the loop. A branch has none.
     pub preheader: Option<Block>,
     pub cold: bool,
     /// What is forgotten when the scope ends.
@@ -147,8 +147,12 @@ impl Emitter {
             let first = self.function.layout.first_inst(entry);
             (0, self.insert(&node, entry, first))
         } else {
-            let floor = self.scopes.iter().rposition(|scope| scope.preheader.is_none()).unwrap_or(0);
-            let level = args.iter().map(|&arg| self.level(arg)).fold(floor, usize::max);
+            // An address's arithmetic is cheap and cannot fail, so it leaves a loop even from under a branch.
+            let is_cheap = ty == types::I64 && matches!(kind, Kind::Plain(Opcode::Iadd | Opcode::Imul | Opcode::Ishl));
+            let holds = |scope: &Scope| scope.preheader.is_none() && (scope.cold || !is_cheap);
+            let floor = self.scopes.iter().rposition(holds).unwrap_or(0);
+            let mut level = args.iter().map(|&arg| self.level(arg)).fold(floor, usize::max);
+            level += self.scopes[level + 1..].iter().take_while(|scope| scope.preheader.is_none()).count();
             match self.scopes.get(level + 1).and_then(|scope| scope.preheader) {
                 Some(preheader) => (level, self.insert(&node, preheader, self.function.layout.last_inst(preheader))),
                 None => (level, self.insert(&node, self.block, None)),

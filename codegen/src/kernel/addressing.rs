@@ -5,7 +5,7 @@ use hlolift_frontend::{BinaryOp, Comparison};
 use smallvec::SmallVec;
 
 use super::elements::{Elements, Mode, Source};
-use crate::emit::{Access, Address, Pack, Word};
+use crate::emit::{Access, Address, Cache, Pack, Word};
 use crate::index::{Atom, Condition, Expr, Kind, Sum};
 
 /// How the lanes' elements lie, from the address that they share.
@@ -201,7 +201,7 @@ impl Elements<'_> {
             (address, Spread::Strided { lanes, stride }) => {
                 for distance in std::mem::take(&mut self.ahead) {
                     let further = self.e.add(address.base, distance);
-                    self.e.prefetch(Address::from(further).plus(address.offset));
+                    self.e.prefetch(Address::from(further).plus(address.offset), Cache::Second);
                 }
                 self.e.load_strided(element, lanes, address, stride, access)
             }

@@ -12,7 +12,7 @@ use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;
 use super::loops::{PARALLEL_CYCLES, sequential};
-use crate::emit::{Access, Address, Likelihood, Pack, Word};
+use crate::emit::{Access, Address, Cache, Likelihood, Pack, Word};
 use crate::index::{Axis, Expr, Index, Kind, Nest, Role, STREAMS, Survey};
 
 /// The bytes of the left operand in one block of rows.
@@ -21,7 +21,7 @@ const BLOCK_BYTES: usize = 200 << 10;
 const STREAMED_BYTES: usize = 256 << 10;
 /// Up to this many tiles of rows all take their turn at a streamed panel before the next.
 const FEW_TILES: usize = 64;
-const LINE: usize = 64;
+const LINE: usize = Cache::LINE;
 const SHORTEST_STREAM: usize = 16 << 10;
 /// Enough tasks for this many threads, if the work allows.
 const THREADS: usize = 64;

@@ -65,28 +65,16 @@ impl Elements<'_> {
         let special = self.function.instructions().iter().find(|i| matches!(i.op, Op::Dot { .. } | Op::Scatter { .. }));
         match special.map(|instruction| (instruction, &instruction.op)) {
             Some((dot, Op::Dot { dims, .. })) => self.contraction(dot, dims, results, is_parallel),
-            Some((scatter, Op::Scatter { dims, body })) => {
-                self.scatter(scatter, dims, body, results);
-                1
-            }
+            Some((scatter, Op::Scatter { dims, body })) => self.scatter(scatter, dims, body, results, is_parallel),
             _ => self.map(results, is_parallel),
         }
     }
 }
 
 impl Kernel {
-    /// Whether it takes its elements one at a time, as a scatter without windows does.
-    fn is_scalar(&self) -> bool {
-        let Op::Fusion { body, .. } = &self.op else { return matches!(self.op, Op::Sort { .. }) };
-        body.instructions().iter().any(|instruction| match (&instruction.op, instruction.operands.last()) {
-            (Op::Scatter { dims, .. }, Some(&updates)) => dims.window.iter().all(|&d| body.ty(updates).shape[d] == 1),
-            _ => false,
-        })
-    }
-
     /// The function, with vectors of at most this many bits, and its number of tasks.
     pub fn emit(&self, target: &Target, bits: u32) -> (Emitted, usize) {
-        let mut e = Emitter::new(target, if self.is_scalar() { 0 } else { bits }, SIGNATURE);
+        let mut e = Emitter::new(target, if matches!(self.op, Op::Sort { .. }) { 0 } else { bits }, SIGNATURE);
         let table = Address::from(e.parameter(0));
         let mut pointer = |i: usize| e.load_word(ElementType::U64, table.plus(8 * i as i64), Access::ReadOnly);
         let pointers: Vec<Address> = (0..self.strides.len()).map(|i| pointer(i).into()).collect();

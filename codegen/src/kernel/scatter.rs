@@ -1,14 +1,24 @@
 //! The scatter kernel: one window after another, in place, with vectors along each window.
+//!
+//! The indices of a run of windows are computed in vectors first, and wait on the stack. So do updates of one element.
+//! Windows at different places along a batching dimension never meet, so those are what tasks share out.
 
-use hlolift_frontend::{Body, Comparison, Dims, IndexingDims, Instruction, other_dims, pick};
+use hlolift_frontend::{
+    Body, Comparison, Dims, IndexingDims, Instruction, Value, inverse, other_dims, pick, row_major_strides,
+};
 
 use super::bodies::apply;
 use super::elements::Elements;
-use crate::emit::{Access, Address, Likelihood, Pack, Word};
-use crate::index::{Algebra, Expr, Index, Points, component, indexed, unreduced};
+use super::loops::{Point, sequential, task_count};
+use crate::emit::{Access, Address, Cache, Likelihood, Pack, Word};
+use crate::index::{Algebra, Axis, Expr, Index, Nest, Points, Role, component, indexed, unreduced};
 
-const SHORTEST_PREFETCHED: usize = 8;
-const PREFETCH_BYTES: i64 = 2048;
+/// The most windows in a run.
+const RUN: usize = 256;
+/// A larger target is prefetched, this many windows ahead and for this many lines. The processor finds the rest itself.
+const SMALL_TARGET: usize = 128 << 10;
+const WINDOWS_AHEAD: usize = 16;
+const LINES_AHEAD: usize = 4;
 
 struct Scatter<'s> {
     instruction: &'s Instruction,
@@ -18,76 +28,190 @@ struct Scatter<'s> {
     /// The shapes of the targets, and of a window of the updates.
     whole: &'s [usize],
     window: Dims,
-    batch: Index,
 }
 
 impl Scatter<'_> {
-    /// The updates' index and the targets' offset for a position in the window.
-    fn locate(&self, algebra: &mut Algebra, starts: &[Expr], position: Expr) -> (Index, Index) {
+    /// The updates' index and the targets' index for a position in the window.
+    fn locate(&self, algebra: &mut Algebra, batch: &[Expr], starts: &[Expr], position: Expr) -> (Index, Index) {
         let within = algebra.index_at(position, &self.window);
-        (unreduced(&self.batch, &self.dims.window, &within), indexed(algebra, self.dims, starts, &self.batch, &within))
+        (unreduced(batch, &self.dims.window, &within), indexed(algebra, self.dims, starts, batch, &within))
     }
 
-    fn updates(&self) -> &[hlolift_frontend::Value] {
+    fn updates(&self) -> &[Value] {
         &self.instruction.operands[self.targets.len() + 1..]
+    }
+
+    /// For each component of an index, the window's dimension that it moves.
+    fn moved(&self) -> impl Iterator<Item = Option<usize>> {
+        let along = self.dims.operand_window(self.whole.len());
+        self.dims.index_map.iter().map(move |d| along.iter().position(|a| a == d))
+    }
+
+    /// For each component of an index, how many of its values leave the whole window inside.
+    fn ranges(&self) -> Dims {
+        let range = |(&d, moved): (&usize, Option<usize>)| self.whole[d] + 1 - moved.map_or(1, |w| self.window[w]);
+        self.dims.index_map.iter().zip(self.moved()).map(range).collect()
     }
 }
 
 impl Elements<'_> {
-    pub(super) fn scatter(&mut self, instruction: &Instruction, dims: &IndexingDims, body: &Body, targets: &[Address]) {
-        let (function, indices) = (self.function, instruction.operands[targets.len()]);
+    /// Returns the number of tasks.
+    pub(super) fn scatter(
+        &mut self,
+        instruction: &Instruction,
+        dims: &IndexingDims,
+        body: &Body,
+        targets: &[Address],
+        is_parallel: bool,
+    ) -> usize {
         let (whole, updates) =
-            (&function.ty(instruction.result()).shape, &function.ty(instruction.operands[targets.len() + 1]).shape);
-        let batch = pick(updates, &other_dims(updates.len(), &dims.window));
-        let (window, along) = (pick(updates, &dims.window), dims.operand_window(whole.len()));
-        // For each component of an index: the window's dimension that it moves, and the size there.
-        let moved = |d: &usize| along.iter().position(|a| a == d);
-        let sizes: Dims = dims.index_map.iter().map(|d| moved(d).map_or(1, |w| window[w])).collect();
-        let ranges: Dims = dims.index_map.iter().zip(&sizes).map(|(&d, size)| whole[d] + 1 - size).collect();
+            (self.function.ty(instruction.result()), self.function.ty(instruction.operands[targets.len() + 1]));
+        let window = pick(&updates.shape, &dims.window);
+        let scatter = Scatter { instruction, dims, body, targets, whole: &whole.shape, window };
+        let batch = pick(&updates.shape, &other_dims(updates.rank(), &dims.window));
+        let apart: Dims = dims.indices_batching.iter().map(|&d| d - usize::from(d > dims.index_vector)).collect();
+        let in_turn = other_dims(batch.len(), &apart);
+        let order = inverse(&[&apart[..], &in_turn].concat());
+        let (apart, in_turn) = (pick(&batch, &apart), pick(&batch, &in_turn));
+        let (groups, turns) = (apart.iter().product::<usize>(), in_turn.iter().product::<usize>());
+        let window_bytes = updates.bytes() / (groups * turns);
 
-        self.count_to(batch.iter().product(), &mut |this, position| {
-            let batch = this.algebra.index_at(position, &batch);
-            let look_up = |i| {
-                let at = component(&mut this.algebra, dims, &batch, function.ty(indices).rank(), i);
-                let start = this.value(indices, &at);
-                this.index_word(&start)
-            };
-            let starts: Vec<Word> = (0..sizes.len()).map(look_up).collect();
-            let scatter = Scatter { instruction, dims, body, targets, whole, window: window.clone(), batch };
-            let fits = this.if_inside(&starts, &ranges, |this, starts| {
-                let nest = this.plan(window.iter().product(), Points::Window, &|survey, position| {
-                    let (from, to) = scatter.locate(survey.algebra, starts, position);
-                    scatter.updates().iter().for_each(|&update| survey.read(update, from.clone()));
-                    survey.write(&to, &function.ty(instruction.result()).strides(), 4);
-                });
-                this.walk(&nest, None, &mut Vec::new(), &mut |this, point, _| {
-                    this.combine_into(&scatter, starts, point.position)
-                });
-            });
-            if sizes.iter().all(|&size| size == 1) {
-                return;
-            }
-            // The specification drops just those elements of a window that lie outside.
-            let zero = this.e.word(0);
-            let straddles = this.e.compare_words(Comparison::Eq, fits, zero);
-            this.when(straddles, Likelihood::Cold, |this| {
-                this.count_to(window.iter().product(), &mut |this, position| {
-                    let within = this.algebra.index_at(position, &window);
-                    let zero = this.algebra.constant(0);
-                    let offsets: Index = dims.index_map.iter().map(|d| moved(d).map_or(zero, |w| within[w])).collect();
-                    let place = |(&start, &offset): (&Word, &Expr)| {
-                        let offset = this.word(offset);
-                        this.e.add(start, offset)
+        let cycles = (groups * turns * (4 + window_bytes / 16)) as f64;
+        let each = if is_parallel { groups.div_ceil(task_count(cycles)) } else { groups };
+        let tasks = super::task_range(self.e, each < groups, 1);
+        let [first, end] = [tasks.start, tasks.end].map(|task| self.e.mul_constant(task, each as i64));
+        let all = self.e.word(groups as i64);
+        let end = self.e.min(end, all);
+        self.repeat(first..end, groups, &mut Vec::new(), &mut |this, group, _| {
+            for run in Axis::new(turns, 1, Role::Copies, RUN, &[]).pieces {
+                this.count_to(run.trips, &mut |this, trip| {
+                    let batch_at = |algebra: &mut Algebra, offset| {
+                        let turn = algebra.linear(run.start as i64, [(trip, run.step as i64), (offset, 1)]);
+                        let index = [algebra.index_at(group, &apart), algebra.index_at(turn, &in_turn)].concat();
+                        order.iter().map(|&d| index[d]).collect()
                     };
-                    let places: Vec<Word> = starts.iter().zip(&offsets).map(place).collect();
-                    this.if_inside(&places, &pick(whole, &dims.index_map), |this, places| {
-                        let starts: Index = places
-                            .iter()
-                            .zip(&offsets)
-                            .map(|(&p, &o)| this.algebra.linear(0, [(p, 1), (o, -1)]))
-                            .collect();
-                        this.combine_into(&scatter, &starts, position);
-                    });
+                    this.scatter_run(&scatter, run.step, whole.bytes() / groups > SMALL_TARGET, &batch_at);
+                });
+            }
+        });
+        groups.div_ceil(each)
+    }
+
+    fn scatter_run(
+        &mut self,
+        scatter: &Scatter,
+        length: usize,
+        prefetches: bool,
+        batch_at: &dyn Fn(&mut Algebra, Expr) -> Index,
+    ) {
+        let indices = scatter.instruction.operands[scatter.targets.len()];
+        let (ty, is_single) = (self.function.ty(indices), scatter.window.iter().all(|&size| size == 1));
+        let stage = |i| {
+            self.stage(indices, length, &|algebra, offset| {
+                let batch = batch_at(algebra, offset);
+                component(algebra, scatter.dims, &batch, ty.rank(), i)
+            })
+        };
+        let slots: Vec<Address> = (0..scatter.dims.index_map.len()).map(stage).collect();
+        let single_at = |algebra: &mut Algebra, offset| {
+            let zeros = vec![algebra.constant(0); scatter.window.len()];
+            unreduced(&batch_at(algebra, offset), &scatter.dims.window, &zeros)
+        };
+        let singles = scatter.updates().iter().filter(|_| is_single);
+        let singles: Vec<_> = singles.map(|&update| (update, self.stage(update, length, &single_at))).collect();
+
+        // An unsigned index that is negative as a word is outside either way.
+        let starts_at = |this: &mut Self, offset| -> Vec<Word> {
+            let start = |&slot| {
+                let address = this.address(slot, ty.element, offset);
+                this.e.load_word(ty.element, address, Access::Ordered)
+            };
+            slots.iter().map(start).collect()
+        };
+        let nest = sequential(&[length], 0, if is_single { 4 } else { 1 });
+        self.walk(&nest, None, &mut Vec::new(), &mut |this, Point { position, .. }, _| {
+            let batch = batch_at(&mut this.algebra, position);
+            if prefetches && length > WINDOWS_AHEAD {
+                let later = this.algebra.shifted(position, WINDOWS_AHEAD as i64);
+                let starts = starts_at(this, later);
+                this.prefetch_window(scatter, &batch, &starts);
+            }
+            for &(update, slot) in &singles {
+                let pack = this.load(slot, this.function.ty(update).element, position, Access::Ordered);
+                let index = single_at(&mut this.algebra, position);
+                this.remember(update, &index, pack);
+            }
+            let starts = starts_at(this, position);
+            this.scatter_window(scatter, &batch, &starts);
+        });
+    }
+
+    /// Puts a value's element for each window of a run on the stack, and then zeros for the look ahead.
+    fn stage(&mut self, value: Value, length: usize, index_at: &dyn Fn(&mut Algebra, Expr) -> Index) -> Address {
+        let element = self.function.ty(value).element;
+        let slot = Address::from(self.e.stack_slot((length + WINDOWS_AHEAD) * element.bytes()));
+        let axis = Axis::new(length, 1, Role::Lanes, 2 * self.e.lanes_per_register(element), &[]);
+        self.walk(&Nest { axes: vec![axis], cycles: 0.0 }, None, &mut Vec::new(), &mut |this, point, _| {
+            let index = index_at(&mut this.algebra, point.position);
+            let pack = this.value(value, &index);
+            this.store(&pack, slot, point.position);
+        });
+        if length > WINDOWS_AHEAD {
+            let zeros = self.e.constants(element, &[0; WINDOWS_AHEAD]);
+            let zeros = self.e.splat(&zeros, WINDOWS_AHEAD);
+            self.e.store(&zeros, slot.plus((length * element.bytes()) as i64));
+        }
+        slot
+    }
+
+    /// A load waits until the addresses of the stores before it are known, so few would be under way at once.
+    fn prefetch_window(&mut self, scatter: &Scatter, batch: &[Expr], starts: &[Word]) {
+        // An index out of its range only names a useless line.
+        let starts: Index =
+            starts.iter().zip(scatter.ranges()).map(|(&start, range)| self.bind(start, range)).collect();
+        for (&target, &update) in scatter.targets.iter().zip(scatter.updates()) {
+            let (element, count) = (self.function.ty(update).element, scatter.window.iter().product());
+            for position in (0..count).step_by(Cache::LINE / element.bytes()).take(LINES_AHEAD) {
+                let position = self.algebra.constant(position as i64);
+                let (_, to) = scatter.locate(&mut self.algebra, batch, &starts, position);
+                let offset = self.algebra.position(&to, scatter.whole);
+                let address = self.address(target, element, offset);
+                self.e.prefetch(address, Cache::First);
+            }
+        }
+    }
+
+    fn scatter_window(&mut self, scatter: &Scatter, batch: &[Expr], starts: &[Word]) {
+        let count = scatter.window.iter().product();
+        let fits = self.if_inside(starts, &scatter.ranges(), |this, starts| {
+            let nest = this.plan(count, Points::Window, &|survey, position| {
+                let (from, to) = scatter.locate(survey.algebra, batch, starts, position);
+                scatter.updates().iter().for_each(|&update| survey.read(update, from.clone()));
+                survey.write(&to, &row_major_strides(scatter.whole), 4);
+            });
+            this.walk(&nest, None, &mut Vec::new(), &mut |this, point, _| {
+                this.combine_into(scatter, batch, starts, point.position)
+            });
+        });
+        if scatter.moved().flatten().all(|w| scatter.window[w] == 1) {
+            return;
+        }
+        // The specification drops just those elements of a window that lie outside.
+        let zero = self.e.word(0);
+        let straddles = self.e.compare_words(Comparison::Eq, fits, zero);
+        self.when(straddles, Likelihood::Cold, |this| {
+            this.count_to(count, &mut |this, position| {
+                let (within, zero) = (this.algebra.index_at(position, &scatter.window), this.algebra.constant(0));
+                let offsets: Index = scatter.moved().map(|moved| moved.map_or(zero, |w| within[w])).collect();
+                let place = |(&start, &offset): (&Word, &Expr)| {
+                    let offset = this.word(offset);
+                    this.e.add(start, offset)
+                };
+                let places: Vec<Word> = starts.iter().zip(&offsets).map(place).collect();
+                this.if_inside(&places, &pick(scatter.whole, &scatter.dims.index_map), |this, places| {
+                    let starts: Index =
+                        places.iter().zip(&offsets).map(|(&p, &o)| this.algebra.linear(0, [(p, 1), (o, -1)])).collect();
+                    this.combine_into(scatter, batch, &starts, position);
                 });
             });
         });
@@ -108,15 +232,10 @@ impl Elements<'_> {
         inside
     }
 
-    fn combine_into(&mut self, scatter: &Scatter, starts: &[Expr], position: Expr) {
-        let (from, to) = scatter.locate(&mut self.algebra, starts, position);
+    fn combine_into(&mut self, scatter: &Scatter, batch: &[Expr], starts: &[Expr], position: Expr) {
+        let (from, to) = scatter.locate(&mut self.algebra, batch, starts, position);
         let offset = self.algebra.position(&to, scatter.whole);
-        // Each window waits for its index, which leaves few loads under way at once.
-        if scatter.window.iter().product::<usize>() >= SHORTEST_PREFETCHED {
-            self.ahead = vec![self.e.word(PREFETCH_BYTES)];
-        }
         let updates: Vec<Pack> = scatter.updates().iter().map(|&update| self.value(update, &from)).collect();
-        self.ahead.clear();
         let load = |(&target, update): (&Address, &Pack)| self.load(target, update.element, offset, Access::Ordered);
         let current: Vec<Pack> = scatter.targets.iter().zip(&updates).map(load).collect();
         for (pack, &target) in apply(self.e, scatter.body, &[current, updates].concat()).iter().zip(scatter.targets) {

@@ -84,7 +84,9 @@ fn fold_loads(kernel: &mut Kernel) {
                     .then_some(Arg::Memory(Memory { broadcast: splat, ..memory }))
             });
             match (instruction.role, &instruction.args[..]) {
-                (Role::Store, _) if instruction.code != Code::Prefetcht1_m8 => loads.clear(),
+                (Role::Store, _) if !matches!(instruction.code, Code::Prefetcht0_m8 | Code::Prefetcht1_m8) => {
+                    loads.clear()
+                }
                 (Role::Load { bytes, splat }, &[Arg::Def(result, _), Arg::Memory(memory)])
                     if uses[result.vreg()] == 1 =>
                 {

@@ -164,3 +164,31 @@ fn tiles_go_on_through_a_reshape_that_groups_rows() {
         small,
     );
 }
+
+#[test]
+fn long_scatters_go_in_runs_and_into_copies() {
+    for (body, target, window) in
+        [("add", "40000", ""), ("max", "9", ""), ("add", "5,9000", "5,"), ("max", "5,3", "5,")]
+    {
+        let (window_dims, at) = if window.is_empty() { ("", 0) } else { ("0", 1) };
+        check(
+            &format!(
+                "x = f32[{target}] parameter(0)  i = s32[30,700] parameter(1)  u = f32[{window}30,700] parameter(2)
+                 ROOT s = f32[{target}] scatter(x, i, u), update_window_dims={{{window_dims}}}, inserted_window_dims={{{at}}},
+                   scatter_dims_to_operand_dims={{{at}}}, index_vector_dim=2, to_apply={body}"
+            ),
+            |rng| rng.i32(-2000..20000).div_euclid(rng.i32(1..2000)).into(),
+        );
+    }
+}
+
+#[test]
+fn tasks_share_out_the_batching_dimensions_of_a_scatter() {
+    check(
+        "x = f32[4,37,3,3] parameter(0)  i = s64[3,2,300,37] parameter(1)  u = f32[3,300,2,37] parameter(2)
+         ROOT s = f32[4,37,3,3] scatter(x, i, u), update_window_dims={2}, inserted_window_dims={3},
+           scatter_dims_to_operand_dims={3,0}, input_batching_dims={1,2}, scatter_indices_batching_dims={3,0},
+           index_vector_dim=1, to_apply=add",
+        small,
+    );
+}

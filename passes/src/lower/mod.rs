@@ -34,7 +34,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
             one(windows::select_and_scatter(x, window, select, scatter))
         }
         Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
-        Op::Scatter { dims, body } => scatter::as_update(x, dims, body),
+        Op::Scatter { dims, body } => scatter::as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body)),
         Op::Sort { dimension, comparator } => {
             Some(sort::along_rows(x, *dimension, comparator, x[0].shape()[*dimension], longest_ranked))
         }

@@ -1,6 +1,17 @@
-//! A scatter of one window is a dynamic update, which fuses and can live in registers.
+//! A scatter of one window is a dynamic update, which fuses and can live in registers. One of very many goes into
+//! several copies of its target, one for each task, where the way they are combined cannot change the result.
 
-use hlolift_frontend::{Body, Dims, ElementType, Function, IndexingDims, Instruction, Op, Term, Terms, Value};
+use std::sync::Arc;
+
+use hlolift_frontend::{
+    BinaryOp, Body, Dims, ElementType, Function, IndexingDims, Instruction, Op, Term, Terms, Value, other_dims,
+};
+
+/// The fewest updates for each copy of a target, in all and for each of its elements.
+const FEWEST_UPDATES: usize = 4096;
+const UPDATES_FOR_EACH: usize = 12;
+/// The room in the arena for all the copies.
+const COPIES_BYTES: usize = 1 << 20;
 
 /// Whether an instruction on scalars means the same on whole arrays.
 pub fn applies_to_arrays(function: &Function, instruction: &Instruction) -> bool {
@@ -62,4 +73,41 @@ pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option
     let new = map(body, &arguments);
     let guarded = |i: usize| inside.map_or(new[i], |inside| inside.select(new[i], old[i]));
     Some((0..count).map(|i| inputs[i].dynamic_update_slice(guarded(i), &starts)).collect())
+}
+
+pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option<Terms<'b>> {
+    let (&[target, indices, updates], op) = (x, body.as_reorderable()?) else { return None };
+    let rounds = target.element().is_float() && matches!(op, BinaryOp::Add | BinaryOp::Multiply);
+    if rounds || !dims.operand_batching.is_empty() {
+        return None;
+    }
+    let batch = other_dims(updates.rank(), &dims.window);
+    let outer = batch.iter().position(|&d| updates.shape()[d] > 1)?;
+    let (in_updates, in_indices) = (batch[outer], outer + usize::from(outer >= dims.index_vector));
+    let most = updates.count() / (UPDATES_FOR_EACH * target.count()).max(FEWEST_UPDATES);
+    let copies =
+        super::divisor_up_to(updates.shape()[in_updates], most.min(COPIES_BYTES / target.ty().bytes()).min(64));
+    if copies == 1 {
+        return None;
+    }
+    let split = |x: Term<'b>, d: usize| {
+        let mut shape = x.shape();
+        shape[d] /= copies;
+        shape.insert(d, copies);
+        x.reshape(&shape)
+    };
+    let past = |dims: &[usize], first: usize| dims.iter().map(|&d| d + usize::from(d >= first)).collect::<Dims>();
+    let dims = IndexingDims {
+        window: past(&dims.window, in_updates),
+        collapsed: past(&dims.collapsed, 0),
+        index_map: past(&dims.index_map, 0),
+        operand_batching: smallvec::smallvec![0],
+        indices_batching: smallvec::smallvec![in_indices],
+        index_vector: past(&[dims.index_vector], in_indices)[0],
+    };
+    let identity = target.builder.scalar_bits(target.element(), op.identity(target.element())?);
+    let empty = identity.splat(&[&[copies], &target.shape()[..]].concat());
+    let scatter = Op::Scatter { dims: Arc::new(dims), body: body.clone() };
+    let filled = target.builder.apply(scatter, &[empty, split(indices, in_indices), split(updates, in_updates)]);
+    Some(map(body, &[target, filled.reduce(op, &[0])]))
 }

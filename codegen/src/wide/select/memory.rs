@@ -6,7 +6,7 @@ use regalloc2::VReg;
 
 use super::Selector;
 use super::vector::lane;
-use crate::emit::Intrinsic;
+use crate::emit::{Cache, Intrinsic};
 use crate::wide::machine::{Arg, Base, Constant, MASK, Memory, Role, VECTOR, View};
 use crate::wide::table;
 
@@ -171,7 +171,10 @@ impl Selector<'_> {
     pub(super) fn intrinsic_effect(&mut self, intrinsic: Intrinsic, args: &[Value]) -> Option<()> {
         let memory = self.address(args[0], self.integer(args[1])? as i32);
         match intrinsic {
-            Intrinsic::Prefetch => _ = self.push(Code::Prefetcht1_m8, Role::Store, &[Arg::Memory(memory)]),
+            Intrinsic::Prefetch(cache) => {
+                let code = if cache == Cache::First { Code::Prefetcht0_m8 } else { Code::Prefetcht1_m8 };
+                self.push(code, Role::Store, &[Arg::Memory(memory)]);
+            }
             Intrinsic::StoreLow(bytes) => self.store_low(memory, self.register(args[2]), bytes.into()),
             _ => return None,
         }

@@ -109,7 +109,7 @@ impl Selector<'_> {
             Intrinsic::LoadSplat | Intrinsic::LoadLow(_) | Intrinsic::Gather(_) => {
                 self.intrinsic_load(intrinsic, ty, args)?
             }
-            Intrinsic::StoreLow(_) | Intrinsic::Prefetch => return None,
+            Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) => return None,
             Intrinsic::Shuffle(pattern) => self.shuffle(a, b, &pattern[..self.dword_count()]),
             Intrinsic::ShiftLeft => self.binary(table::SHIFT_LEFT, ty, a, b),
             Intrinsic::ShiftRightLogical => self.binary(table::SHIFT_RIGHT_LOGICAL, ty, a, b),
