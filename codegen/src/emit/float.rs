@@ -15,9 +15,10 @@ impl Emitter {
             // On x86 these are bitwise operations, whose constants are then hoisted.
             UnaryOp::Abs if self.is_x86() => self.map(a.element, [a], |e, [a]| e.op_with(Opcode::Band, a, sign - 1)),
             UnaryOp::Abs => self.map1(Opcode::Fabs, a),
-            UnaryOp::Negate => self.map(a.element, [a], |e, [a]| match e.filled_bits(a) {
-                Some(bits) => e.filled(e.type_of(a), bits ^ sign),
-                None => e.op1(Opcode::Fneg, a),
+            UnaryOp::Negate => self.map(a.element, [a], |e, [a]| match (e.filled_bits(a), e.definition(a)) {
+                (Some(bits), _) => e.filled(e.type_of(a), bits ^ sign),
+                (_, Some((Kind::Plain(Opcode::Fneg), &[negated]))) => negated,
+                _ => e.op1(Opcode::Fneg, a),
             }),
             UnaryOp::Ceil => self.map1(Opcode::Ceil, a),
             UnaryOp::Floor => self.map1(Opcode::Floor, a),

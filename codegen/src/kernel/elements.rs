@@ -2,13 +2,16 @@
 //!
 //! An index that holds the lane atom gives a vector. Each element is emitted once within a loop's body.
 
-use hlolift_frontend::{Dims, ElementType, Function, Instruction, Op, Origin, Value};
+use std::cell::OnceCell;
+
+use hlolift_frontend::{BinaryOp, Dims, ElementType, Function, Instruction, Op, Origin, UnaryOp, Value};
 use rustc_hash::FxHashMap;
 
 use super::held::Stores;
 use super::interleave::Waiting;
 use crate::emit::{Access, Address, Emitter, Pack, Word};
 use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
+use crate::math::one_plus_exp_of_negative;
 
 /// Where a parameter's elements are.
 #[derive(Clone, Debug)]
@@ -57,6 +60,7 @@ pub struct Elements<'a> {
     pub ahead: Vec<Word>,
     pub(super) stores: Option<Stores>,
     pub(super) waiting: Option<Waiting>,
+    uses: OnceCell<Vec<usize>>,
     known: FxHashMap<(Value, Index), Pack>,
     /// The keys of `known`, oldest first.
     history: Vec<(Value, Index)>,
@@ -84,6 +88,7 @@ impl<'a> Elements<'a> {
             ahead: Vec::new(),
             stores: None,
             waiting: None,
+            uses: OnceCell::new(),
             known: FxHashMap::default(),
             history: Vec::new(),
         }
@@ -144,6 +149,19 @@ impl<'a> Elements<'a> {
         pack
     }
 
+    /// The `x` of a sum `1 + exp(x)`, if nothing else needs the exponential.
+    fn exponent_beside_one(&mut self, sum: &Instruction, index: &[Expr]) -> Option<Pack> {
+        let function = self.function;
+        let argument = |side: usize| {
+            let exp = function.producer(sum.operands[side]).filter(|i| i.op == Op::Unary(UnaryOp::Exp))?;
+            let uses = self.uses.get_or_init(|| function.use_counts());
+            (uses[exp.result().index()] == 1).then_some((exp.operands[0], sum.operands[1 - side]))
+        };
+        let (x, other) = (0..2).find_map(argument)?;
+        let other = self.value(other, index);
+        (other.is_uniform() && self.e.known_float(&other) == Some(1.0)).then(|| self.value(x, index))
+    }
+
     fn compute(&mut self, instruction: &Instruction, value: Value, index: &[Expr]) -> Pack {
         let ty = self.function.ty(value);
         if let Some(choices) = choices(&mut self.algebra, self.function, instruction, index, Edges::Clamped) {
@@ -184,6 +202,9 @@ impl<'a> Elements<'a> {
             }
             Op::Barrier => self.value(instruction.operands[value.index() - instruction.result().index()], index),
             Op::While { .. } | Op::Case(_) | Op::Call(_) => self.control(instruction, value, index),
+            Op::Binary(BinaryOp::Add) if let Some(x) = self.exponent_beside_one(instruction, index) => {
+                self.e.formula([&x], |[x]| one_plus_exp_of_negative(-x))
+            }
             op => {
                 let x: Vec<Pack> = instruction.operands.iter().map(|&operand| self.value(operand, index)).collect();
                 match op {

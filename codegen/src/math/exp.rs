@@ -1,10 +1,10 @@
 //! The exponential and its kin. With `n` the integer nearest `x / ln 2` and `r = x - n ln 2`, `e^x = 2^n e^r`.
 
-use std::f64::consts::LOG2_E;
+use std::f64::consts::{LN_2, LOG2_E};
 
-use super::coefficients::{EXP, EXP_FULL, EXP2, EXP2_SHORT, TANH};
+use super::coefficients::{EXP, EXP_FULL, EXP2};
 use super::exact::ordered_sum;
-use super::{ByType, EXPONENT_BIAS, FRACTION_BITS, ROUNDER, is_single, odd_polynomial, polynomial};
+use super::{ByType, EXPONENT_BIAS, FRACTION_BITS, ROUNDER, is_single, polynomial};
 use crate::emit::formula::Term;
 
 /// `ln 2` in two pieces. The first is short, so that its product with any exponent is exact.
@@ -71,6 +71,16 @@ pub fn exp(x: Term<'_>) -> Term<'_> {
     exponent.scale(polynomial(r, EXP.of(x)).mul_add(r, 1.0).mul_add(r, 1.0))
 }
 
+/// The very bits of `1 + exp(-x)`, the core of a sigmoid, in two thirds of the steps. The sum hides whatever would be
+/// subnormal, so one power of two is enough, if it is halved and the polynomial doubled.
+pub fn one_plus_exp_of_negative(x: Term<'_>) -> Term<'_> {
+    let x = x.at_least(ByType(-89.0, -710.0).of(x)).at_most(40.0);
+    let exponent = Exponent::nearest(x, -LOG2_E, -1);
+    let (_, r) = exponent.remainder(-x);
+    let doubled: Vec<f64> = EXP.of(x).iter().map(|coefficient| 2.0 * coefficient).collect();
+    polynomial(r, &doubled).mul_add(r, 2.0).mul_add(r, 2.0).mul_add(exponent.power(), 1.0)
+}
+
 pub fn exp2(x: Term<'_>) -> Term<'_> {
     let bias = EXPONENT_BIAS.of(x) as f64;
     let x = x.at_least(-2.0 * bias).at_most(bias + 2.0);
@@ -79,13 +89,17 @@ pub fn exp2(x: Term<'_>) -> Term<'_> {
     exponent.scale(polynomial(r, EXP2.of(x)).mul_add(r, 1.0))
 }
 
-/// `2^n e^r - 1 = (2^n - 1 + 2^n r) + 2^n (e^r - 1 - r)`, all halved until the end, as `2^n` may overflow.
+/// `e^x / 2 + c = (s + c + s r) + s (e^r - 1 - r)`, where `s = 2^(n - 1)` is the exponent's power.
+fn half_exp_plus<'f>(x: Term<'f>, exponent: Exponent<'f>, c: f64) -> Term<'f> {
+    let ((high, r), s) = (exponent.remainder(x), exponent.power());
+    let tail = (r * r).mul_add(polynomial(r, EXP_FULL.of(x)), exponent.n * -LN2_LOW.of(x));
+    s.mul_add(tail, s.mul_add(high, s + c))
+}
+
+/// It is halved until the end, as `2^n` may overflow.
 pub fn expm1(x: Term<'_>) -> Term<'_> {
     let clamped = x.at_least(-40.0).at_most(ByType(89.0, 710.0).of(x));
-    let exponent = Exponent::nearest(clamped, LOG2_E, -1);
-    let ((high, r), half) = (exponent.remainder(clamped), exponent.power());
-    let tail = (r * r).mul_add(polynomial(r, EXP_FULL.of(x)), exponent.n * -LN2_LOW.of(x));
-    let halved = half.mul_add(tail, half.mul_add(high, half - 0.5));
+    let halved = half_exp_plus(clamped, Exponent::nearest(clamped, LOG2_E, -1), -0.5);
     (halved + halved).unless(x.abs().lt(1e-18), x)
 }
 
@@ -101,17 +115,18 @@ pub fn logistic(x: Term<'_>) -> Term<'_> {
     b / (sum + a.mul_add(reduced_expm1(r), lost))
 }
 
-/// A polynomial near 0, and `1 - 2 / (e^(2|x|) + 1)` beyond, where that no longer cancels. It never passes 1.
+/// `h / (h + 1)` for `h = (e^(2|x|) - 1) / 2`. That is `m - m^2 / (h + 1)` with `m = min(h, 1)`, where the quotient is
+/// only a correction. It never passes 1.
 pub fn tanh(x: Term<'_>) -> Term<'_> {
     let size = x.abs().at_most(20.0);
-    let exponent = Exponent::nearest(size, 2.0 * LOG2_E, 0);
-    let power = if is_single(x) {
-        // The exponential's error reaches the result only in part, and less as it grows, so a rough one will do.
-        let r = size.mul_add(2.0 * LOG2_E, -exponent.n);
-        polynomial(r, EXP2_SHORT.of(x)).mul_add(r, 1.0)
-    } else {
-        reduced_expm1(exponent.remainder(size + size).1) + 1.0
-    };
-    let far = 1.0 - 2.0 / power.mul_add(exponent.power(), 1.0);
-    (far | x.sign_bit()).unless(size.lt(0.875), odd_polynomial(x, TANH))
+    let (exponent, twice) = (Exponent::nearest(size, 2.0 * LOG2_E, -1), size + size);
+    let [h, denominator] = [-0.5, 0.5].map(|addend| {
+        if !is_single(x) {
+            return half_exp_plus(twice, exponent, addend);
+        }
+        // `ln 2` is unusually close to an f32, and the error of a larger multiple hardly reaches the result.
+        exponent.power().mul_add(reduced_expm1(exponent.n.mul_add(-LN_2, twice)), exponent.power() + addend)
+    });
+    let m = h.at_most(1.0);
+    (-m).mul_add(m / denominator, m) | x.sign_bit()
 }

@@ -16,6 +16,7 @@ mod remainder;
 mod tests;
 mod trigonometry;
 
+pub(crate) use exp::one_plus_exp_of_negative;
 use hlolift_frontend::{BinaryOp, ElementType, UnaryOp};
 
 use crate::emit::formula::Term;

@@ -192,3 +192,26 @@ fn tasks_share_out_the_batching_dimensions_of_a_scatter() {
         small,
     );
 }
+
+#[test]
+fn one_plus_an_exponential_has_the_same_bits_whether_or_not_that_is_shared() {
+    for (ty, reach) in [("f32", 110.0), ("f64", 800.0)] {
+        let module = |results: &str| {
+            let text = format!(
+                "HloModule m
+                 ENTRY main {{ x = {ty}[4000] parameter(0)  c = {ty}[] constant(1)  one = {ty}[4000] broadcast(c), dimensions={{}}
+                   e = {ty}[4000] exponential(x)  s = {ty}[4000] add(one, e)  ROOT t = ({ty}[4000], {ty}[4000]) tuple({results}) }}"
+            );
+            import(&text, &ImportOptions::default()).expect("the text is valid")
+        };
+        let (alone, shared, pool) = (module("s, x"), module("s, e"), ThreadPool::new(1));
+        let edges = [f64::NAN, 0.0, f64::INFINITY, f64::NEG_INFINITY, 88.72283, 88.72284, 709.78271, 709.78272];
+        let sweep = (edges.len()..4000).map(|i| reach * (i as f64 / 2000.0 - 1.0).powi(3));
+        let x = [Literal::from_f64(alone.parameters[0].ty.clone(), edges.into_iter().chain(sweep))];
+        for target in targets() {
+            let [got, wanted] = [&alone, &shared].map(|module| run(module, &target, false, &x, &pool));
+            assert!(got[0].float(0).is_some_and(f64::is_nan));
+            assert_eq!(got[0].bytes()[8..], wanted[0].bytes()[8..], "{ty} at {} bits", target.vector_bits());
+        }
+    }
+}
