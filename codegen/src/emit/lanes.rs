@@ -1,7 +1,7 @@
 //! Moves values between lanes. Everything here is a choice of source for each lane, which becomes shuffles.
 
 use cranelift_codegen::ir::{Opcode, Value, types};
-use hlolift_frontend::ElementType;
+use hlolift_frontend::{BinaryOp, ElementType};
 use smallvec::{SmallVec, smallvec};
 
 use super::node::Kind;
@@ -44,6 +44,17 @@ impl Emitter {
     pub fn permute(&mut self, pack: &Pack, indices: &[usize]) -> Pack {
         let sources: Vec<Source> = indices.iter().map(|&lane| self.source(pack, lane)).collect();
         self.pack_from(pack.element, &sources)
+    }
+
+    /// Combines a power of two of lanes, within one register, by a commutative operation. Each lane meets its
+    /// counterpart in each round, so that all end with the total.
+    pub fn fold_lanes(&mut self, op: BinaryOp, pack: &Pack) -> Pack {
+        let total = (0..pack.lanes.ilog2()).rev().fold(pack.clone(), |sums, round| {
+            let counterparts =
+                self.permute(&sums, &(0..pack.lanes).map(|lane| lane ^ (1 << round)).collect::<Vec<_>>());
+            self.binary(op, &sums, &counterparts)
+        });
+        if total.lanes == self.lanes_per_part(&total) { Pack { lanes: 1, ..total } } else { self.lane(&total, 0) }
     }
 
     /// The lanes of all the packs in order, one lane from each uniform pack.

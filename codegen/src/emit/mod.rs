@@ -28,6 +28,7 @@ mod memory;
 mod node;
 mod pack;
 mod register;
+mod scalars;
 mod soft_fma;
 #[cfg(test)]
 pub(crate) mod tests;

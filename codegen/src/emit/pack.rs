@@ -242,6 +242,14 @@ impl Emitter {
     pub fn lane_word(&mut self, pack: &Pack, lane: usize) -> Word {
         let per_part = self.lanes_per_part(pack);
         let part = pack.part(lane / per_part);
+        let retraced = match pack.element {
+            ElementType::S32 | ElementType::S64 => self.retraced(part),
+            ElementType::Pred => self.retraced_mask(part),
+            _ => None,
+        };
+        if let Some(word) = retraced {
+            return word;
+        }
         let part = self.cast(self.type_of(part).as_int(), part);
         let scalar = self.extract(part, if pack.is_uniform() { 0 } else { lane % per_part });
         let (ty, signed) = (self.type_of(scalar), extends_sign(pack.element));

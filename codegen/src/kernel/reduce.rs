@@ -199,6 +199,10 @@ impl Elements<'_> {
                 other.1 = self.combine(reduction, &other.1, &set);
             } else if lanes == 1 {
                 return set;
+            } else if let (Order::Operation(op), [pack], []) = (reduction.order, &set[..], &sets[..])
+                && (pack.lanes, pack.registers()) == (lanes.next_power_of_two(), 1)
+            {
+                return vec![self.e.fold_lanes(op, pack)];
             } else {
                 let half = lanes.next_power_of_two() / 2;
                 for (start, count) in [(0, half), (half, lanes - half)] {

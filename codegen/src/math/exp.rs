@@ -118,7 +118,7 @@ pub fn logistic(x: Term<'_>) -> Term<'_> {
 /// `h / (h + 1)` for `h = (e^(2|x|) - 1) / 2`. That is `m - m^2 / (h + 1)` with `m = min(h, 1)`, where the quotient is
 /// only a correction. It never passes 1.
 pub fn tanh(x: Term<'_>) -> Term<'_> {
-    let size = x.abs().at_most(20.0);
+    let (sign, size) = (x.sign_bit(), x.abs().at_most(20.0));
     let (exponent, twice) = (Exponent::nearest(size, 2.0 * LOG2_E, -1), size + size);
     let [h, denominator] = [-0.5, 0.5].map(|addend| {
         if !is_single(x) {
@@ -128,5 +128,5 @@ pub fn tanh(x: Term<'_>) -> Term<'_> {
         exponent.power().mul_add(reduced_expm1(exponent.n.mul_add(-LN_2, twice)), exponent.power() + addend)
     });
     let m = h.at_most(1.0);
-    (-m).mul_add(m / denominator, m) | x.sign_bit()
+    (-m).mul_add(m / denominator, m) | sign
 }

@@ -6,7 +6,7 @@ use hlolift_passes::plan::{Action, Plan, Step, is_small, suits_vectors};
 
 use super::driver::{Argument, Driver, Frame, Registers};
 use super::{Assembly, Launchable};
-use crate::emit::{Access, Address, Carried};
+use crate::emit::{Access, Address, Carried, Emitter, Word};
 use crate::kernel::{self, Elements, Kernel, Mode, Source, regrouped, scalars};
 
 /// A kernel with more work than this might be shared among threads, and a call costs it little.
@@ -97,6 +97,15 @@ impl Loop<'_> {
         starts
     }
 
+    /// Whether a part of the state is an integer that the condition reads.
+    fn is_counter(self, i: usize) -> bool {
+        let (condition, ty) = (&self.condition.body, self.ty(i));
+        let is_read = |instruction: &Instruction| instruction.operands.contains(&condition.parameters()[i]);
+        matches!(ty.element, ElementType::S32 | ElementType::S64)
+            && ty.count() == 1
+            && condition.instructions().iter().any(is_read)
+    }
+
     /// Whether the body computes this part of the state in vectors.
     fn yields_vector(self, i: usize) -> bool {
         let (function, mut value) = (&self.body.body, self.body.body.results()[i]);
@@ -144,7 +153,10 @@ impl Driver<'_, '_> {
     /// Emits the loop here. Returns the last values of what it carries in registers.
     fn iterate(&mut self, plans: Loop, mut state: Vec<Argument>, arena: Address) -> Vec<Option<Registers>> {
         let (mut carried, mut initial, mut room) = (Vec::new(), Vec::new(), self.e.registers() / 2);
-        for (i, argument) in state.iter_mut().enumerate().filter(|(i, _)| !plans.is_fixed(*i)) {
+        let (counters, others): (Vec<usize>, Vec<usize>) =
+            (0..state.len()).filter(|&i| !plans.is_fixed(i)).partition(|&i| self.e.bits() > 0 && plans.is_counter(i));
+        for i in others {
+            let argument = &mut state[i];
             let (ty, is_vector) = (plans.ty(i), self.e.bits() > 0 && plans.yields_vector(i));
             let registers = ty.count().div_ceil(self.e.lanes_per_register(ty.element));
             let packs = match (argument.registers.take(), argument.address) {
@@ -159,17 +171,24 @@ impl Driver<'_, '_> {
             carried.push((i, is_vector));
             initial.push(self.laid_out(&packs, is_vector));
         }
-        let positions: Vec<usize> = carried.iter().map(|part| part.0).collect();
+        let positions: Vec<usize> = carried.iter().map(|part| part.0).chain(counters.iter().copied()).collect();
         // For each array with two buffers: the one to read, and the one to write.
         let homes: Vec<Address> = plans.spares.iter().filter_map(|&(i, _)| state[i].address).collect();
         let buffers = homes.iter().zip(plans.spares).flat_map(|(&home, spare)| [home, arena.plus(spare.1 as i64)]);
-        let words = buffers.map(|address| self.e.address_word(address)).collect();
+        let mut words: Vec<Word> = buffers.map(|address| self.e.address_word(address)).collect();
+        words.extend(counters.iter().map(|&i| self.e.to_word(&state[i].registers.as_ref().expect("it is small")[0])));
+        let registers_of = |e: &mut Emitter, at: &Carried| {
+            let counts = counters.iter().zip(&at.words[2 * homes.len()..]);
+            let mut all = regrouped(at.packs.clone(), &initial);
+            all.extend(counts.map(|(&i, &word)| vec![e.from_word(plans.ty(i).element, word)]));
+            all
+        };
         let (mut open, inside) = self.e.begin_while(&Carried { words, packs: initial.concat() });
         let mut results: Vec<_> = state.iter().map(|argument| argument.address).collect();
         for (&(i, _), pair) in plans.spares.iter().zip(inside.words.chunks(2)) {
             (state[i].address, results[i]) = (Some(pair[0].into()), Some(pair[1].into()));
         }
-        for (&i, registers) in positions.iter().zip(regrouped(inside.packs.clone(), &initial)) {
+        for (&i, registers) in positions.iter().zip(registers_of(&mut self.e, &inside)) {
             state[i].registers = Some(registers);
         }
         let holds = self.run(&mut Frame::new(plans.condition, state.clone(), vec![None], arena), &[0]);
@@ -177,14 +196,16 @@ impl Driver<'_, '_> {
         self.e.exit_unless(&mut open, holds, &inside);
         let mut last = vec![None; state.len()];
         let next = self.run(&mut Frame::new(plans.body, state, results, arena), &positions);
+        let mut words: Vec<Word> =
+            inside.words.chunks(2).take(homes.len()).flat_map(|pair| [pair[1], pair[0]]).collect();
+        words.extend(next[carried.len()..].iter().map(|packs| self.e.to_word(&packs[0])));
         let next = next.iter().zip(&carried).flat_map(|(packs, &(_, is_vector))| self.laid_out(packs, is_vector));
-        let words = inside.words.chunks(2).flat_map(|pair| [pair[1], pair[0]]).collect();
         let next = Carried { words, packs: next.collect() };
         let after = self.e.end_while(open, &next);
-        for (&i, registers) in positions.iter().zip(regrouped(after.packs, &initial)) {
+        for (&i, registers) in positions.iter().zip(registers_of(&mut self.e, &after)) {
             last[i] = Some(registers);
         }
-        for ((&(i, _), home), pair) in plans.spares.iter().zip(homes).zip(after.words.chunks(2)) {
+        for ((&(i, _), &home), pair) in plans.spares.iter().zip(&homes).zip(after.words.chunks(2)) {
             self.copy(pair[0].into(), home, plans.ty(i).bytes());
         }
         last

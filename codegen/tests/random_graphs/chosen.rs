@@ -22,7 +22,11 @@ fn check(instructions: &str, element: fn(&mut Rng) -> f64) {
            v = f32[] select(wins, a, b)  k = s32[] select(stays, i, j)  ROOT t = (f32[], s32[]) tuple(v, k) }}
          ENTRY main {{\n{instructions}\n}}"
     );
-    let (module, mut rng) = (import(&text, &ImportOptions::default()).expect("the text is valid"), Rng::with_seed(0));
+    check_module(&text, element);
+}
+
+fn check_module(text: &str, element: fn(&mut Rng) -> f64) {
+    let (module, mut rng) = (import(text, &ImportOptions::default()).expect("the text is valid"), Rng::with_seed(0));
     let argument =
         |p: &hlolift_frontend::Parameter| Literal::from_f64(p.ty.clone(), (0..p.ty.count()).map(|_| element(&mut rng)));
     let arguments: Vec<Literal> = module.parameters.iter().map(argument).collect();
@@ -214,4 +218,24 @@ fn one_plus_an_exponential_has_the_same_bits_whether_or_not_that_is_shared() {
             assert_eq!(got[0].bytes()[8..], wanted[0].bytes()[8..], "{ty} at {} bits", target.vector_bits());
         }
     }
+}
+
+#[test]
+fn a_counter_wraps_in_the_indices_that_follow_from_it() {
+    check_module(
+        "HloModule m
+         more { s = (s32[], f32[40], f32[9,40]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+           end = s32[] constant(-2147483643)  ROOT c = pred[] compare(i, end), direction=NE }
+         step { s = (s32[], f32[40], f32[9,40]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+           sum = f32[40] get-tuple-element(s), index=1  rows = f32[9,40] get-tuple-element(s), index=2
+           zero = s32[] constant(0)  one = s32[] constant(1)  twice = s32[] add(i, i)  back = s32[] subtract(one, twice)
+           low = pred[] compare(i, zero), direction=LE  at = s32[] select(low, twice, back)
+           row = f32[1,40] dynamic-slice(rows, at, zero), dynamic_slice_sizes={1,40}  flat = f32[40] reshape(row)
+           next = s32[] add(i, one)  total = f32[40] add(sum, flat)
+           ROOT t = (s32[], f32[40], f32[9,40]) tuple(next, total, rows) }
+         ENTRY main { x = f32[40] parameter(0)  rows = f32[9,40] parameter(1)  first = s32[] constant(2147483641)
+           s = (s32[], f32[40], f32[9,40]) tuple(first, x, rows)
+           ROOT w = (s32[], f32[40], f32[9,40]) while(s), condition=more, body=step }",
+        small,
+    );
 }

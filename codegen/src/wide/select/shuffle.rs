@@ -88,6 +88,8 @@ impl Selector<'_> {
             if let Some(order) = immediate(pattern, 2, blocks) {
                 return self.two_sources(table::SHUFFLE_BLOCKS, a, a, Some(order));
             }
+        } else if matches(pattern, |lane| lane ^ 4) {
+            return self.two_sources(table::SHUFFLE_BLOCKS, a, a, Some(Arg::byte(1)));
         } else if let Some(order) =
             immediate(pattern, 2, |lane, index| (lane % 2 == index % 2).then_some((lane / 2, index / 2)))
         {
