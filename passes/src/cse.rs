@@ -16,7 +16,7 @@ pub fn cse(root: &Body) -> Body {
             if matches!(instruction.op, Op::Binary(op) if op.is_reorderable()) {
                 key.sort_unstable();
             }
-            let build = || builder.push(instruction.op.clone(), operands).iter().map(|term| term.value).collect();
+            let build = || builder.copy(body, instruction, operands).iter().map(|term| term.value).collect();
             let results = seen.entry((instruction.op.clone(), key)).or_insert_with(build);
             Some(results.iter().map(|&value| builder.term(value)).collect())
         })

@@ -3,11 +3,12 @@
 
 use std::rc::Rc;
 
-use hlolift_frontend::{Body, Builder, Instruction, Op, Terms, Value};
+use hlolift_frontend::{Body, Builder, Instruction, Op, Term, Terms, Value};
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 /// Which entries of a list are needed.
-type Mask = Vec<bool>;
+type Mask = SmallVec<[bool; 16]>;
 
 pub fn dce(root: &Body) -> Body {
     Pruner::default().whole(root)
@@ -23,8 +24,8 @@ fn of(values: &[Value], live: &[bool]) -> Mask {
     values.iter().map(|value| live[value.index()]).collect()
 }
 
-fn kept<T: Copy>(items: &[T], mask: &[bool]) -> Vec<T> {
-    items.iter().zip(mask).filter(|(_, keep)| **keep).map(|(item, _)| *item).collect()
+fn kept(values: &[Value], mask: &[bool]) -> impl Iterator<Item = Value> {
+    values.iter().zip(mask).filter(|(_, keep)| **keep).map(|(value, _)| *value)
 }
 
 fn either(a: &[bool], b: &[bool]) -> Mask {
@@ -34,16 +35,16 @@ fn either(a: &[bool], b: &[bool]) -> Mask {
 impl Pruner {
     /// The values of a function that these of its results need, or its effects.
     fn live_values(&mut self, body: &Body, results: &[bool]) -> Rc<Mask> {
-        let key = (body.address(), results.to_vec());
+        let key = (body.address(), results.into());
         if let Some(live) = self.live.get(&key) {
             return live.clone();
         }
-        let mut live = vec![false; body.value_count()];
-        kept(body.results(), results).iter().for_each(|value| live[value.index()] = true);
+        let mut live: Mask = smallvec![false; body.value_count()];
+        kept(body.results(), results).for_each(|value| live[value.index()] = true);
         for instruction in body.instructions().iter().rev() {
             if instruction.op.has_effects() || instruction.results.iter().any(|value| live[value.index()]) {
                 let needed = self.live_operands(instruction, &of(&instruction.results, &live));
-                kept(&instruction.operands, &needed).iter().for_each(|value| live[value.index()] = true);
+                kept(&instruction.operands, &needed).for_each(|value| live[value.index()] = true);
             }
         }
         self.live.entry(key).or_insert(Rc::new(live)).clone()
@@ -56,9 +57,9 @@ impl Pruner {
     fn live_operands(&mut self, instruction: &Instruction, results: &[bool]) -> Mask {
         match &instruction.op {
             Op::Call(callee) => self.live_parameters(callee, results),
-            Op::Barrier => results.to_vec(),
+            Op::Barrier => results.into(),
             Op::Case(branches) => {
-                let none = vec![false; instruction.operands.len() - 1];
+                let none: Mask = smallvec![false; instruction.operands.len() - 1];
                 let mut needed = branches.iter().fold(none, |all, b| either(&all, &self.live_parameters(b, results)));
                 needed.insert(0, true);
                 needed
@@ -73,7 +74,7 @@ impl Pruner {
                     state = grown;
                 }
             }
-            _ => vec![true; instruction.operands.len()],
+            _ => smallvec![true; instruction.operands.len()],
         }
     }
 
@@ -83,31 +84,49 @@ impl Pruner {
 
     /// The function with just these parameters and results.
     fn prune(&mut self, body: &Body, parameters: &[bool], results: &[bool]) -> Body {
-        let key = (body.address(), parameters.to_vec(), results.to_vec());
+        let key = (body.address(), parameters.into(), results.into());
         if let Some(pruned) = self.pruned.get(&key) {
             return pruned.clone();
         }
-        let live = self.live_values(body, results);
-        let builder = Builder::new(body.name());
+        let (types, live) =
+            (body.types(&kept(body.parameters(), parameters).collect::<Vec<_>>()), self.live_values(body, results));
+        let pruned = if types.len() == parameters.len() {
+            Builder::revise(body, |builder, x| self.copy_live(builder, body, &live, [parameters, results], x))
+        } else {
+            Builder::function(body.name(), &types, |builder, x| {
+                self.copy_live(builder, body, &live, [parameters, results], x)
+            })
+        };
+        self.pruned.entry(key).or_insert(pruned).clone()
+    }
+
+    fn copy_live<'b>(
+        &mut self,
+        builder: &'b Builder,
+        body: &Body,
+        live: &[bool],
+        [parameters, results]: [&[bool]; 2],
+        arguments: &[Term<'b>],
+    ) -> Vec<Term<'b>> {
         let mut new = vec![None; body.value_count()];
-        for value in kept(body.parameters(), parameters) {
-            new[value.index()] = Some(builder.parameter(body.ty(value).clone()));
-        }
+        kept(body.parameters(), parameters).zip(arguments).for_each(|(old, &term)| new[old.index()] = Some(term));
         for instruction in body.instructions() {
-            let used = of(&instruction.results, &live);
+            let used = of(&instruction.results, live);
             if !used.contains(&true) && !instruction.op.has_effects() {
                 continue;
             }
             let needed = self.live_operands(instruction, &used);
-            let (op, remaining) = self.narrow(&instruction.op, &needed, used);
-            let operands: Terms = kept(&instruction.operands, &needed).iter().flat_map(|v| new[v.index()]).collect();
+            let operands: Terms = kept(&instruction.operands, &needed).flat_map(|v| new[v.index()]).collect();
             builder.locate(&instruction.location);
-            for (old, term) in kept(&instruction.results, &remaining).iter().zip(builder.push(op, &operands)) {
-                new[old.index()] = Some(term);
-            }
+            let (terms, remaining) = if instruction.op.bodies().is_empty() && instruction.op != Op::Barrier {
+                (builder.copy(body, instruction, &operands), smallvec![true; used.len()])
+            } else {
+                let (op, remaining) = self.narrow(&instruction.op, &needed, used);
+                (builder.push(op, &operands), remaining)
+            };
+            kept(&instruction.results, &remaining).zip(terms).for_each(|(old, term)| new[old.index()] = Some(term));
         }
-        let results: Terms = kept(body.results(), results).iter().flat_map(|value| new[value.index()]).collect();
-        self.pruned.entry(key).or_insert(builder.finish(&results)).clone()
+        kept(body.results(), results).flat_map(|value| new[value.index()]).collect()
     }
 
     /// The operation for just these operands, and which of its results it still has.
@@ -121,12 +140,12 @@ impl Pruner {
             Op::While { condition, body } => {
                 let (condition, body) =
                     (self.prune(condition, operands, &[true]), self.prune(body, operands, operands));
-                (Op::While { condition, body }, operands.to_vec())
+                (Op::While { condition, body }, operands.into())
             }
             _ => {
                 let mut op = op.clone();
                 op.bodies_mut().into_iter().for_each(|body| *body = self.whole(body));
-                (op, vec![true; results.len()])
+                (op, smallvec![true; results.len()])
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The walks that passes share. Each visits a function once, however many instructions hold it.
 
-use hlolift_frontend::{Body, Builder, Function, Instruction, Op, Term, Terms};
+use hlolift_frontend::{Body, Builder, Instruction, Op, Term, Terms};
 use rustc_hash::FxHashMap;
 
 /// What a function is to the instruction that holds it.
@@ -41,7 +41,7 @@ pub fn map_functions(root: &Body, mut replace: impl FnMut(&Body, Role) -> Body) 
         }
         let relinked = changed.then(|| {
             rebuild(body, |builder, instruction, operands| {
-                let mut op = instruction.op.clone();
+                let mut op = (!instruction.op.bodies().is_empty()).then(|| instruction.op.clone())?;
                 for inner in op.bodies_mut() {
                     *inner = done[&(inner.address(), role.inside(&instruction.op))].clone();
                 }
@@ -58,12 +58,12 @@ pub fn map_functions(root: &Body, mut replace: impl FnMut(&Body, Role) -> Body) 
 /// Copies one function. `rule` sees each instruction with its new operands, and may give other results for it.
 /// What that leaves unused stays, for `dce`.
 pub fn rebuild(
-    source: &Function,
+    source: &Body,
     mut rule: impl for<'b> FnMut(&'b Builder, &Instruction, &[Term<'b>]) -> Option<Terms<'b>>,
 ) -> Body {
-    Builder::function(source.name(), &source.types(source.parameters()), |builder, parameters| {
+    Builder::revise(source, |builder, parameters| {
         let results = builder.rebuild(source, parameters, |instruction, operands| {
-            rule(builder, instruction, operands).unwrap_or_else(|| builder.push(instruction.op.clone(), operands))
+            rule(builder, instruction, operands).unwrap_or_else(|| builder.copy(source, instruction, operands))
         });
         results.to_vec()
     })

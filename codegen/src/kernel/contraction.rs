@@ -21,6 +21,8 @@ const BLOCK_BYTES: usize = 200 << 10;
 const STREAMED_BYTES: usize = 256 << 10;
 /// Up to this many tiles of rows all take their turn at a streamed panel before the next.
 const FEW_TILES: usize = 64;
+/// Beside this many whole tiles or panels, a partial one hardly counts.
+const MANY: usize = 12;
 const LINE: usize = Cache::LINE;
 const SHORTEST_STREAM: usize = 16 << 10;
 /// Enough tasks for this many threads, if the work allows.
@@ -56,6 +58,8 @@ struct Tile {
     size: RegisterTile,
     /// Its number among the tiles of one panel, and how many of them run in a row.
     turn: (Word, usize),
+    /// It is at the edge of so many whole tiles that its code had better be short.
+    is_rare: bool,
 }
 
 impl Contraction<'_> {
@@ -159,6 +163,7 @@ impl Elements<'_> {
                         column,
                         size: RegisterTile { rows, columns: width },
                         turn: (turn, turns),
+                        is_rare: !is_whole && whole_panels >= MANY || rows < size.rows && tiles >= MANY,
                     };
                     let first = this.e.mul_constant(this_block, block as i64);
                     let (end, all) = (this.e.add_constant(first, block as i64), this.e.word(tiles as i64));
@@ -246,8 +251,11 @@ impl Elements<'_> {
                 (Nest { axes: axes.into(), cycles: 0.0 }, Vec::new())
             }
             None => {
-                let nest =
-                    sequential(&c.depth, if registers > 12 { 9 } else { 12 }, if registers > 12 { 2 } else { 4 });
+                let nest = match registers {
+                    _ if tile.is_rare => sequential(&c.depth, 1, c.chains),
+                    0..=12 => sequential(&c.depth, 12, 4),
+                    _ => sequential(&c.depth, 9, 2),
+                };
                 let ahead = self.next_panel(c, tile, nest.axes.iter().map(|axis| axis.pieces[0].step).product());
                 (nest, ahead)
             }

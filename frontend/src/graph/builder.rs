@@ -4,6 +4,7 @@ use std::cell::{Ref, RefCell};
 
 use smallvec::SmallVec;
 
+use super::draft::Draft;
 use super::{
     ArrayType, Body, ElementType, Function, Instruction, Literal, Location, Op, Origin, ShapeError, Term, Value,
 };
@@ -19,7 +20,7 @@ pub struct TooLarge {
 
 /// A function under construction. Its methods take `&self`, so that formulas on [`Term`]s nest.
 pub struct Builder {
-    function: RefCell<Function>,
+    draft: RefCell<Draft>,
     location: RefCell<Location>,
 }
 
@@ -27,7 +28,7 @@ impl Builder {
     pub fn new(name: &str) -> Self {
         let mut function = Function::default();
         function.name = name.to_owned();
-        Self { function: function.into(), location: RefCell::default() }
+        Self { draft: Draft::Own(function).into(), location: RefCell::default() }
     }
 
     /// Builds a whole function from its parameters' types and its results as a formula.
@@ -41,18 +42,31 @@ impl Builder {
         builder.finish(&results(&builder, &parameters))
     }
 
+    /// As [`Self::function`], for one with the name and the parameters of `source`. Nothing is copied while it turns out
+    /// the same, and if all of it does, `source` itself is returned.
+    pub fn revise(source: &Body, results: impl for<'b> FnOnce(&'b Builder, &[Term<'b>]) -> Vec<Term<'b>>) -> Body {
+        if source.parameters().iter().enumerate().any(|(i, parameter)| parameter.index() != i) {
+            return Self::function(source.name(), &source.types(source.parameters()), results);
+        }
+        let builder = Self { draft: Draft::Following(source.clone(), 0).into(), location: RefCell::default() };
+        let parameters: Vec<_> = source.parameters().iter().map(|&parameter| builder.term(parameter)).collect();
+        builder.finish(&results(&builder, &parameters))
+    }
+
     /// Sets the location of the instructions that follow.
     pub fn locate(&self, location: &Location) {
-        self.location.replace(location.clone());
+        if *self.location.borrow() != *location {
+            self.location.replace(location.clone());
+        }
     }
 
     pub fn location(&self) -> Location {
         self.location.borrow().clone()
     }
 
-    /// What is built so far. Drop it before building on.
+    /// What is built so far, and in a revision perhaps more. Drop it before building on.
     pub fn view(&self) -> Ref<'_, Function> {
-        self.function.borrow()
+        Ref::map(self.draft.borrow(), Draft::function)
     }
 
     pub fn term(&self, value: Value) -> Term<'_> {
@@ -61,7 +75,8 @@ impl Builder {
 
     /// Adds the next parameter. Instructions may come before it.
     pub fn parameter(&self, ty: ArrayType) -> Term<'_> {
-        let function = &mut *self.function.borrow_mut();
+        let mut draft = self.draft.borrow_mut();
+        let function = draft.own();
         let value = Value::new(function.values.len());
         function.values.push((ty, Origin::Parameter(function.parameters.len())));
         function.parameters.push(value);
@@ -80,8 +95,9 @@ impl Builder {
         read(&operands.iter().map(|term| function.ty(term.value)).collect::<SmallVec<[_; 4]>>())
     }
 
-    fn append(&self, op: Op, operands: &[Term<'_>], types: Vec<ArrayType>) -> Terms<'_> {
-        let function = &mut *self.function.borrow_mut();
+    fn append(&self, op: Op, operands: &[Term<'_>], types: impl IntoIterator<Item = ArrayType>) -> Terms<'_> {
+        let mut draft = self.draft.borrow_mut();
+        let function = draft.own();
         let (first, origin) = (function.values.len(), Origin::Instruction(function.instructions.len()));
         function.values.extend(types.into_iter().map(|ty| (ty, origin)));
         let results = (first..function.values.len()).map(Value::new);
@@ -102,6 +118,9 @@ impl Builder {
     /// near it can cause in any pass, it unwinds quietly with [`TooLarge`].
     #[track_caller]
     pub fn push(&self, op: Op, operands: &[Term<'_>]) -> Terms<'_> {
+        if let Some(results) = self.follow(&op, operands) {
+            return results;
+        }
         let types = match self.with_types(operands, |types| op.unlimited_result_types(types)) {
             Ok(types) => types,
             Err(error) => panic!("built an invalid {}: {error}", op.name()),
@@ -110,6 +129,24 @@ impl Builder {
             std::panic::resume_unwind(Box::new(TooLarge { ty: ty.clone(), location: self.location() }));
         }
         self.append(op, operands, types)
+    }
+
+    fn follow(&self, op: &Op, operands: &[Term<'_>]) -> Option<Terms<'_>> {
+        let mut draft = self.draft.borrow_mut();
+        let next = draft.follow(op, operands.iter().map(|term| term.value), &self.location.borrow())?;
+        Some(next.results.iter().map(|&value| self.term(value)).collect())
+    }
+
+    /// As [`Self::push`], for an instruction of `source`. Operands of its old types need no second check.
+    pub fn copy(&self, source: &Function, instruction: &Instruction, operands: &[Term<'_>]) -> Terms<'_> {
+        self.follow(&instruction.op, operands).unwrap_or_else(|| {
+            let old = instruction.operands.iter().map(|&value| source.ty(value));
+            if !self.with_types(operands, |types| types.iter().copied().eq(old)) {
+                return self.push(instruction.op.clone(), operands);
+            }
+            let types = instruction.results.iter().map(|&value| source.ty(value).clone());
+            self.append(instruction.op.clone(), operands, types)
+        })
     }
 
     /// As [`Self::push`], for an instruction with one result.
@@ -125,7 +162,7 @@ impl Builder {
             if instruction.location == Location::default() {
                 self.locate(&outer);
             }
-            self.push(instruction.op.clone(), operands)
+            self.copy(callee, instruction, operands)
         });
         self.locate(&outer);
         results
@@ -151,8 +188,10 @@ impl Builder {
         mut build: impl FnMut(&Instruction, &[Term<'b>]) -> Terms<'b>,
     ) -> Terms<'b> {
         assert_eq!(arguments.len(), source.parameters().len(), "arguments for {}", source.name());
-        self.function.borrow_mut().instructions.reserve(source.instructions().len());
-        self.function.borrow_mut().values.reserve(source.value_count());
+        if let Draft::Own(function) = &mut *self.draft.borrow_mut() {
+            function.instructions.reserve(source.instructions().len());
+            function.values.reserve(source.value_count());
+        }
         let mut new = vec![Value::new(0); source.value_count()];
         for (old, argument) in source.parameters().iter().zip(arguments) {
             new[old.index()] = argument.value;
@@ -196,8 +235,6 @@ impl Builder {
 
     /// Takes the function out. The builder is empty afterwards.
     pub fn finish(&self, results: &[Term<'_>]) -> Body {
-        let mut function = self.function.take();
-        function.results = results.iter().map(|term| term.value).collect();
-        Body::new(function)
+        self.draft.replace(Draft::Own(Function::default())).finish(results.iter().map(|term| term.value).collect())
     }
 }

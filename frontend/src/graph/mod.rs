@@ -2,6 +2,7 @@
 
 mod batch_norm;
 mod builder;
+mod draft;
 mod effect;
 mod exchange;
 mod extended;

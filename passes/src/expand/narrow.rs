@@ -13,10 +13,18 @@ use hlolift_frontend::{
 use rustc_hash::FxHashMap;
 
 use super::narrow_codes::{decode, encode, next_after, reduce_precision, sign_extended, storage_type, working_type};
-use crate::retype::{ComputeAs, Representation, singly, translate};
+use crate::retype::{ComputeAs, Representation, has_element, singly, translate};
+use crate::rewrite::for_each_function;
 
 /// With `keeps_excess`, an operation sees the unrounded result of the one before it.
 pub fn expand_narrow_types(root: &Body, keeps_excess: bool) -> Body {
+    let mut has_work = has_element(root, is_narrow);
+    for_each_function(root, |body, _| {
+        has_work |= body.instructions().iter().any(|i| matches!(i.op, Op::Extended(_) | Op::Effect { .. }));
+    });
+    if !has_work {
+        return root.clone();
+    }
     translate(root, &Stored { unrounded: keeps_excess.then(RefCell::default) })
 }
 

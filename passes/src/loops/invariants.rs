@@ -27,7 +27,7 @@ fn cloned_constant<'b>(term: Term<'_>, into: &'b Builder) -> Option<Term<'b>> {
 /// `body` with constants in place of the `fixed` parameters that have one for an argument. With `carries`, a fixed
 /// parameter is still returned unchanged.
 fn specialised(body: &Body, arguments: &[Term<'_>], fixed: &[bool], carries: bool) -> Body {
-    let inner = Builder::function(body.name(), &body.types(body.parameters()), |builder, parameters| {
+    let inner = Builder::revise(body, |builder, parameters| {
         let constant = |i: usize| fixed[i].then(|| cloned_constant(arguments[i], builder)).flatten();
         let values: Terms = (0..parameters.len()).map(|i| constant(i).unwrap_or(parameters[i])).collect();
         let results = builder.inline(body, &values).into_iter().enumerate();

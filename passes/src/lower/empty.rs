@@ -3,6 +3,9 @@
 use hlolift_frontend::{Builder, Instruction, Literal, Op, PadDim, Term, Terms};
 
 pub fn without_empty_arrays<'b>(builder: &'b Builder, instruction: &Instruction, x: &[Term<'b>]) -> Option<Terms<'b>> {
+    if instruction.op.is_elementwise() && x[0].count() > 0 {
+        return None;
+    }
     let op = Some(&instruction.op).filter(|op| !op.has_effects())?;
     let operand_types: Vec<_> = x.iter().map(|term| term.ty()).collect();
     let types = op.result_types(&operand_types.iter().collect::<Vec<_>>()).expect("the graph is valid");

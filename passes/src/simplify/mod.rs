@@ -25,12 +25,13 @@ const MOST_DEPTH: usize = 24;
 
 pub fn simplify(root: &Body) -> Body {
     map_functions(root, |body, _| {
-        Builder::function(body.name(), &body.types(body.parameters()), |builder, parameters| {
+        Builder::revise(body, |builder, parameters| {
             let (simplifier, counts) =
                 (Simplifier { builder, uses: RefCell::default(), depth: Cell::new(0) }, body.use_counts());
             let results = builder.rebuild(body, parameters, |instruction, operands| {
                 let results = without_empty_arrays(builder, instruction, operands)
-                    .unwrap_or_else(|| simplifier.push(instruction.op.clone(), operands));
+                    .or_else(|| simplifier.simplified(&instruction.op, operands))
+                    .unwrap_or_else(|| builder.copy(body, instruction, operands));
                 for (new, old) in results.iter().zip(&instruction.results) {
                     *simplifier.uses.borrow_mut().entry(new.value).or_default() += counts[old.index()];
                 }
@@ -59,15 +60,15 @@ fn under_broadcast(term: Term<'_>) -> Option<(Term<'_>, Dims)> {
 }
 
 impl<'b> Simplifier<'b> {
-    fn push(&self, op: Op, x: &[Term<'b>]) -> Terms<'b> {
+    fn simplified(&self, op: &Op, x: &[Term<'b>]) -> Option<Terms<'b>> {
         let depth = self.depth.replace(self.depth.get() + 1);
-        let results = if depth < MOST_DEPTH { self.rule(&op, x) } else { None };
+        let results = if depth < MOST_DEPTH { self.rule(op, x) } else { None };
         self.depth.set(depth);
-        results.unwrap_or_else(|| self.builder.push(op, x))
+        results
     }
 
     fn apply(&self, op: Op, x: &[Term<'b>]) -> Term<'b> {
-        self.push(op, x)[0]
+        self.simplified(&op, x).map_or_else(|| self.builder.apply(op, x), |results| results[0])
     }
 
     fn reshape(&self, x: Term<'b>, shape: &[usize]) -> Term<'b> {

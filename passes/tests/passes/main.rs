@@ -73,3 +73,16 @@ fn check_unchanged(passes: &str, text: &str) {
 fn opcodes(module: &Module) -> Vec<&'static str> {
     module.entry.instructions().iter().map(|instruction| instruction.op.name()).collect()
 }
+
+#[test]
+fn a_pass_with_nothing_to_do_copies_nothing() {
+    let mut module = module(
+        "x = f32[5,7] parameter(0)  zero = f32[] constant(0)  e = f32[5,7] exponential(x)
+         ROOT r = f32[5] reduce(e, zero), dimensions={1}, to_apply=add",
+    );
+    let before = module.entry.clone();
+    let passes: Vec<_> = pipeline::passes().into_iter().take_while(|pass| pass.name != "fusion").collect();
+    pipeline::run(&mut module, &passes, &Options::default(), &mut |pass, module, _| {
+        assert_eq!(module.entry.address(), before.address(), "{}", pass.name);
+    });
+}
