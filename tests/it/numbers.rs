@@ -134,6 +134,10 @@ fn complex_functions_are_accurate_in_each_part() {
     for &(opcode, [x, y, re, im]) in COMPLEX {
         assert_close(&doubles(&elementwise(opcode, &[Array::new(&[], &[[x, y]]).unwrap()])), &[re, im], 2e-15, 0.0);
     }
+    // Far past where the magnitude overflows, one part is still finite.
+    let single = elementwise("exponential", &[array("2xc64=(190,1e-45),(-1,2)")]);
+    let parts: Vec<f64> = single.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect();
+    assert_close(&parts, &[f64::INFINITY, 4.597081547e+37, -0.153091866, 0.334511829], 4e-7, 0.0);
     let quotients =
         elementwise("divide", &[array("3xc128=(1e300,1e300),(1,1),(1,1)"), array("3xc128=(0,1e300),(0,0),(inf,inf)")]);
     assert_close(&doubles(&quotients), &[1.0, -1.0, f64::INFINITY, f64::INFINITY, 0.0, 0.0], 0.0, 0.0);

@@ -1,12 +1,14 @@
-//! Finds the word that a uniform vector of integers holds without reading the vector, where it was computed from words.
+//! Finds the word that a uniform vector of integers holds without reading the vector, where it was computed from words
+//! or from memory that does not change.
 //!
 //! So a loop's counter, and the indices and conditions that follow from it, never wait in line with the vector work.
 
 use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{Opcode, Value, types};
+use hlolift_frontend::ElementType;
 
 use super::node::Kind;
-use super::{Emitter, Word};
+use super::{Access, Address, Emitter, Intrinsic, Word};
 
 /// How many operations deep the search goes.
 const DEPTH: usize = 6;
@@ -27,6 +29,7 @@ impl Emitter {
         Some(match self.known(word) {
             _ if self.type_of(register).lane_bits() == 64 => word,
             Some(known) => self.word((known as i32).into()),
+            None if matches!(self.definition(word.0), Some((Kind::Load(Opcode::Sload32, _), _))) => word,
             None => {
                 let low = self.op_to(Opcode::Ireduce, types::I32, word.0);
                 Word(self.op_to(Opcode::Sextend, types::I64, low))
@@ -49,6 +52,11 @@ impl Emitter {
                 Some((Kind::Plain(Opcode::Ireduce), &[word])) => Word(word),
                 _ => (ty.lane_bits() == 64).then_some(Word(scalar))?,
             },
+            (Kind::Intrinsic(Intrinsic::LoadSplat), &[base, offset]) => {
+                let element = ElementType::integer(true, ty.lane_bits() as usize);
+                let address = Address { base: Word(base), offset: self.known(Word(offset))? };
+                return Some(self.load_word(element, address, Access::ReadOnly));
+            }
             (Kind::Plain(opcode @ (Opcode::Iadd | Opcode::Isub | Opcode::Imul)), &[a, b]) => {
                 let (a, b) = (self.low_lane(a, depth)?, self.low_lane(b, depth)?);
                 match opcode {

@@ -8,6 +8,8 @@ use super::patterns::{ABREAST, MOST_CODE};
 use super::survey::Access;
 use super::{Atom, Axis, Nest, Points, Role, STREAMS, Width};
 
+const SHORT_BODY: usize = 40;
+
 impl Trial<'_> {
     /// The cycles for one point if vectors run along this counter.
     fn cycles(&self, counter: Atom, lanes: usize) -> f64 {
@@ -118,7 +120,8 @@ impl Trial<'_> {
         order.sort_by_key(|&axis| {
             (Some(axis) == interleaved.or(streamed), Some(axis) == vector, Some(axis) == transposed)
         });
-        let mut copies = 1;
+        // How many copies of the body there are, and its size while it has no loop.
+        let (mut copies, mut straight) = (1, survey.size);
         let mut axes = Vec::new();
         for &axis in order.iter().rev() {
             let mut cuts = self.cuts(self.counters[axis]);
@@ -137,9 +140,18 @@ impl Trial<'_> {
                 this if this == streamed => (Role::Streams, STREAMS),
                 this if this == interleaved => (Role::Copies, extents[axis]),
                 _ if let Some((_, step)) = block.filter(|block| block.0 == axis) => (Role::Block, step),
+                // A loop of a few trips around a few instructions would cost as much as they do.
+                _ if straight * extents[axis] <= SHORT_BODY && extents[axis] <= 4 && cuts.is_empty() && is_simple => {
+                    (Role::Copies, extents[axis])
+                }
                 _ => (Role::Copies, 1),
             };
             copies *= cuts.len() + 1;
+            straight = match role {
+                _ if step < extents[axis] || !cuts.is_empty() => SHORT_BODY,
+                Role::Lanes => straight * step.div_ceil(lanes),
+                _ => straight * step,
+            };
             axes.insert(0, Axis::new(extents[axis], strides[axis], role, step, &cuts));
         }
         Nest { axes, cycles: cycles * count }

@@ -5,7 +5,7 @@ use hlolift_frontend::{BinaryOp, Comparison};
 use smallvec::SmallVec;
 
 use super::elements::{Elements, Mode, Source};
-use crate::emit::{Access, Address, Cache, Pack, Word};
+use crate::emit::{Access, Address, Cache, Carried, Emitter, Likelihood, Pack, Word};
 use crate::index::{Atom, Condition, Expr, Kind, Sum};
 
 /// How the lanes' elements lie, from the address that they share.
@@ -61,8 +61,12 @@ impl Elements<'_> {
                 self.index_word(&element)
             }
         };
-        let (zero, max) = (self.e.word(0), self.e.word(self.algebra.max(atom)));
-        let positive = self.e.max(unclamped, zero);
+        self.clamped_word(unclamped, self.algebra.max(atom))
+    }
+
+    fn clamped_word(&mut self, word: Word, max: i64) -> Word {
+        let (zero, max) = (self.e.word(0), self.e.word(max));
+        let positive = self.e.max(word, zero);
         self.e.min(positive, max)
     }
 
@@ -197,6 +201,9 @@ impl Elements<'_> {
     }
 
     pub fn load(&mut self, base: Address, element: ElementType, offset: Expr, access: Access) -> Pack {
+        if let Some(pack) = self.load_clamped(base, element, offset, access) {
+            return pack;
+        }
         match self.locate(base, element, offset) {
             (address, Spread::Strided { lanes, stride }) => {
                 for distance in std::mem::take(&mut self.ahead) {
@@ -218,6 +225,47 @@ impl Elements<'_> {
             }
             (address, Spread::Scattered(offsets)) => self.e.gather(element, address, &offsets, access),
         }
+    }
+
+    /// Lanes that run side by side until they meet an edge, at a place known only when running, as in a roll by a
+    /// variable amount. Only a pack that straddles the edge gathers.
+    fn load_clamped(&mut self, base: Address, element: ElementType, offset: Expr, access: Access) -> Option<Pack> {
+        let (shared, terms) = self.parts(offset);
+        let ([(atom, 1)], &Kind::Clamped(x)) = (&terms[..], self.algebra.kind(terms.first()?.0)) else { return None };
+        let ((first, along), max) = (self.parts(x), self.algebra.max(*atom));
+        let lanes = match along[..] {
+            [(lane, 1)] if *self.algebra.kind(lane) == Kind::Lane => self.algebra.max(lane) + 1,
+            _ => return None,
+        };
+        if lanes > max || self.algebra.sum(first).terms.is_empty() {
+            return None;
+        }
+        let (address, first) = (self.address(base, element, shared), self.word(first));
+        let at = |e: &mut Emitter, index| {
+            e.element_address(address.base, index, element.bytes() as i64).plus(address.offset)
+        };
+        let is_below = |e: &mut Emitter, word, bound| {
+            let bound = e.word(bound);
+            e.compare_unsigned_words(Comparison::Lt, word, bound)
+        };
+        let is_inside = is_below(self.e, first, max + 2 - lanes);
+        let mut inside = self.e.begin_if(is_inside, Likelihood::Even);
+        let start = at(self.e, first);
+        let side_by_side = self.e.load(element, lanes as usize, start, access);
+        self.e.begin_else(&mut inside, &Carried::packs([side_by_side]));
+
+        let last = self.e.add_constant(first, lanes - 1);
+        let straddles = is_below(self.e, last, max + lanes);
+        let mut edge = self.e.begin_if(straddles, Likelihood::Cold);
+        let offsets = self.scoped(|this| this.atom_pack(*atom));
+        let gathered = self.e.gather(element, address, &offsets, access);
+        self.e.begin_else(&mut edge, &Carried::packs([gathered]));
+        let nearest = self.clamped_word(first, max);
+        let nearest = at(self.e, nearest);
+        let repeated = self.e.load(element, 1, nearest, access);
+        let repeated = self.e.splat(&repeated, lanes as usize);
+        let outside = self.e.end_if(edge, &Carried::packs([repeated]));
+        self.e.end_if(inside, &outside).packs.pop()
     }
 
     /// Reads a parameter.

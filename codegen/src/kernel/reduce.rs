@@ -89,7 +89,7 @@ impl Elements<'_> {
         let registers = lanes.div_ceil(self.e.lanes_per_register(initial[0].element)) * inputs.len();
         let copies = self.copies(copy);
         let chains = match reduction.order {
-            Order::Operation(_) => (CHAINS / (registers * copies)).min(count / 3).max(1),
+            Order::Operation(_) => (CHAINS / (registers * copies)).min(count / if lanes == 1 { 2 } else { 3 }).max(1),
             Order::Selection | Order::Fixed => 1,
         };
         let starts = initial.iter().chain((1..chains).flat_map(|_| neutral));

@@ -74,6 +74,8 @@ impl Elements<'_> {
         let order = inverse(&[&apart[..], &in_turn].concat());
         let (apart, in_turn) = (pick(&batch, &apart), pick(&batch, &in_turn));
         let (groups, turns) = (apart.iter().product::<usize>(), in_turn.iter().product::<usize>());
+        // A run that stays within the last dimension needs no division to find its place.
+        let row = in_turn.iter().copied().rfind(|&size| size > 1).filter(|&size| size >= RUN / 4).unwrap_or(turns);
         let window_bytes = updates.bytes() / (groups * turns);
 
         let cycles = (groups * turns * (4 + window_bytes / 16)) as f64;
@@ -83,16 +85,19 @@ impl Elements<'_> {
         let all = self.e.word(groups as i64);
         let end = self.e.min(end, all);
         self.repeat(first..end, groups, &mut Vec::new(), &mut |this, group, _| {
-            for run in Axis::new(turns, 1, Role::Copies, RUN, &[]).pieces {
-                this.count_to(run.trips, &mut |this, trip| {
-                    let batch_at = |algebra: &mut Algebra, offset| {
-                        let turn = algebra.linear(run.start as i64, [(trip, run.step as i64), (offset, 1)]);
-                        let index = [algebra.index_at(group, &apart), algebra.index_at(turn, &in_turn)].concat();
-                        order.iter().map(|&d| index[d]).collect()
-                    };
-                    this.scatter_run(&scatter, run.step, whole.bytes() / groups > SMALL_TARGET, &batch_at);
-                });
-            }
+            this.count_to(turns / row, &mut |this, outer| {
+                for run in Axis::new(row, 1, Role::Copies, RUN, &[]).pieces {
+                    this.count_to(run.trips, &mut |this, trip| {
+                        let batch_at = |algebra: &mut Algebra, offset| {
+                            let parts = [(outer, row as i64), (trip, run.step as i64), (offset, 1)];
+                            let turn = algebra.linear(run.start as i64, parts);
+                            let index = [algebra.index_at(group, &apart), algebra.index_at(turn, &in_turn)].concat();
+                            order.iter().map(|&d| index[d]).collect()
+                        };
+                        this.scatter_run(&scatter, run.step, whole.bytes() / groups > SMALL_TARGET, &batch_at);
+                    });
+                }
+            });
         });
         groups.div_ceil(each)
     }

@@ -239,3 +239,62 @@ fn a_counter_wraps_in_the_indices_that_follow_from_it() {
         small,
     );
 }
+
+#[test]
+fn large_sliding_windows_go_in_steps() {
+    for (window, shape) in [("1x23 pad=0_0x4_-2", "12,70"), ("5x25 pad=2_2x0_0", "12,66"), ("6x4", "7,87")] {
+        for body in ["add", "max"] {
+            check(
+                &format!(
+                    "x = f32[12,90] parameter(0)  first = f32[] constant(2)
+                     ROOT r = f32[{shape}] reduce-window(x, first), window={{size={window}}}, to_apply={body}"
+                ),
+                |rng| rng.i32(-900..100).into(),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_slice_at_a_variable_place_crosses_joins_and_padding() {
+    check(
+        "a = f32[3,150] parameter(0)  b = u8[3,150] parameter(1)  at = s32[40,1] parameter(2)  zero = u8[] constant(0)
+         joined = f32[3,300] concatenate(a, a), dimensions={1}  padded = u8[3,300] pad(b, zero), padding=0_0x70_80
+         g = f32[40,3,141] gather(joined, at), offset_dims={1,2}, collapsed_slice_dims={}, start_index_map={1},
+           index_vector_dim=1, slice_sizes={3,141}
+         one = s32[1,1] slice(at), slice={[3:4],[0:1]}  j = s32[] reshape(one)  i = s32[] constant(0)
+         s = f32[3,141] dynamic-slice(joined, i, j), dynamic_slice_sizes={3,141}
+         p = u8[3,141] dynamic-slice(padded, i, j), dynamic_slice_sizes={3,141}
+         ROOT t = (f32[40,3,141], f32[3,141], u8[3,141]) tuple(g, s, p)",
+        |rng| rng.i32(0..170).into(),
+    );
+}
+
+#[test]
+fn a_narrow_table_is_widened() {
+    check(
+        "table = s8[100] parameter(0)  at = s8[900,1] parameter(1)
+         ROOT g = s8[900] gather(table, at), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0},
+           index_vector_dim=1, slice_sizes={1}",
+        |rng| rng.i32(-128..128).into(),
+    );
+}
+
+#[test]
+fn running_totals_under_any_function_keep_their_order() {
+    for (length, pad) in [(64, "63_0"), (45, "44_0"), (64, "0_63"), (33, "0_32")] {
+        check_module(
+            &format!(
+                "HloModule m
+                 compose {{ a = s32[] parameter(0)  b = s32[] parameter(1)  c = s32[] parameter(2)  d = s32[] parameter(3)
+                   ac = s32[] multiply(a, c)  bc = s32[] multiply(b, c)  e = s32[] add(bc, d)
+                   ROOT t = (s32[], s32[]) tuple(ac, e) }}
+                 ENTRY main {{ x = s32[3,{length}] parameter(0)  y = s32[3,{length}] parameter(1)
+                   one = s32[] constant(1)  zero = s32[] constant(0)
+                   ROOT r = (s32[3,{length}], s32[3,{length}]) reduce-window(x, y, one, zero),
+                     window={{size=1x{length} pad=0_0x{pad}}}, to_apply=compose }}"
+            ),
+            |rng| (2 * rng.i32(-3..3) + 1).into(),
+        );
+    }
+}

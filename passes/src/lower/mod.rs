@@ -13,6 +13,7 @@ mod reduce;
 mod scatter;
 mod short_rows;
 mod sort;
+mod tables;
 mod update;
 mod windows;
 
@@ -57,6 +58,9 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
             }
             Op::Broadcast { shape, dimensions } if role == Role::Control => {
                 one(short_rows::broadcast_by_columns(x[0], shape, dimensions)?)
+            }
+            gather @ Op::Gather { slice_sizes, .. } if role == Role::Control && machine.vector_bits > 128 => {
+                one(tables::widened(gather, slice_sizes, x[0], x[1])?)
             }
             Op::DynamicUpdateSlice if role == Role::Control && optimise => one(update::as_concatenation(x)?),
             Op::Reduce { dimensions, body } if role == Role::Control => reduce::split(x, dimensions, body),

@@ -7,8 +7,8 @@ use hlolift_frontend::{
     BinaryOp, Body, Dims, ElementType, Function, IndexingDims, Instruction, Op, Term, Terms, Value, other_dims,
 };
 
-/// The fewest updates for each copy of a target, in all and for each of its elements.
-const FEWEST_UPDATES: usize = 4096;
+/// The fewest windows for each copy of a target, and the fewest updates for each of its elements.
+const FEWEST_WINDOWS: usize = 4096;
 const UPDATES_FOR_EACH: usize = 12;
 /// The room in the arena for all the copies.
 const COPIES_BYTES: usize = 1 << 20;
@@ -84,7 +84,8 @@ pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Opti
     let batch = other_dims(updates.rank(), &dims.window);
     let outer = batch.iter().position(|&d| updates.shape()[d] > 1)?;
     let (in_updates, in_indices) = (batch[outer], outer + usize::from(outer >= dims.index_vector));
-    let most = updates.count() / (UPDATES_FOR_EACH * target.count()).max(FEWEST_UPDATES);
+    let windows: usize = batch.iter().map(|&d| updates.shape()[d]).product();
+    let most = (updates.count() / (UPDATES_FOR_EACH * target.count())).min(windows / FEWEST_WINDOWS);
     let copies =
         super::divisor_up_to(updates.shape()[in_updates], most.min(COPIES_BYTES / target.ty().bytes()).min(64));
     if copies == 1 {

@@ -6,8 +6,13 @@ use hlolift_frontend::{
     ArrayType, BinaryOp, Body, Builder, Dims, ElementType, IndexingDims, Op, PadDim, Sliding, Term, Terms, WindowDim,
 };
 
+use super::scatter::{is_elementwise, map};
+
 /// Shorter running sums are as fast when each window is summed afresh.
 const SHORTEST_CUMULATIVE: usize = 5;
+const SHORTEST_DOUBLED: usize = 32;
+/// A smaller window costs less than a pass over memory would.
+const FEWEST_SHARED: usize = 20;
 
 /// The result has the windows' positions, then the positions within a window.
 pub fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
@@ -16,8 +21,11 @@ pub fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) 
 }
 
 pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Terms<'b> {
-    if let Some(op) = cumulative(x, window, body) {
-        return x[0].builder.push(op, &x[..1]);
+    if let Some(results) = cumulative(x, window, body) {
+        return results;
+    }
+    if let Some(reduced) = in_steps(x, window, body) {
+        return smallvec::smallvec![reduced];
     }
     let (inputs, initial) = x.split_at(x.len() / 2);
     let windows = inputs.iter().zip(initial).map(|(&input, &padding)| padded_windows(input, padding, window));
@@ -26,20 +34,66 @@ pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> T
     x[0].builder.push(Op::Reduce { dimensions, body: body.clone() }, &operands)
 }
 
+/// Large windows at every position share most of their work. They are reduced along one dimension after another, and
+/// along each first in short pieces, which every window that holds them then uses.
+fn in_steps<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Option<Term<'b>> {
+    let (op, padded) =
+        (body.as_reorderable()?, |x: &[Term<'b>]| x[0].pad(x[1], &window.iter().map(|w| w.pad).collect::<Vec<_>>()));
+    let slides = |w: &WindowDim| w.sliding == Sliding { size: w.sliding.size, ..Sliding::UNIT };
+    let is_long = |(w, length): (&WindowDim, usize)| w.sliding.size == 1 || length >= 2 * w.sliding.size;
+    let count: usize = window.iter().map(|w| w.sliding.size).product();
+    if count < FEWEST_SHARED || !window.iter().all(slides) || op.identity(x[0].element()).is_none() {
+        return None;
+    }
+    let mut partial = Some(padded(x)).filter(|padded| window.iter().zip(padded.shape()).all(is_long))?;
+    let summed: Dims = (window.len()..2 * window.len()).collect();
+    for (d, size) in window.iter().map(|w| w.sliding.size).enumerate().filter(|&(_, size)| size > 1) {
+        let reduced = |x: Term<'b>, size, dilation| {
+            let mut sliding = vec![Sliding::UNIT; x.rank()];
+            sliding[d] = Sliding { size, dilation, stride: 1 };
+            x.builder.apply(Op::Windows(sliding), &[x]).reduce(op, &summed)
+        };
+        if size < FEWEST_SHARED {
+            partial = reduced(partial, size, 1);
+            continue;
+        }
+        let (length, piece) = (partial.shape()[d], size.isqrt());
+        let (whole, rest) = (size - size % piece, size % piece);
+        let most = reduced(reduced(partial.slice_along(d, 0..length - rest, 1), piece, 1), size / piece, piece);
+        partial =
+            if rest == 0 { most } else { most.binary(op, reduced(partial.slice_along(d, whole..length, 1), rest, 1)) };
+    }
+    Some(partial.binary(op, x[1].splat(&partial.shape())))
+}
+
 /// Recognises a window that spans one whole dimension, padded on one side so that it covers each prefix or suffix.
-fn cumulative(x: &[Term<'_>], window: &[WindowDim], body: &Body) -> Option<Op> {
-    let op = body.as_reorderable()?;
-    let initial = x[1].literal()?.bits(0);
-    let is_neutral = op.identity(x[0].element()) == Some(initial) || op == BinaryOp::Add && initial == 0;
+fn cumulative<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Option<Terms<'b>> {
     let is_unit = |w: &WindowDim| w.sliding == Sliding::UNIT && w.pad == PadDim::default();
     let dimension = window.iter().position(|w| !is_unit(w))?;
     let (WindowDim { sliding, pad }, length) = (window[dimension], x[0].shape()[dimension]);
     let spans = sliding == Sliding { size: length, ..Sliding::UNIT } && length >= SHORTEST_CUMULATIVE;
     let one_sided = pad.interior == 0 && pad.low.min(pad.high) == 0 && pad.low.max(pad.high) == length as i64 - 1;
-    (is_neutral && spans && one_sided && window[dimension + 1..].iter().all(is_unit)).then_some(Op::Cumulative {
-        op,
-        dimension,
-        reverse: pad.low == 0,
+    (spans && one_sided && window[dimension + 1..].iter().all(is_unit)).then_some(())?;
+    let reverse = pad.low == 0;
+    let Some(op) = body.as_reorderable() else {
+        return (length >= SHORTEST_DOUBLED && is_elementwise(body)).then(|| by_doubling(x, dimension, reverse, body));
+    };
+    let initial = x[1].literal()?.bits(0);
+    let is_neutral = op.identity(x[0].element()) == Some(initial) || op == BinaryOp::Add && initial == 0;
+    is_neutral.then(|| x[0].builder.push(Op::Cumulative { op, dimension, reverse }, &x[..1]))
+}
+
+/// Running totals under any other function, such as the logarithm of a sum of exponentials. Each round joins every total
+/// with the one just before its span, or after it, which doubles the span. The specification leaves the grouping open,
+/// and how many initial values take part.
+fn by_doubling<'b>(x: &[Term<'b>], dimension: usize, reverse: bool, body: &Body) -> Terms<'b> {
+    let ((inputs, initial), length) = (x.split_at(x.len() / 2), x[0].shape()[dimension]);
+    (0..=length.ilog2()).fold(inputs.into(), |totals: Terms, round| {
+        let span = if reverse { -1 } else { 1 } << round;
+        let shift = PadDim { low: span, high: -span, interior: 0 };
+        let others: Terms =
+            totals.iter().zip(initial).map(|(x, &first)| x.pad_along(dimension, first, shift)).collect();
+        map(body, &if reverse { [totals, others] } else { [others, totals] }.concat())
     })
 }
 
@@ -59,7 +113,7 @@ pub fn select_and_scatter<'b>(x: &[Term<'b>], window: &[WindowDim], select: &Bod
 
     let is_tiling =
         |w: &WindowDim| w.sliding.size == w.sliding.stride && w.sliding.dilation == 1 && w.pad.interior == 0;
-    if window.iter().all(is_tiling) && super::scatter::is_elementwise(scatter) {
+    if window.iter().all(is_tiling) && is_elementwise(scatter) {
         // Each element lies in at most one window.
         let spread = |per_window: Term<'b>, outside: Term<'b>| {
             let pairs: Dims = per_window.shape().iter().zip(window).flat_map(|(&n, w)| [n, w.sliding.size]).collect();
@@ -71,7 +125,7 @@ pub fn select_and_scatter<'b>(x: &[Term<'b>], window: &[WindowDim], select: &Bod
             let repeated = per_window.broadcast(&pairs, &(0..shape.len()).map(|d| 2 * d).collect::<Dims>());
             repeated.reshape(&covered).pad(outside, &(0..shape.len()).map(fit).collect::<Vec<_>>())
         };
-        let scattered = super::scatter::map(scatter, &[initial.splat(&shape), spread(source, initial)])[0];
+        let scattered = map(scatter, &[initial.splat(&shape), spread(source, initial)])[0];
         return spread(chosen, builder.scalar(index_type, -1.0)).equals(positions).select(scattered, initial);
     }
     let (collapsed, index_map) = ([0][..].into(), [0][..].into());

@@ -95,6 +95,11 @@ impl Selector<'_> {
         {
             return self.define(Code::VEX_Vpermpd_ymm_ymmm256_imm8, full, &[Arg::any(a, full), order]);
         }
+        // One lane into all. On AMD's cores this takes half as long as the general way.
+        if let Some((_, one)) = picks(pattern).next().filter(|&(_, one)| count == 8 && matches(pattern, |_| one)) {
+            let spread = self.two_sources(table::SHUFFLE_IN_BLOCKS, a, a, Some(Arg::byte(one % 4 * 0x55)));
+            return self.two_sources(table::SHUFFLE_BLOCKS, spread, spread, Some(Arg::byte(one / 4 * 0x11)));
+        }
         let indices = self.indices(pattern);
         self.two_sources(table::PERMUTE, indices, a, None)
     }

@@ -1,4 +1,4 @@
-//! Functions of complex numbers, accurate in each part. The transcendental ones compute in f64.
+//! Functions of complex numbers, accurate in each part. The transcendental ones but `exp` compute in f64.
 //!
 //! The square root, `tanh` and the inverse functions follow Kahan, "Branch cuts for complex elementary functions", so
 //! the sign of a zero picks the side of a cut.
@@ -14,8 +14,6 @@ use crate::expand::special;
 
 /// Past this, 1 is nothing beside a number's square.
 const HUGE: f64 = 1e9;
-/// Past this, `exp` is about to overflow.
-const LARGEST_EXPONENT: f64 = 700.0;
 
 pub(super) fn unary(op: UnaryOp, narrow: Complex<'_>) -> Terms<'_> {
     let (z, magnitude) = (narrow.convert(F64), || hypot(narrow.re, narrow.im));
@@ -26,7 +24,7 @@ pub(super) fn unary(op: UnaryOp, narrow: Complex<'_>) -> Terms<'_> {
         UnaryOp::Sqrt => sqrt(z),
         UnaryOp::Rsqrt => z.like(1.0) / sqrt(z),
         UnaryOp::Cbrt => polar(hypot(z.re, z.im).unary(UnaryOp::Cbrt), z.im.atan2(z.re) / 3.0),
-        UnaryOp::Exp => exp(z),
+        UnaryOp::Exp => exp(narrow),
         UnaryOp::Exp2 => polar(z.re.unary(UnaryOp::Exp2), z.im * LN_2),
         UnaryOp::Expm1 => expm1(z),
         UnaryOp::Log => log(z),
@@ -106,12 +104,14 @@ fn sqrt(z: Complex<'_>) -> Complex<'_> {
     complex(root.re, copy_sign(root.im, z.im))
 }
 
-/// A large magnitude is applied in two halves, as a part may be finite where it is not.
+/// A large magnitude is applied in three factors, as a part may be finite where it is not.
 fn exp(z: Complex<'_>) -> Complex<'_> {
-    let is_large = z.re.gt(LARGEST_EXPONENT);
-    let factor = is_large.select(0.5 * z.re, z.re).exp();
-    let product = complex(factor * z.im.cos(), times_unless_zero(z.im.sin(), factor));
-    product.map(|x| is_large.select(times_unless_zero(x, factor), x))
+    // From where `exp` is about to overflow until no part is finite, taking off the shift is exact.
+    let (largest, shift) = if z.re.element() == F64 { (700.0, 800.0) } else { (88.0, 110.0) };
+    let is_large = z.re.gt(largest);
+    let (middle, outer) =
+        (is_large.select(z.re - shift, z.re).exp(), unless(z.re.like(1.0), is_large, libm::exp(shift / 2.0)));
+    complex(z.im.cos() * outer * middle * outer, times_unless_zero(z.im.sin() * outer, middle) * outer)
 }
 
 fn expm1(z: Complex<'_>) -> Complex<'_> {
