@@ -118,6 +118,8 @@ const PIPELINE: &[&Pass] = &[
     &DCE,
     &SIMPLIFY,
     &FOLD,
+    // Dead instructions would count against unrolling a loop.
+    &DCE,
     &LOOPS,
     &FOLD,
     // The simplifier's rules for weights count their uses.
@@ -139,6 +141,7 @@ const PIPELINE: &[&Pass] = &[
     // Packing is plain data movement: these fold it into weights, or take it out of loops.
     &FOLD,
     &LOOPS,
+    &FOLD,
     &CSE,
     &DCE,
     // Use counts must be exact here, and fusion copies instructions.

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use hlolift_frontend::{BinaryOp, Body, Comparison, ElementType, Function, Literal, Op, Origin, Term, Terms, Value};
 
+use crate::cost::work;
+use crate::plan::fits_registers;
 use crate::rewrite::{one, rebuild, rewrite};
 
 /// A loop is unrolled if it has at most this many trips, and they add up to at most this many instructions.
@@ -82,7 +84,6 @@ fn unrollable_size(body: &Function) -> Option<usize> {
             Op::While { .. }
                 | Op::Case(_)
                 | Op::Call(_)
-                | Op::Dot { .. }
                 | Op::Convolution { .. }
                 | Op::Sort { .. }
                 | Op::RuntimeCall(_)
@@ -90,7 +91,9 @@ fn unrollable_size(body: &Function) -> Option<usize> {
         )
     };
     body.instructions().iter().try_fold(0, |size, instruction| {
-        (!is_heavy(&instruction.op)).then_some(size + usize::from(!instruction.operands.is_empty()))
+        let is_large_dot = matches!(instruction.op, Op::Dot { .. })
+            && !fits_registers(body.ty(instruction.result()).count(), work(body, instruction));
+        (!is_heavy(&instruction.op) && !is_large_dot).then_some(size + usize::from(!instruction.operands.is_empty()))
     })
 }
 

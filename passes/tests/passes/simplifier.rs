@@ -222,6 +222,15 @@ fn tiny_loops_unroll_and_the_rest_learn_their_bounds() {
     let passes = "while-simplifier,constant-folding,algebraic-simplifier,dce";
     leaves_after(passes, &counting("s32", 5, 5, 1), &[]);
     leaves_after(passes, &counting("s32", 2, 7, 2), &["negate"]);
+    let with_dot = |length: usize| {
+        let dot = format!(
+            "v = f32[{length}] broadcast(s#1), dimensions={{}}
+             n = f32[] dot(v, v), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}"
+        );
+        after(passes, &counting("s32", 0, 3, 1).replace("n = f32[] negate(s#1)", &dot))
+    };
+    assert!(!opcodes(&with_dot(5)).contains(&"while"));
+    assert!(opcodes(&with_dot(5000)).contains(&"while"));
     // This counter wraps past its limit, and comes round again.
     leaves_after(passes, &counting("u8", 250, 255, 7), &["while"]);
     for (first, compares) in [(3, false), (2, true)] {
