@@ -1,4 +1,4 @@
-//! Whatever imports also compiles: `cargo +nightly fuzz run --features compile compile`.
+//! Whatever imports also compiles.
 
 #![no_main]
 

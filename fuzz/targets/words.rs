@@ -31,11 +31,8 @@ fn pieces(text: &str) -> Vec<&str> {
 }
 
 fn mutated(text: &str, seed: u32) -> Option<String> {
-    let mut state = u64::from(seed);
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        ((state >> 33) as usize).checked_rem(limit)
-    };
+    let mut rng = fastrand::Rng::with_seed(seed.into());
+    let mut below = |limit: usize| rng.choice(0..limit);
     // A quarter of the turns are libFuzzer's own.
     below(4).filter(|&turn| turn > 0)?;
     let pieces = pieces(text);

@@ -84,11 +84,8 @@ fn call<T: Scalar>(routine: fn(&mut Call, [usize; 4]), sizes: [usize; 4], operan
 
 /// Matrices of one shape, with their names and the size of their entries.
 fn matrices<T: Scalar>(m: usize, n: usize) -> Vec<(std::string::String, Plain, f64)> {
-    let mut state = (m * 100 + n) as u64;
-    let mut uniform = move || {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (state >> 40) as f64 / (1 << 23) as f64 - 1.0
-    };
+    let mut rng = fastrand::Rng::with_seed((m * 100 + n) as u64);
+    let mut uniform = move || 2.0 * f64::from(rng.f32()) - 1.0;
     let mut random =
         |rows, columns| Plain::new(rows, columns, |_, _| T::narrow(Wide::new(uniform(), uniform())).wide());
     let (dense, extreme) = (random(m, n), if T::EPSILON > 1e-10 { 1e30 } else { 1e250 });
