@@ -86,7 +86,7 @@ impl Emitter {
         let packs = values.packs.iter().zip(&like.packs).map(|(pack, like)| {
             assert_eq!(pack.element, like.element, "a carried pack keeps its type");
             let pack = self.splat(pack, like.lanes);
-            self.with_lane_bits(&pack, self.type_of(like.parts[0]).lane_bits())
+            self.with_lane_bits(&pack, self.bits_per_lane(like))
         });
         Carried { words: values.words.clone(), packs: packs.collect() }
     }

@@ -38,6 +38,13 @@ impl Emitter {
         match (a.element, to) {
             (from, _) if from == to => a.clone(),
             (Pred, _) => self.pred_to_number(a, to),
+            (from, _) if to != Pred && (self.is_dense(from) || self.is_dense(to)) => {
+                if from.is_float() || to.is_float() {
+                    self.in_wide_lanes([a], |e, [a]| e.convert(a, to))
+                } else {
+                    self.resized(a, width(to)).retyped(to)
+                }
+            }
             (F16, F32) if self.is_wide() => self.map(F32, [a], |e, [a]| {
                 let packed = e.pack_low(16, a);
                 e.intrinsic(Intrinsic::FromHalf, e.register_type(F32), &[packed])
@@ -173,9 +180,9 @@ impl Emitter {
         })
     }
 
-    /// Makes each register of 64-bit lanes from a register that has the 32-bit lanes for it in its low half.
+    /// Makes each register of lanes twice as wide from a register that has the lanes for it in its low half.
     fn widen_with(&mut self, a: &Pack, to: ElementType, widen: impl Fn(&mut Self, Type, Value) -> Value) -> Pack {
-        let ty = self.register_type(if to == F64 { F64 } else { S64 });
+        let ty = self.register_of(self.type_of(a.parts[0]).lane_type().double_width().expect("a wider lane"));
         let (count, per_source) = (ty.lane_count() as usize, self.lanes_per_part(a));
         let parts = (0..a.lanes).step_by(count).map(|first| {
             let source = a.parts[first / per_source];
@@ -186,18 +193,19 @@ impl Emitter {
         Pack { element: to, lanes: a.lanes, parts: parts.collect() }
     }
 
-    /// Extends 32-bit integer lanes to 64 bits.
+    /// Extends integer lanes to twice their width.
     pub(super) fn widen_lanes(&mut self, a: &Pack, to: ElementType, signed: bool) -> Pack {
+        let bits = self.bits_per_lane(a) as u8;
         self.widen_with(a, to, |e, ty, low| match e.bits {
             0 => e.op_to(if signed { Opcode::Sextend } else { Opcode::Uextend }, ty, low),
             128 => e.op1(if signed { Opcode::SwidenLow } else { Opcode::UwidenLow }, low),
-            _ => e.intrinsic(Intrinsic::Extend { bits: 32, signed }, ty, &[low]),
+            _ => e.intrinsic(Intrinsic::Extend { bits, signed }, ty, &[low]),
         })
     }
 
-    /// Keeps the low halves of 64-bit integer lanes.
+    /// Keeps the low halves of integer lanes.
     pub(super) fn narrow_lanes(&mut self, a: &Pack, to: ElementType) -> Pack {
-        let ty = self.register_of(types::I32);
+        let ty = self.register_of(self.type_of(a.parts[0]).lane_type().half_width().expect("a narrower lane"));
         let spread =
             self.map(to, [a], |e, [a]| if e.bits == 0 { e.op_to(Opcode::Ireduce, ty, a) } else { e.cast(ty, a) });
         self.join_pairs(&spread, 2)

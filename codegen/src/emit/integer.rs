@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Value, types};
-use hlolift_frontend::ElementType::{self, F32, F64, S32, U32, U64};
+use hlolift_frontend::ElementType::{self, F32, F64, S32};
 use hlolift_frontend::{BinaryOp, UnaryOp};
 
 use super::formula::Term;
@@ -11,19 +11,19 @@ use super::register::low_bits;
 use super::word::reciprocal;
 use super::{Emitter, Intrinsic, Pack};
 
-/// The unsigned type that fills the lanes of this one.
-fn lane_element(element: ElementType) -> ElementType {
-    if width(element) == 64 { U64 } else { U32 }
-}
-
 impl Emitter {
+    /// The unsigned type that fills the pack's lanes.
+    fn lane_element(&self, pack: &Pack) -> ElementType {
+        ElementType::integer(false, self.bits_per_lane(pack) as _)
+    }
+
     /// Restores the extension of a narrow type from its own bits.
     pub(super) fn wrap(&mut self, element: ElementType, value: Value) -> Value {
         self.extend_from(width(element), extends_sign(element), value)
     }
 
     fn extend_from(&mut self, bits: u32, signed: bool, value: Value) -> Value {
-        if bits >= 32 {
+        if bits >= self.type_of(value).lane_bits() {
             return value;
         }
         if !signed {
@@ -40,7 +40,7 @@ impl Emitter {
     /// The element's own bits, zero-extended to the lane.
     fn unsigned_lanes(&mut self, a: &Pack) -> Pack {
         let (bits, signed) = (width(a.element), a.element.is_signed());
-        self.map(lane_element(a.element), [a], |e, [a]| if signed { e.extend_from(bits, false, a) } else { a })
+        self.map(self.lane_element(a), [a], |e, [a]| if signed { e.extend_from(bits, false, a) } else { a })
     }
 
     pub(super) fn integer_unary(&mut self, op: UnaryOp, a: &Pack) -> Pack {
@@ -53,6 +53,9 @@ impl Emitter {
             UnaryOp::Not => self.map1(Opcode::Bnot, a),
             UnaryOp::Sign if element.is_signed() => return self.formula([a], |[x]| x.min(1).max(-1)),
             UnaryOp::Sign => return self.formula([a], |[x]| x.min(1)),
+            UnaryOp::Popcount | UnaryOp::CountLeadingZeros if self.is_dense(element) => {
+                return self.in_wide_lanes([a], |e, [a]| e.integer_unary(op, a));
+            }
             UnaryOp::Popcount => {
                 let own = self.unsigned_lanes(a);
                 if self.bits == 0 { self.map1(Opcode::Popcnt, &own) } else { self.formula([&own], |[x]| popcount(x)) }
@@ -82,6 +85,12 @@ impl Emitter {
             })
         };
         let result = match op {
+            BinaryOp::Divide | BinaryOp::ShiftLeft | BinaryOp::ShiftRightLogical | BinaryOp::ShiftRightArithmetic
+                if self.is_dense(element)
+                    && self.known_bits(b).is_none_or(|bits| bits == 0 && op == BinaryOp::Divide) =>
+            {
+                return self.in_wide_lanes([a, b], |e, [a, b]| e.integer_binary(op, a, b));
+            }
             BinaryOp::And => return self.map2(Opcode::Band, a, b),
             BinaryOp::Or => return self.map2(Opcode::Bor, a, b),
             BinaryOp::Xor => return self.map2(Opcode::Bxor, a, b),
@@ -90,6 +99,7 @@ impl Emitter {
             BinaryOp::Add => self.map2(Opcode::Iadd, a, b),
             BinaryOp::Subtract => self.map2(Opcode::Isub, a, b),
             BinaryOp::Multiply => self.map(element, [a, b], |e, [a, b]| e.multiply_integers(a, b)),
+            BinaryOp::MultiplyHigh if self.is_dense(element) => self.multiply_high_densely(a, b),
             BinaryOp::MultiplyHigh => self.map(element, [a, b], |e, [a, b]| e.multiply_high(element, a, b)),
             BinaryOp::Divide => self.divide(a, b),
             BinaryOp::Remainder => match self.known_bits(b) {
@@ -218,7 +228,7 @@ impl Emitter {
 
     /// Divides by the bits of a lane, which are not 0.
     fn divide_by_constant(&mut self, a: &Pack, divisor: u64) -> Pack {
-        let unsigned = lane_element(a.element);
+        let unsigned = self.lane_element(a);
         let (bits, signed) = (width(unsigned), a.element.is_signed());
         let negative = signed && divisor >> (bits - 1) == 1;
         let size = if negative { divisor.wrapping_neg() & low_bits(bits) } else { divisor };

@@ -203,6 +203,9 @@ impl Emitter {
             let lanes: Vec<u64> = pattern.iter().map(|index| lane(index.unwrap_or(filler))).collect();
             return self.lanes_constant(ty, |lane| lanes[lane]);
         }
+        if ty.lane_bits() < 32 {
+            return self.shuffle_densely(a, b, pattern);
+        }
 
         let granules = ty.lane_bits() as usize / 32;
         let mut picks = [ANY_LANE; 16];

@@ -176,10 +176,11 @@ impl Emitter {
             return self.load_as(ty, bytes, signed, address, access);
         }
         let bits = width(element) as u8;
+        let extends = u32::from(bits) < ty.lane_bits();
         if self.is_wide() {
             let operands = self.intrinsic_address(address);
             let low = self.read(Kind::Intrinsic(Intrinsic::LoadLow(bytes as u8)), ty, &operands, access);
-            return if bits < 32 { self.intrinsic(Intrinsic::Extend { bits, signed }, ty, &[low]) } else { low };
+            return if extends { self.intrinsic(Intrinsic::Extend { bits, signed }, ty, &[low]) } else { low };
         }
         let mut register = None;
         for (size, offset) in pieces(bytes) {
@@ -197,7 +198,9 @@ impl Emitter {
             });
         }
         let mut register = register.expect("a lane");
-        for narrow in [types::I8X16, types::I16X8].into_iter().filter(|narrow| narrow.lane_bits() >= bits.into()) {
+        for narrow in
+            [types::I8X16, types::I16X8].into_iter().filter(|narrow| extends && narrow.lane_bits() >= bits.into())
+        {
             register = self.cast(narrow, register);
             register = self.op1(if signed { Opcode::SwidenLow } else { Opcode::UwidenLow }, register);
         }
@@ -208,6 +211,9 @@ impl Emitter {
     pub fn load_each(&mut self, element: ElementType, addresses: &[Address], access: Access) -> Pack {
         if element == Pred {
             return self.load_pred(|e| e.load_each(U8, addresses, access));
+        }
+        if self.is_dense(element) {
+            return self.in_wide_lanes([], |e, []| e.load_each(element, addresses, access));
         }
         let ty = self.register_type(element);
         if self.is_wide() && width(element) >= 32 {
@@ -296,7 +302,8 @@ impl Emitter {
         if self.bits == 0 {
             return pack.retyped(U8);
         }
-        let (mask, one) = (self.with_lane_bits(pack, 32).retyped(U8), self.constant(U8, 1));
+        let one = self.constant(U8, 1);
+        let mask = self.with_lane_bits(pack, self.bits_per_lane(&one)).retyped(U8);
         self.binary(BinaryOp::And, &mask, &one)
     }
 
@@ -316,7 +323,8 @@ impl Emitter {
         if self.bits == 0 || bytes == ty.bytes() as usize {
             return self.store_bytes(register, bytes, address);
         }
-        let packed = if size < 4 && lanes > 1 { self.pack_low(size as u8 * 8, register) } else { register };
+        let is_extended = size < ty.lane_type().bytes() as usize;
+        let packed = if is_extended && lanes > 1 { self.pack_low(size as u8 * 8, register) } else { register };
         if self.is_wide() {
             let [base, offset] = self.intrinsic_address(address);
             return self.intrinsic_effect(Intrinsic::StoreLow(bytes as u8), &[base, offset, packed]);
@@ -345,6 +353,7 @@ impl Emitter {
     /// Stores each lane at an address of its own, in the order of the lanes.
     pub fn store_each(&mut self, pack: &Pack, addresses: &[Address]) {
         let pack = self.storable(pack);
+        let pack = self.widened(&pack);
         let pack = self.splat(&pack, addresses.len());
         let (per_part, size) = (self.lanes_per_part(&pack), pack.element.bytes());
         for (lane, &address) in addresses.iter().enumerate() {

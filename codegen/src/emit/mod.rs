@@ -19,6 +19,7 @@
 mod calls;
 mod control;
 mod convert;
+mod dense;
 mod finish;
 mod float;
 pub(crate) mod formula;
@@ -71,6 +72,7 @@ impl Signature {
 pub struct Emitter {
     target: Target,
     bits: u32,
+    is_dense: bool,
     has_fma: bool,
     signature: Signature,
     function: ir::Function,
@@ -99,6 +101,7 @@ impl Emitter {
         Emitter {
             target: target.clone(),
             bits,
+            is_dense: false,
             has_fma: target.has_fma(),
             signature,
             function,

@@ -50,6 +50,18 @@ pub(crate) enum Intrinsic {
     TruncateToInteger,
     /// Picks each 32-bit lane from the concatenation of two registers.
     Shuffle([u8; 16]),
+    /// Picks each byte from its 128-bit block by the second operand's; 0 if that is negative. With AVX2 only.
+    PickBytes,
+    /// Alternates integers of that many bits from the low, or the high, halves of two registers' blocks. With AVX2 only.
+    Interleave {
+        bits: u8,
+        high: bool,
+    },
+    /// Clamps signed lanes to the result's, of half the width. Each block has the first register's, and then the
+    /// second's. With AVX2 only.
+    Saturate {
+        signed: bool,
+    },
     /// Each lane by its own amount, which may exceed the width.
     ShiftLeft,
     ShiftRightLogical,

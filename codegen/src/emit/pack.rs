@@ -1,8 +1,8 @@
 //! Packs, and the elementwise operations on them.
 //!
 //! Integers of up to 32 bits are held in 32-bit lanes, extended as their type says; f16 and bf16 are held as their
-//! 16 bits, and compute in f32. A pred is a mask, whose lanes are as wide as the values that were compared. Lanes past
-//! the pack's count hold anything.
+//! 16 bits, and compute in f32. In a function with [dense](super::dense) packs, each type has lanes of its own width.
+//! A pred is a mask, whose lanes are as wide as the values that were compared. Lanes past the pack's count hold anything.
 
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
@@ -66,6 +66,7 @@ impl Emitter {
     pub(super) fn register_type(&self, element: ElementType) -> Type {
         self.register_of(match element {
             ElementType::Pred if self.bits == 0 => types::I8,
+            _ if self.is_dense(element) => Type::int_with_byte_size(element.bytes() as u16).expect("1 or 2"),
             ElementType::F32 => types::F32,
             ElementType::F64 => types::F64,
             ElementType::S64 | ElementType::U64 => types::I64,
@@ -75,6 +76,10 @@ impl Emitter {
 
     pub(super) fn lanes_per_part(&self, pack: &Pack) -> usize {
         self.type_of(pack.parts[0]).lane_count() as usize
+    }
+
+    pub(super) fn bits_per_lane(&self, pack: &Pack) -> u32 {
+        self.type_of(pack.parts[0]).lane_bits()
     }
 
     /// A uniform pack from an element's bits as memory has them.
@@ -195,7 +200,8 @@ impl Emitter {
             };
             return self.map(ElementType::Pred, [a, b], |e, [a, b]| e.compare_floats(condition, a, b));
         }
-        let condition = integer_condition(comparison, a.element.is_signed() || width(a.element) < 32);
+        let condition =
+            integer_condition(comparison, a.element.is_signed() || width(a.element) < self.bits_per_lane(a));
         self.map(ElementType::Pred, [a, b], |e, [a, b]| e.compare_integers(condition, a, b))
     }
 
@@ -204,32 +210,32 @@ impl Emitter {
         let [condition, a, b] = if a.element == ElementType::Pred {
             self.alike([condition, a, b])
         } else {
-            [self.with_lane_bits(condition, self.type_of(a.parts[0]).lane_bits()), a.clone(), b.clone()]
+            [self.with_lane_bits(condition, self.bits_per_lane(a)), a.clone(), b.clone()]
         };
         self.map(a.element, [&condition, &a, &b], |e, [condition, a, b]| e.blend(condition, a, b))
     }
 
-    /// Masks with lanes of one width: 64 bits if all that vary have that, and 32 bits if not.
+    /// Masks with lanes of one width: the narrowest of those that vary.
     fn alike<const N: usize>(&mut self, masks: [&Pack; N]) -> [Pack; N] {
         let bits = self.common_lane_bits(masks.into_iter());
         masks.map(|mask| self.with_lane_bits(mask, bits))
     }
 
     pub(super) fn common_lane_bits<'a>(&self, packs: impl Iterator<Item = &'a Pack>) -> u32 {
-        let narrowest = packs.map(|pack| (pack.is_uniform(), self.type_of(pack.parts[0]).lane_bits())).min();
+        let narrowest = packs.map(|pack| (pack.is_uniform(), self.bits_per_lane(pack))).min();
         narrowest.expect("a pack").1
     }
 
-    /// A mask in lanes of this width. Any other pack has its width already.
+    /// The pack in lanes of this width, which only masks and dense packs may lack.
     pub(super) fn with_lane_bits(&mut self, pack: &Pack, bits: u32) -> Pack {
-        if self.bits == 0 || self.type_of(pack.parts[0]).lane_bits() == bits {
+        if self.bits == 0 || self.bits_per_lane(pack) == bits {
             return pack.clone();
         }
-        if pack.is_uniform() {
-            let ty = self.register_of(if bits == 32 { types::I32 } else { types::I64 });
+        if pack.is_uniform() && pack.element == ElementType::Pred {
+            let ty = self.register_of(Type::int(bits as u16).expect("a lane's width"));
             return self.map(pack.element, [pack], |e, [mask]| e.cast(ty, mask));
         }
-        if bits == 32 { self.narrow_lanes(pack, pack.element) } else { self.widen_lanes(pack, pack.element, true) }
+        self.resized(pack, bits)
     }
 
     /// The integer or pred in a uniform pack, extended as its type says; or the bits of its float.
@@ -240,6 +246,7 @@ impl Emitter {
 
     /// The integer or pred in one lane, extended as its type says; or the bits of its float.
     pub fn lane_word(&mut self, pack: &Pack, lane: usize) -> Word {
+        let pack = &self.widened(pack);
         let per_part = self.lanes_per_part(pack);
         let part = pack.part(lane / per_part);
         let retraced = match pack.element {
@@ -270,6 +277,9 @@ impl Emitter {
         if let Some(known) = self.known(word) {
             return self.constant(element, known as u64);
         }
+        if self.is_dense(element) {
+            return self.in_wide_lanes([], |e, []| e.from_word(element, word));
+        }
         let ty = self.register_type(element);
         let mut scalar = word.0;
         if element == ElementType::Pred {
@@ -292,6 +302,7 @@ impl Emitter {
     /// 1 if any lane of the pred pack is set, and 0 if none is.
     pub fn any(&mut self, mask: &Pack) -> Word {
         assert_eq!(mask.element, ElementType::Pred, "the operand of `any`");
+        let mask = &self.widened(mask);
         let (ty, mut parts) = (self.type_of(mask.parts[0]), mask.parts.clone());
         let filled = mask.lanes % ty.lane_count() as usize;
         if filled > 0 && !mask.is_uniform() {

@@ -100,6 +100,9 @@ impl Emitter {
         if amount == 0 {
             return a;
         }
+        if ty.is_vector() && ty.lane_bits() == 8 && self.is_x86() {
+            return self.shift_bytes(opcode, a, amount);
+        }
         if opcode == Opcode::Sshr && ty == types::I64X4 {
             let sign = self.sign_fill(a);
             let flipped = self.op2(Opcode::Bxor, a, sign);
@@ -197,7 +200,7 @@ impl Emitter {
     /// `Smin`, `Smax`, `Umin` or `Umax`.
     pub(super) fn integer_extreme(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
         let ty = self.type_of(a);
-        if ty.is_vector() && (ty.lane_bits() == 32 || self.bits == 512) {
+        if ty.is_vector() && (ty.lane_bits() <= 32 || self.bits == 512) {
             return self.op2(opcode, a, b);
         }
         let condition = match opcode {
@@ -244,6 +247,9 @@ impl Emitter {
             if let Some(bits) = self.filled_bits(factor).filter(|bits| bits.is_power_of_two()) {
                 return self.shift_by(Opcode::Ishl, other, bits.trailing_zeros());
             }
+        }
+        if ty.lane_bits() == 8 && self.is_x86() {
+            return self.multiply_bytes(a, b);
         }
         if ty != types::I64X4 {
             return self.op2(Opcode::Imul, a, b);

@@ -68,6 +68,8 @@ impl Points {
 pub struct Width {
     pub bits: usize,
     pub registers: usize,
+    /// 8 or 16, where values of so few bits are not widened to 32.
+    pub dense_lane_bits: Option<usize>,
 }
 
 impl Axis {
@@ -106,6 +108,7 @@ impl Nest {
             let counters = variables.iter().filter_map(|&x| algebra.as_atom(x)).collect();
             let position = algebra.position(&variables, &extents);
             let mut trial = Trial { survey: Survey::new(algebra, function, strides), counters };
+            trial.survey.dense_lane_bits = width.dense_lane_bits;
             body(&mut trial.survey, position);
             match trial.split() {
                 Some((axis, inner)) => drop(extents.splice(axis..=axis, [extents[axis] / inner, inner])),

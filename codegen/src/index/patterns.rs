@@ -30,7 +30,7 @@ impl Trial<'_> {
         };
         let is_plain = !access.is_store
             && access.count == 1.0
-            && (access.bytes * 8).max(32) == self.survey.lane_bits()
+            && (access.bytes * 8).max(self.survey.dense_lane_bits.map_or(32, |_| 8)) == self.survey.lane_bits()
             && lanes > 1;
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }

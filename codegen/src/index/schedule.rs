@@ -44,7 +44,7 @@ impl Trial<'_> {
         let (survey, algebra) = (&self.survey, &*self.survey.algebra);
         let &[.., outer, inner] = &self.counters[..] else { return None };
         let length = algebra.max(inner) + 1;
-        if length >= lanes as i64
+        if length >= lanes.min(16) as i64
             || (algebra.max(outer) + 1) * length < 2 * lanes as i64
             || survey.accumulators > 0
             || !survey.conditions.is_empty()

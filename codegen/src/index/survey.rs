@@ -64,6 +64,7 @@ pub struct Survey<'a> {
     pub size: usize,
     /// How many more of its values have 64 bits than have fewer.
     wide_majority: isize,
+    pub(super) dense_lane_bits: Option<usize>,
     /// The counters of the reductions that vectors could run along.
     pub reduction_axes: Vec<Atom>,
     /// The registers that a reduction keeps for each register of lanes, if there is a reduction with a loop.
@@ -84,6 +85,7 @@ impl<'a> Survey<'a> {
             work: (0.0, 0.0),
             size: 0,
             wide_majority: 0,
+            dense_lane_bits: None,
             reduction_axes: Vec::new(),
             accumulators: 0,
             has_unrolled_rows: false,
@@ -92,7 +94,7 @@ impl<'a> Survey<'a> {
 
     /// The width of the lanes that most of its values have.
     pub fn lane_bits(&self) -> usize {
-        if self.wide_majority > 0 { 64 } else { 32 }
+        self.dense_lane_bits.unwrap_or(if self.wide_majority > 0 { 64 } else { 32 })
     }
 
     /// Notes the evaluation of a value at a row-major position.

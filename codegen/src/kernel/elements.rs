@@ -58,6 +58,8 @@ pub struct Elements<'a> {
     pub abreast: Option<(Atom, Totals)>,
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
+    /// If the packs are dense, the width of the lanes that nests are planned for.
+    pub(super) dense_lane_bits: Option<usize>,
     pub(super) stores: Option<Stores>,
     pub(super) waiting: Option<Waiting>,
     uses: OnceCell<Vec<usize>>,
@@ -86,6 +88,7 @@ impl<'a> Elements<'a> {
             squares: None,
             abreast: None,
             ahead: Vec::new(),
+            dense_lane_bits: None,
             stores: None,
             waiting: None,
             uses: OnceCell::new(),

@@ -54,7 +54,7 @@ pub fn task_count(cycles: f64) -> usize {
 
 impl<'a> Elements<'a> {
     pub fn width(&self) -> Width {
-        Width { bits: self.e.bits() as usize, registers: self.e.registers() }
+        Width { bits: self.e.bits() as usize, registers: self.e.registers(), dense_lane_bits: self.dense_lane_bits }
     }
 
     pub fn plan(&mut self, count: usize, points: Points, body: &dyn Fn(&mut Survey, Expr)) -> Nest {

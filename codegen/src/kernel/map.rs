@@ -5,7 +5,7 @@ use hlolift_passes::plan::{is_stack, updates_in_place};
 
 use super::elements::{Elements, Mode};
 use crate::emit::{Address, Pack};
-use crate::index::{Algebra, Expr, Index, Points, start};
+use crate::index::{Algebra, Expr, Index, Nest, Points, Width, start};
 
 /// A value that a kernel stores: a result, the update that a result takes in place, or one part of a stack.
 #[derive(Clone, Copy)]
@@ -49,17 +49,22 @@ impl Stored {
 }
 
 impl Elements<'_> {
-    /// Returns the number of tasks.
-    pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
+    pub(super) fn plan_map(&mut self, width: Width) -> Nest {
         let (function, stored) = (self.function, stored(self.function));
-        let strides = self.strides[function.parameters().len()..].to_vec();
-        let nest = self.plan(function.ty(stored[0].value).count(), Points::Independent, &|survey, position| {
+        let strides = &self.strides[function.parameters().len()..];
+        let points = (function.ty(stored[0].value).count(), Points::Independent);
+        Nest::plan(&mut self.algebra, (function, &self.strides), width, points, &|survey, position| {
             for part in &stored {
                 survey.read_at(part.value, position);
                 let index = part.destination(survey.algebra, function, position);
                 survey.write(&index, &strides[part.result], function.ty(part.value).element.bytes());
             }
-        });
+        })
+    }
+
+    /// Returns the number of tasks.
+    pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
+        let nest = self.plan_map(self.width());
         let (tasks, share) = if is_parallel { self.share(&nest) } else { (1, None) };
         self.walk(&nest, share, &mut Vec::new(), &mut |this, point, _| this.store_results(results, point.position));
         tasks

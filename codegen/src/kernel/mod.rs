@@ -7,6 +7,7 @@ mod addressing;
 mod bodies;
 mod contraction;
 mod cumulative;
+mod dense;
 mod elements;
 mod held;
 mod interleave;
@@ -22,7 +23,7 @@ use std::ops::Range;
 pub use bodies::regrouped;
 pub use elements::{Elements, Mode, Source};
 pub use held::scalars;
-use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Op};
+use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Instruction, Op};
 use hlolift_passes::machine::Machine;
 use hlolift_passes::plan::{TILE_SCRATCH, sort_scratch_bytes};
 
@@ -59,11 +60,15 @@ fn task_range(e: &mut Emitter, is_parallel: bool, count: usize) -> Range<Word> {
     if is_parallel { e.parameter(1)..e.parameter(2) } else { e.word(0)..e.word(count as i64) }
 }
 
+/// What makes a fusion more than a loop kernel.
+fn dot_or_scatter(function: &Function) -> Option<&Instruction> {
+    function.instructions().iter().find(|i| matches!(i.op, Op::Dot { .. } | Op::Scatter { .. }))
+}
+
 impl Elements<'_> {
     /// Returns the number of tasks.
     fn fusion(&mut self, results: &[Address], is_parallel: bool) -> usize {
-        let special = self.function.instructions().iter().find(|i| matches!(i.op, Op::Dot { .. } | Op::Scatter { .. }));
-        match special.map(|instruction| (instruction, &instruction.op)) {
+        match dot_or_scatter(self.function).map(|instruction| (instruction, &instruction.op)) {
             Some((dot, Op::Dot { dims, .. })) => self.contraction(dot, dims, results, is_parallel),
             Some((scatter, Op::Scatter { dims, body })) => self.scatter(scatter, dims, body, results, is_parallel),
             _ => self.map(results, is_parallel),
@@ -87,6 +92,9 @@ impl Kernel {
                     operands.iter().enumerate().map(|(i, &address)| Source::Memory(address, access(i))).collect();
                 let mut elements = Elements::new(&mut e, body, sources, Mode::Loops);
                 elements.strides.clone_from(&self.strides);
+                if dot_or_scatter(body).is_none() {
+                    elements.consider_dense_packs();
+                }
                 elements.fusion(results, self.is_parallel)
             }
             &Op::Cumulative { op, dimension, reverse } => {

@@ -250,6 +250,8 @@ pub const SIGN_EXTEND: [Row; 3] = [
     Row(VEX_Vpmovsxwd_ymm_xmmm128, EVEX_Vpmovsxwd_zmm_k1z_ymmm256),
     Row(VEX_Vpmovsxdq_ymm_xmmm128, EVEX_Vpmovsxdq_zmm_k1z_ymmm256),
 ];
+/// To 16 bits, with zeros and with the sign.
+pub const EXTEND_BYTES: [Row; 2] = [Row(VEX_Vpmovzxbw_ymm_xmmm128, INVALID), Row(VEX_Vpmovsxbw_ymm_xmmm128, INVALID)];
 
 // Moves.
 pub const LOAD: ByLane = [

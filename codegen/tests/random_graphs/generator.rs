@@ -9,6 +9,8 @@ use hlolift_frontend::ElementType::*;
 use hlolift_frontend::*;
 
 const ELEMENTS: &[ElementType] = &[F32, F32, F32, F32, F64, S32, S32, S64, U8, S8, S16, U16, U32, U64];
+/// For kernels whose lanes have 8 or 16 bits.
+const NARROW: [&[ElementType]; 3] = [&[U8, S8], &[U16, S16], &[U8, S8, U16, S16]];
 const LENGTHS: &[usize] = &[1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 40, 64, 100, 130];
 
 pub struct Generator<'b, 'r> {
@@ -19,11 +21,18 @@ pub struct Generator<'b, 'r> {
     limit: usize,
     /// How much deeper control flow may nest.
     depth: usize,
+    elements: &'static [ElementType],
 }
 
 pub fn literal(rng: &mut Rng, ty: ArrayType) -> Literal {
     let low = if ty.element.is_unsigned() { 0 } else { -6 };
     Literal::from_f64(ty.clone(), (0..ty.count()).map(|_| f64::from(rng.i32(low..7))))
+}
+
+/// Any value of its type in each element, and often one at an end of the range.
+pub fn full_range_literal(rng: &mut Rng, ty: ArrayType) -> Literal {
+    let byte = |_| if rng.bool() { rng.u8(..) } else { [0, 0, 1, 0x7f, 0x80, 0xff][rng.usize(..6)] };
+    Literal::new(ty.clone(), (0..ty.bytes()).map(byte).collect::<Vec<u8>>())
 }
 
 fn shape(rng: &mut Rng, rank: usize, limit: usize) -> Dims {
@@ -45,10 +54,29 @@ pub fn program(rng: &mut Rng) -> Body {
     let limit = [12, 60, 600, 4000, 40_000][rng.usize(..5)];
     let parameters: Vec<_> = (0..rng.usize(1..4)).map(|_| array_type(rng, limit)).collect();
     Builder::function("main", &parameters, |builder, parameters| {
-        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 2 };
+        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 2, elements: ELEMENTS };
         generator.grow(12);
         let last = generator.pool[generator.pool.len() - 1];
         (0..generator.rng.usize(0..3)).map(|_| generator.any()).chain([last]).collect()
+    })
+}
+
+/// A function of integers of 8 and 16 bits, with more kinds of arithmetic on them.
+pub fn narrow(rng: &mut Rng) -> Body {
+    let (limit, elements) = ([300, 2000, 12_000][rng.usize(..3)], NARROW[rng.usize(..3)]);
+    let rank = rng.usize(1..4);
+    let mut sizes = shape(rng, rank - 1, limit / 40);
+    sizes.insert(rng.usize(..rank), rng.usize(9..=300.min(limit / sizes.iter().product::<usize>())));
+    let parameters = [(); 2].map(|()| ArrayType::new(elements[rng.usize(..elements.len())], &sizes));
+    Builder::function("main", &parameters, |builder, parameters| {
+        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 1, elements };
+        for _ in 0..generator.rng.usize(1..5) {
+            let result = generator.integer_step();
+            generator.pool.push(result);
+            generator.grow(2);
+        }
+        let last = generator.pool[generator.pool.len() - 1];
+        vec![generator.any(), last, generator.condition(last)]
     })
 }
 
@@ -57,7 +85,7 @@ pub fn looping(rng: &mut Rng) -> Body {
     let limit = [6, 16, 40, 200][rng.usize(..4)];
     let types: Vec<_> = (0..rng.usize(1..5)).map(|_| array_type(rng, limit)).collect();
     Builder::function("main", &types, |builder, parameters| {
-        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 2 };
+        let mut generator = Generator { builder, rng, pool: parameters.to_vec(), limit, depth: 2, elements: ELEMENTS };
         let steps = [(); 3].map(|()| generator.transformer(&types));
         let step = Builder::function("steps", &types, |b, x| {
             steps.iter().fold(x.to_vec(), |x, step| b.inline(step, &x).to_vec())
@@ -149,7 +177,7 @@ impl<'b> Generator<'b, '_> {
             0 | 1 => bounded(x + self.like(x)),
             2 => bounded(x * self.like(x) - self.like(x)),
             3 => x.compare(Comparison::ALL[self.rng.usize(..6)], self.like(x)).select(self.like(x), x),
-            4 => bounded(x.convert(ELEMENTS[self.rng.usize(..ELEMENTS.len())])),
+            4 => bounded(x.convert(self.elements[self.rng.usize(..self.elements.len())])),
             5 if element.is_float() => x.abs().sqrt().floor(),
             5 => x / self.like(x),
             6 => x.transpose(&self.permutation(rank)),
@@ -203,6 +231,41 @@ impl<'b> Generator<'b, '_> {
             _ => -x,
         };
         vec![single]
+    }
+
+    /// Another array, or one constant in every element.
+    fn operand(&mut self, x: Term<'b>) -> Term<'b> {
+        let ty = ArrayType::scalar(x.element());
+        match self.rng.usize(..4) {
+            0 => self.builder.constant(full_range_literal(self.rng, ty)).splat(&x.shape()),
+            1 => x.like(self.rng.i64(0..18)),
+            _ => self.like(x),
+        }
+    }
+
+    fn condition(&mut self, x: Term<'b>) -> Term<'b> {
+        let element = self.elements[self.rng.usize(..self.elements.len())];
+        let [a, b] = [x, self.fitted(element, &x.shape())]
+            .map(|x| x.compare(Comparison::ALL[self.rng.usize(..6)], self.operand(x)));
+        [a, a & !b, a | b, a ^ b, a.compare(Comparison::Lt, b)][self.rng.usize(..5)]
+    }
+
+    fn integer_step(&mut self) -> Term<'b> {
+        use {BinaryOp::*, UnaryOp::*};
+        let x = self.any();
+        match self.rng.usize(..8) {
+            0 => self.builder.apply(Op::Unary([Abs, Sign, Not, Popcount][self.rng.usize(..4)]), &[x]),
+            1 => self.condition(x).select(self.operand(x), x),
+            2 => {
+                let (op, dimensions) = ([And, Or][self.rng.usize(..2)], self.subset(x.rank()));
+                self.condition(x).reduce(op, &dimensions).convert(x.element())
+            }
+            _ => {
+                let shifts = [ShiftLeft, ShiftRightLogical, ShiftRightArithmetic];
+                let ops = [&shifts[..], &[Multiply, Divide, Remainder, Maximum, Minimum, And, Xor]].concat();
+                self.builder.apply(Op::Binary(ops[self.rng.usize(..ops.len())]), &[x, self.operand(x)])
+            }
+        }
     }
 
     fn argmax(&mut self, x: Term<'b>, d: usize) -> Vec<Term<'b>> {
@@ -320,6 +383,7 @@ impl<'b> Generator<'b, '_> {
                 pool: parameters.to_vec(),
                 limit: self.limit,
                 depth: self.depth - 1,
+                elements: self.elements,
             };
             inner.grow(5);
             parameters.iter().map(|&parameter| inner.like(parameter)).collect()

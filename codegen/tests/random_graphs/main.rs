@@ -11,7 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use hlolift_codegen::target::Target;
 use hlolift_codegen::{CodegenOptions, compile, machine};
-use hlolift_frontend::{Body, Donation, Literal, Module, Parameter, print};
+use hlolift_frontend::{ArrayType, Body, Donation, Literal, Module, Parameter, print};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_passes::pipeline::{self, Options};
 use hlolift_runtime::ThreadPool;
@@ -22,12 +22,11 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     start.parse().expect("a first seed")..end.parse().expect("an end")
 }
 
+/// What draws a program, and what draws each of its arguments.
+type Source = (fn(&mut Rng) -> Body, fn(&mut Rng, ArrayType) -> Literal);
+
 /// Checks each seed's program, some of whose parameters are donated, with its arguments and its right results.
-fn for_each_case(
-    usual: Range<u64>,
-    program: fn(&mut Rng) -> Body,
-    check: impl Fn(u64, &Module, &[Literal], &[Literal]),
-) {
+fn for_each_case(usual: Range<u64>, (program, literal): Source, check: impl Fn(u64, &Module, &[Literal], &[Literal])) {
     let mut failed = Vec::new();
     for seed in seeds(usual) {
         let mut rng = Rng::with_seed(seed);
@@ -41,7 +40,7 @@ fn for_each_case(
         };
         let parameters: Vec<Parameter> =
             entry.types(entry.parameters()).into_iter().enumerate().map(parameter).collect();
-        let arguments: Vec<Literal> = parameters.iter().map(|p| generator::literal(&mut rng, p.ty.clone())).collect();
+        let arguments: Vec<Literal> = parameters.iter().map(|p| literal(&mut rng, p.ty.clone())).collect();
         let wanted = evaluate(&entry, &arguments).expect("the program is in the core");
         let module = Module {
             result_sizes: vec![None; entry.results().len()],
@@ -146,17 +145,22 @@ fn targets() -> Vec<Target> {
 
 #[test]
 fn compiled_code_agrees_with_the_evaluator() {
-    compare_with_the_evaluator(0..200, generator::program);
+    compare_with_the_evaluator(0..200, (generator::program, generator::literal));
 }
 
 #[test]
 fn compiled_loops_agree_with_the_evaluator() {
-    compare_with_the_evaluator(0..150, generator::looping);
+    compare_with_the_evaluator(0..150, (generator::looping, generator::literal));
 }
 
-fn compare_with_the_evaluator(usual: Range<u64>, program: fn(&mut Rng) -> Body) {
+#[test]
+fn compiled_narrow_integers_agree_with_the_evaluator() {
+    compare_with_the_evaluator(0..150, (generator::narrow, generator::full_range_literal));
+}
+
+fn compare_with_the_evaluator(usual: Range<u64>, source: Source) {
     let (targets, pool) = (targets(), ThreadPool::new(3));
-    for_each_case(usual, program, |seed, module, arguments, wanted| {
+    for_each_case(usual, source, |seed, module, arguments, wanted| {
         for target in &targets {
             let got = run(module, target, seed % 5 == 0, arguments, &pool);
             assert_same(&got, wanted, &format!("seed {seed} at {} bits", target.vector_bits()));
@@ -166,7 +170,7 @@ fn compare_with_the_evaluator(usual: Range<u64>, program: fn(&mut Rng) -> Body) 
 
 #[test]
 fn each_pass_alone_keeps_the_results() {
-    for_each_case(1000..1100, generator::program, |seed, module, arguments, wanted| {
+    for_each_case(1000..1100, (generator::program, generator::literal), |seed, module, arguments, wanted| {
         for pass in pipeline::passes() {
             let mut module = module.clone();
             pipeline::run(&mut module, &[pass], &Options::default(), &mut |_, _, _| {});

@@ -2,6 +2,7 @@
 
 use hlolift_frontend::{BinaryOp, Body, Comparison, Dims, ElementType, Op, Term, Terms, UnaryOp, pick};
 
+use super::flooring::floored;
 use super::{Simplifier, integer_splat, under_broadcast};
 
 fn under_unary(term: Term<'_>, op: UnaryOp) -> Option<Term<'_>> {
@@ -57,6 +58,7 @@ impl<'b> Simplifier<'b> {
                 _ if x[1] == x[2] => Some(x[1]),
                 (Some(holds), ..) => Some(if holds == 0 { x[2] } else { x[1] }),
                 (_, Some(1), Some(0)) if x[1].element().is_core() => Some(x[0].convert(x[1].element())),
+                _ if let Some(simpler) = floored(x[0], x[1], x[2]) => Some(simpler),
                 _ => Some(self.apply(Op::Select, &[under_unary(x[0], UnaryOp::Not)?, x[2], x[1]])),
             },
             Op::Convert(to) if to == element => Some(x[0]),

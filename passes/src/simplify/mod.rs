@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod contractions;
+mod flooring;
 mod indexing;
 mod movement;
 

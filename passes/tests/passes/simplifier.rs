@@ -3,7 +3,7 @@
 use hlolift_frontend::{Literal, Op};
 use hlolift_passes::evaluate::evaluate;
 
-use crate::{after, assert_agree, module, opcodes};
+use crate::{after, assert_agree, check_unchanged, module, opcodes};
 
 /// Asserts the opcodes that some passes leave, but for constants, and that the meaning stays.
 #[track_caller]
@@ -239,5 +239,46 @@ fn tiny_loops_unroll_and_the_rest_learn_their_bounds() {
         let rewritten = after("while-simplifier,dce", &text);
         let body = rewritten.entry.instructions().last().unwrap().op.bodies().remove(1);
         assert_eq!(body.instructions().iter().any(|instruction| matches!(instruction.op, Op::Compare(_))), compares);
+    }
+}
+
+/// JAX's `x // c` and `x % c`, with the constants that it compares the sign with, subtracts, and adds.
+fn flooring(element: &str, [c, sign, one, added]: [i64; 4]) -> String {
+    let ty = format!("{element}[256]");
+    let constants = [("c", c), ("sign", sign), ("one", one), ("added", added), ("zero", 0)].map(|(name, value)| {
+        format!("{name}0 = {element}[] constant({value})  {name} = {ty} broadcast({name}0), dimensions={{}}\n")
+    });
+    format!(
+        "x = {ty} parameter(0)  {}
+         q = {ty} divide(x, c)  r = {ty} remainder(x, c)  s = {ty} sign(x)
+         inexact = pred[256] compare(r, zero), direction=NE
+         differs = pred[256] compare(s, sign), direction=NE  lowers = pred[256] and(differs, inexact)
+         negative = pred[256] compare(r, zero), direction=LT  raises = pred[256] and(negative, inexact)
+         less = {ty} subtract(q, one)  more = {ty} add(r, added)
+         floor = {ty} select(lowers, less, q)  modulus = {ty} select(raises, more, r)
+         ROOT both = ({ty}, {ty}) tuple(floor, modulus)",
+        constants.concat()
+    )
+}
+
+#[test]
+fn flooring_by_a_positive_constant_needs_no_correction() {
+    for (element, bits) in [("s8", 8), ("s16", 16), ("s32", 32), ("s64", 64)] {
+        let greatest = i64::MAX >> (64 - bits);
+        for c in [2, 3, 7, 64, greatest] {
+            let rewritten = after("algebraic-simplifier,dce", &flooring(element, [c, 1, 1, c]));
+            assert!(!opcodes(&rewritten).contains(&"select"), "{element} by {c}");
+            assert_eq!(opcodes(&rewritten).contains(&"divide"), c.count_ones() > 1, "{element} by {c}");
+            let x: Vec<i64> = (0..64).flat_map(|i| [i, !i, greatest - i, !greatest + i]).collect();
+            let literal = |f: &dyn Fn(i64) -> i64| {
+                let bytes = x.iter().flat_map(|&x| f(x).to_le_bytes().into_iter().take(bits / 8));
+                Literal::new(rewritten.results[0].clone(), bytes.collect::<Vec<u8>>())
+            };
+            let got = evaluate(&rewritten.entry, &[literal(&|x| x)]).expect("it is in the core");
+            assert_eq!(got, [literal(&|x| x.div_euclid(c)), literal(&|x| x.rem_euclid(c))], "{element} by {c}");
+        }
+    }
+    for near_miss in [[-4, 1, 1, -4], [4, -1, 1, 3], [4, 1, 2, 5]] {
+        check_unchanged("algebraic-simplifier", &flooring("s32", near_miss));
     }
 }

@@ -4,10 +4,11 @@ use half::{bf16, f16};
 use hlolift_frontend::ElementType::{self, *};
 use hlolift_frontend::{BinaryOp, Comparison, UnaryOp};
 
-use super::{ALL, INTEGERS, MACHINES, Random, compile, from_bytes, run, to_bytes};
+use super::{ALL, INTEGERS, Random, compile, from_bytes, routes, run, to_bytes};
 use crate::emit::{Access, Carried, Emitter, Pack};
 
 const LANE_COUNTS: [usize; 4] = [1, 3, 7, 26];
+const DENSE_LANE_COUNTS: [usize; 3] = [1, 7, 56];
 /// A multiple of each lane count.
 const COUNT: usize = 3 * 7 * 26 * 4;
 
@@ -93,10 +94,14 @@ fn exam_on<const N: usize>(
     let inputs: Vec<Vec<u8>> =
         (0..N).map(|k| to_bytes(from[k], &cases.iter().map(|case| case[k]).collect::<Vec<_>>())).collect();
     let expected: Vec<u64> = cases.iter().map(|&case| expected(case) & mask(to)).collect();
-    for machine in MACHINES.iter() {
+    for (machine, is_dense) in routes(&[&from[..], &[to]].concat()) {
         // Scalar code has nothing new in more lanes.
         let lane_counts = &LANE_COUNTS[..if machine.vector_bits() == 0 { 2 } else { 4 }];
+        let lane_counts = if is_dense { &DENSE_LANE_COUNTS } else { lane_counts };
         let code = compile(machine, |e, output, inputs| {
+            if is_dense {
+                e.hold_densely();
+            }
             for (section, &lanes) in lane_counts.iter().enumerate() {
                 let (start, end) = (e.word(0), e.word(cases.len() as i64));
                 let (counted, index, _) = e.begin_loop(start, end, lanes as i64, &Carried::default());
@@ -119,7 +124,7 @@ fn exam_on<const N: usize>(
             let both_nan = to.is_float() && float(to, got).is_nan() && float(to, wanted).is_nan();
             assert!(
                 got == wanted || both_nan,
-                "{what} of {from:?} {case:x?} to {to:?} in {lanes} lanes on {machine:?}: {got:x}, not {wanted:x}"
+                "{what} of {from:?} {case:x?} to {to:?} in {lanes} lanes on {machine:?} (dense: {is_dense}): {got:x}, not {wanted:x}"
             );
         }
     }
@@ -178,10 +183,10 @@ fn integer_operations() {
 #[test]
 fn integer_operations_with_a_constant() {
     use BinaryOp::*;
-    for element in [S8, U16, S32, U32, S64, U64] {
+    for element in INTEGERS {
         let top = mask(element) / 2 + 1;
         let constants = [0, 1, 7, 8, 100, top - 1, top, top + 3, mask(element) - 6, mask(element)];
-        for op in [Divide, Remainder, Multiply, Power, ShiftLeft, ShiftRightArithmetic] {
+        for op in [Divide, Remainder, Multiply, Power, ShiftLeft, ShiftRightLogical, ShiftRightArithmetic] {
             // One sum of the results for all the constants keeps the test quick.
             let build = |e: &mut Emitter, [a]: &[Pack; 1]| {
                 let results = constants.map(|bits| {
@@ -204,10 +209,26 @@ fn integer_operations_with_a_constant() {
 }
 
 #[test]
+fn every_narrow_integer_divides_by_constants() {
+    for element in [S8, U8, S16, U16] {
+        let count = mask(element) as usize + 1;
+        let cases: Vec<[u64; 1]> = (0..count.next_multiple_of(COUNT) as u64).map(|a| [a & mask(element)]).collect();
+        for divisor in [3, 7, 10, 127, 129, 255, 641, 32767, 32769, 65533].into_iter().filter(|&d| d <= mask(element)) {
+            let build = |e: &mut Emitter, [a]: &[Pack; 1]| e.formula([a], |[a]| a / divisor as i64);
+            let expected = |[a]: [u64; 1]| integer_binary(BinaryOp::Divide, element, a, divisor);
+            exam_on(&cases, &format!("division by {divisor}"), [element], element, build, expected);
+        }
+    }
+}
+
+#[test]
 fn rotations_and_near_misses() {
-    for element in [U32, U64] {
+    for element in [U8, U16, U32, U64] {
         let width = 8 * element.bytes() as i64;
-        for (left, right) in [(8, width - 8), (13, width - 13), (24, width - 24), (16, width - 15)] {
+        for (left, right) in [(8, width - 8), (13, width - 13), (24, width - 24), (16, width - 15), (3, width - 3)]
+            .into_iter()
+            .filter(|&(left, _)| left < width)
+        {
             let build = |e: &mut Emitter, [a]: &[Pack; 1]| e.formula([a], |[a]| a << left | a >> right);
             exam(&format!("shifts by {left} and {right}"), [element], element, build, |[a]| a << left | a >> right);
         }

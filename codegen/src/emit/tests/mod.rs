@@ -41,6 +41,13 @@ pub static MACHINES: LazyLock<Vec<Target>> = LazyLock::new(|| {
     machines.into()
 });
 
+/// Each machine, and whether the function has dense packs. Those are tried if there is an element for them.
+pub fn routes(elements: &[ElementType]) -> impl Iterator<Item = (&'static Target, bool)> {
+    let is_narrow = elements.iter().any(|element| element.bytes() < 4);
+    let dense = MACHINES.iter().filter(move |machine| is_narrow && machine.vector_bits() > 0);
+    MACHINES.iter().map(|machine| (machine, false)).chain(dense.map(|machine| (machine, true)))
+}
+
 /// SplitMix64.
 pub struct Random(pub u64);
 

@@ -2,7 +2,7 @@
 
 use hlolift_frontend::ElementType::{self, *};
 
-use super::{MACHINES, Random, compile, from_bytes, run, to_bytes};
+use super::{Random, compile, from_bytes, routes, run, to_bytes};
 use crate::emit::{Access, Address, Emitter, Pack};
 
 const ELEMENTS: [ElementType; 6] = [Pred, S8, U16, S32, F32, F64];
@@ -21,13 +21,18 @@ fn exam(
     let expected: Vec<u64> =
         indices.iter().map(|index| index.map_or(0xaaaa_aaaa_aaaa_aaaa, |index| values[index])).collect();
     let expected = to_bytes(element, &expected);
-    for machine in MACHINES.iter() {
-        let code = compile(machine, |e, output, [input, ..]| build(e, input.into(), output.into()));
+    for (machine, is_dense) in routes(&[element]) {
+        let code = compile(machine, |e, output, [input, ..]| {
+            if is_dense {
+                e.hold_densely();
+            }
+            build(e, input.into(), output.into());
+        });
         if let Some(output) = run(machine, code, &[&to_bytes(element, &values)], expected.len()) {
             assert_eq!(
                 from_bytes(element, &output),
                 from_bytes(element, &expected),
-                "{what} of {element:?} on {machine:?}"
+                "{what} of {element:?} on {machine:?} (dense: {is_dense})"
             );
         }
     }
@@ -48,7 +53,7 @@ fn exam_load(
 
 #[test]
 fn every_lane_count_ends_at_a_guard_page() {
-    for (element, lanes) in ELEMENTS.into_iter().flat_map(|element| (1..=17).map(move |lanes| (element, lanes))) {
+    for (element, lanes) in ELEMENTS.into_iter().flat_map(|element| (1..=33).map(move |lanes| (element, lanes))) {
         exam_load("a load", element, lanes, &(0..lanes).collect::<Vec<_>>(), |e, input| {
             e.load(element, lanes, input, Access::Ordered)
         });
@@ -59,7 +64,7 @@ fn every_lane_count_ends_at_a_guard_page() {
 fn strides() {
     for element in ELEMENTS {
         for (lanes, stride) in
-            [2, 5, 16, 19].into_iter().flat_map(|lanes| [-3, -1, 0, 2, 4, 11i64].map(|stride| (lanes, stride)))
+            [2, 5, 16, 19, 37].into_iter().flat_map(|lanes| [-3, -1, 0, 2, 4, 11i64].map(|stride| (lanes, stride)))
         {
             let span = (lanes - 1) * stride.unsigned_abs() as usize + 1;
             let first = if stride < 0 { span - 1 } else { 0 };
@@ -103,12 +108,12 @@ fn gathers() {
 #[test]
 fn permutations() {
     let mut random = Random(2);
-    for element in [F32, S64] {
+    for element in [U8, S16, F32, S64] {
         let mut patterns: Vec<Vec<usize>> = Vec::new();
-        for count in [1, 2, 4, 8, 16] {
+        for count in [1, 2, 4, 8, 16, 32] {
             patterns.extend((0..=32 - count).step_by(count.min(3)).map(|start| (start..start + count).collect()));
             // Runs of each length from anywhere in two or more registers, which is what single instructions do.
-            for (run, reach) in [1, 2, 4, 8].into_iter().flat_map(|run| [8, 16, 32].map(|reach| (run, reach))) {
+            for (run, reach) in [1, 2, 4, 8].into_iter().flat_map(|run| [8, 16, 32, 64].map(|reach| (run, reach))) {
                 let starts: Vec<usize> = (0..count).map(|_| random.below(reach / run) * run).collect();
                 patterns.push((0..count).map(|lane| starts[lane / run] + lane % run).collect());
                 patterns.push((0..count).map(|lane| (lane ^ run) + random.below(2) * reach / 2).collect());
@@ -117,11 +122,11 @@ fn permutations() {
         exam(
             "permutations",
             element,
-            32,
+            64,
             &patterns.concat().into_iter().map(Some).collect::<Vec<_>>(),
             |e, input, mut output| {
                 for pattern in &patterns {
-                    let pack = e.load(element, 32, input, Access::Ordered);
+                    let pack = e.load(element, 64, input, Access::Ordered);
                     let permuted = e.permute(&pack, pattern);
                     e.store(&permuted, output);
                     output = output.plus((pattern.len() * element.bytes()) as i64);
@@ -149,8 +154,8 @@ fn lanes_go_through_words_and_join_again() {
 
 #[test]
 fn transposes() {
-    for element in [U8, F32, F64] {
-        for (rows, columns) in [(2, 9), (3, 3), (4, 4), (8, 8), (16, 16), (19, 5), (5, 1), (11, 18)] {
+    for element in [U8, S16, F32, F64] {
+        for (rows, columns) in [(2, 9), (3, 3), (4, 4), (8, 8), (16, 16), (19, 5), (5, 1), (11, 18), (32, 33)] {
             let indices: Vec<_> =
                 (0..rows * columns).map(|place| Some(place % rows * columns + place / rows)).collect();
             exam(&format!("{rows} by {columns}"), element, rows * columns, &indices, |e, input, output| {

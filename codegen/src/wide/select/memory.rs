@@ -144,6 +144,11 @@ impl Selector<'_> {
             self.last().mask = Some((mask, true));
             return result;
         }
+        if bytes > 16 && !bytes.is_multiple_of(4) {
+            let (low, high) = (self.load_low(memory, 16), self.load_low(memory.plus(16), bytes - 16));
+            let inputs = [Arg::Use(low, View::Ymm), Arg::any(high, View::Xmm), Arg::byte(1)];
+            return self.define(self.code(table::JOIN_LOWER_HALVES), View::Ymm, &inputs);
+        }
         if bytes > 16 && !bytes.is_power_of_two() {
             let mask = self.dwords(|dword| if dword < bytes / 4 { u32::MAX } else { 0 });
             return self.define(

@@ -3,6 +3,7 @@
 //! Every value gets a register. A pattern that looks through a value simply does not use that register, and the next pass
 //! drops what defined it. A constant is a register that nothing defines, until that pass decides where it lives.
 
+mod dense;
 mod memory;
 mod scalar;
 mod shuffle;

@@ -37,6 +37,8 @@ impl Selector<'_> {
         };
         Some(match data.opcode() {
             Opcode::Bitcast => a,
+            opcode @ (Opcode::Band | Opcode::Bor | Opcode::Bxor) => self.logic(opcode, ty, args[0], args[1]),
+            opcode if ty.lane_bits() < 32 && opcode != Opcode::Bnot => self.dense(data, ty, args)?,
             Opcode::Fadd => commutative(self, table::FLOAT_ADD),
             Opcode::Fmul => commutative(self, table::FLOAT_MULTIPLY),
             Opcode::Iadd => commutative(self, table::ADD),
@@ -74,7 +76,6 @@ impl Selector<'_> {
                     None => self.binary(table::XOR, ty, a, ones),
                 }
             }
-            opcode @ (Opcode::Band | Opcode::Bor | Opcode::Bxor) => self.logic(opcode, ty, args[0], args[1]),
             Opcode::Fma => self.fma(ty, args),
             Opcode::Icmp => self.compare_integers(data.cond_code()?, ty, a, b)?,
             Opcode::Fcmp => {
@@ -111,6 +112,9 @@ impl Selector<'_> {
             }
             Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) => return None,
             Intrinsic::Shuffle(pattern) => self.shuffle(a, b, &pattern[..self.dword_count()]),
+            Intrinsic::PickBytes => self.on_bytes(Code::VEX_Vpshufb_ymm_ymm_ymmm256, a, b),
+            Intrinsic::Interleave { bits, high } => self.interleave(bits, high, a, b),
+            Intrinsic::Saturate { signed } => self.saturate(ty, signed, a, b),
             Intrinsic::ShiftLeft => self.binary(table::SHIFT_LEFT, ty, a, b),
             Intrinsic::ShiftRightLogical => self.binary(table::SHIFT_RIGHT_LOGICAL, ty, a, b),
             Intrinsic::ShiftRightArithmetic => self.binary(table::SHIFT_RIGHT_ARITHMETIC, ty, a, b),
@@ -123,6 +127,9 @@ impl Selector<'_> {
             Intrinsic::Demote => convert(self, table::DEMOTE, half, full),
             Intrinsic::FromHalf => convert(self, table::FROM_HALF, full, half),
             Intrinsic::ToHalf => self.define(self.code(table::TO_HALF), half, &[Arg::Use(a, full), Arg::byte(0)]),
+            Intrinsic::Extend { signed, .. } if ty.lane_bits() == 16 => {
+                convert(self, table::EXTEND_BYTES[usize::from(signed)], full, half)
+            }
             Intrinsic::Extend { bits, signed } => {
                 let row = if signed { table::SIGN_EXTEND } else { table::ZERO_EXTEND }[bits.ilog2() as usize - 3];
                 let (view, bytes) = if bits == 8 { (View::Xmm, full.bytes() / 4) } else { (half, half.bytes()) };
@@ -198,7 +205,7 @@ impl Selector<'_> {
     /// For AVX2, picks each byte of each 128-bit block from that block.
     fn shuffle_bytes(&mut self, a: VReg, source: impl Fn(usize) -> usize) -> VReg {
         let picks = self.constant(Constant::Vector((0..32).map(|byte| (source(byte) % 16) as u8).collect()));
-        self.define(Code::VEX_Vpshufb_ymm_ymm_ymmm256, View::Ymm, &[Arg::Use(a, View::Ymm), Arg::any(picks, View::Ymm)])
+        self.on_bytes(Code::VEX_Vpshufb_ymm_ymm_ymmm256, a, picks)
     }
 
     fn fma(&mut self, ty: Type, args: &[Value]) -> VReg {
