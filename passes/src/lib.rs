@@ -9,6 +9,7 @@ mod expand;
 mod fold;
 mod fusion;
 mod inline;
+mod integer_narrowing;
 mod layout;
 mod loops;
 mod lower;

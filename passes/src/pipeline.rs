@@ -49,6 +49,10 @@ const FISSION: Pass =
     });
 const FOLD: Pass =
     optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
+const INTEGERS: Pass =
+    optional("integer-narrowing", "Computes in 8 or 16 bits where the ranges of integers allow", |f, _| {
+        crate::integer_narrowing::narrow_integers(f)
+    });
 const LAYOUT: Pass =
     optional("layout-assignment", "Puts features last in and between convolutions", |f, _| layout::assign_layouts(f));
 const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| {
@@ -127,6 +131,7 @@ const PIPELINE: &[&Pass] = &[
     &SIMPLIFY,
     &FOLD,
     &DCE,
+    &INTEGERS,
     &FISSION,
     &DCE,
     &LAYOUT,

@@ -14,6 +14,8 @@ use super::{Emitter, Intrinsic, Pack};
 const TWO_32: f64 = (1u64 << 32) as f64;
 const TWO_52: f64 = (1u64 << 52) as f64;
 const TWO_63: f64 = (1u64 << 63) as f64;
+/// The bits of an f32 that a bf16 keeps.
+const UPPER_HALF: u64 = 0xffff_0000;
 /// An f64 near this holds, in its low bits, its distance from it as a two's complement integer.
 const INTEGER_WINDOW: f64 = 1.5 * TWO_52;
 
@@ -56,11 +58,19 @@ impl Emitter {
             }),
             (F16, F32) => self.formula([&a.retyped(S32)], |[bits]| half_to_single(bits)),
             (F32, F16) => self.formula([a], |[x]| single_to_half(x)).retyped(F16),
-            (Bf16, F32) => self.formula([&a.retyped(S32)], |[bits]| (bits << 16).as_float()),
+            (Bf16, F32) => self.map(F32, [a], |e, [a]| {
+                let bits = match e.shifted_by_16(Opcode::Ushr, a) {
+                    Some(whole) => e.op_with(Opcode::Band, whole, UPPER_HALF),
+                    None => e.shift_by(Opcode::Ishl, a, 16),
+                };
+                e.cast(e.register_type(F32), bits)
+            }),
             (F32, Bf16) => {
+                let nans_survive = a.parts.iter().all(|&part| self.has_bf16_nans(part));
                 let rounded = self.formula([a], |[x]| {
                     let bits = x.bits();
-                    (bits + 0x7fff + (bits >> 16 & 1)).unless(x.ne(x), bits | 0x40_0000) >> 16
+                    let nearest = bits + 0x7fff + (bits >> 16 & 1);
+                    (if nans_survive { nearest } else { nearest.unless(x.ne(x), bits | 0x40_0000) }) >> 16
                 });
                 rounded.retyped(Bf16)
             }
@@ -90,6 +100,31 @@ impl Emitter {
             (_, F32 | F64) => self.integer_to_float(a, to),
             _ => self.integer_to_integer(a, to),
         }
+    }
+
+    /// What a value is a shift by 16 bits of.
+    fn shifted_by_16(&self, shift: Opcode, value: Value) -> Option<Value> {
+        let (kind, &[source, amount]) = self.definition(value)? else { return None };
+        (kind == Kind::Plain(shift) && self.filled_bits(amount) == Some(16)).then_some(source)
+    }
+
+    /// Whether the lower half of each 32-bit lane is known to be 0.
+    fn is_widened_bf16(&self, value: Value) -> bool {
+        let has_no_lower_half = |value| self.filled_bits(value).is_some_and(|bits| bits & !UPPER_HALF == 0);
+        self.type_of(value).lane_bits() == 32
+            && match self.definition(value) {
+                Some((Kind::Bitcast, &[bits])) => self.is_widened_bf16(bits),
+                Some((Kind::Plain(Opcode::Band), &[_, mask])) => has_no_lower_half(mask),
+                _ => has_no_lower_half(value) || self.shifted_by_16(Opcode::Ishl, value).is_some(),
+            }
+    }
+
+    /// Whether an f32 is arithmetic on bf16 values. Its NaN is then one of those made quiet, or the CPU's own, and has
+    /// no lower half to round.
+    fn has_bf16_nans(&self, value: Value) -> bool {
+        use Opcode::{Fadd, Fdiv, Fmul, Fsub};
+        matches!(self.definition(value), Some((Kind::Plain(Fadd | Fsub | Fmul | Fdiv), operands))
+            if operands.iter().all(|&operand| self.is_widened_bf16(operand)))
     }
 
     fn pred_to_number(&mut self, a: &Pack, to: ElementType) -> Pack {

@@ -250,10 +250,37 @@ impl<'b> Generator<'b, '_> {
         [a, a & !b, a | b, a ^ b, a.compare(Comparison::Lt, b)][self.rng.usize(..5)]
     }
 
+    /// Arithmetic in a wide type on bytes and small constants, which may or may not need that type.
+    fn widened(&mut self, x: Term<'b>, wide: ElementType, depth: usize) -> Term<'b> {
+        use {BinaryOp::*, UnaryOp::*};
+        if depth == 0 {
+            let element = [U8, U8, S8][self.rng.usize(..3)];
+            return self.fitted(element, &x.shape()).convert(wide);
+        }
+        let a = self.widened(x, wide, depth - 1);
+        let other = match self.rng.usize(..3) {
+            0 => self.widened(x, wide, 0),
+            1 => a.like(self.rng.i64(-2..10)),
+            _ => a.like(self.rng.i64(0..300)),
+        };
+        let shifts = [ShiftLeft, ShiftRightLogical, ShiftRightArithmetic];
+        let ops = [&shifts[..], &[Add, Subtract, Multiply, Divide, Remainder, Maximum, Minimum, And, Or, Xor]].concat();
+        match self.rng.usize(..8) {
+            0 => a.unary([Abs, Sign, Not, Negate][self.rng.usize(..4)]),
+            1 => a.lt(other).select(other, a.reverse(&self.subset(x.rank()))),
+            _ => a.binary(ops[self.rng.usize(..ops.len())], other),
+        }
+    }
+
     fn integer_step(&mut self) -> Term<'b> {
         use {BinaryOp::*, UnaryOp::*};
         let x = self.any();
-        match self.rng.usize(..8) {
+        match self.rng.usize(..10) {
+            8 | 9 => {
+                let wide = [S32, S32, U32, S64][self.rng.usize(..4)];
+                let detour = self.widened(x, wide, 3);
+                if self.rng.bool() { detour } else { detour.gt(self.widened(x, wide, 1)) }.convert(x.element())
+            }
             0 => self.builder.apply(Op::Unary([Abs, Sign, Not, Popcount][self.rng.usize(..4)]), &[x]),
             1 => self.condition(x).select(self.operand(x), x),
             2 => {

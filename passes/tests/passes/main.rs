@@ -5,6 +5,7 @@ mod contractions;
 mod fission;
 mod folding;
 mod fusion;
+mod integer_narrowing;
 mod layout;
 mod memory;
 mod simplifier;

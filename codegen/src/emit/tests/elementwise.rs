@@ -291,6 +291,22 @@ fn float_operations() {
 }
 
 #[test]
+fn a_chain_of_bf16_arithmetic_rounds_each_step_and_keeps_nans() {
+    use BinaryOp::*;
+    for (first, second) in [(Multiply, Add), (Subtract, Divide)] {
+        let step = |op, a, b| rounded(Bf16, float_binary(op, float(Bf16, a), float(Bf16, b)));
+        let build = |e: &mut Emitter, [a, b, c]: &[Pack; 3]| {
+            let partial = e.binary(first, a, b);
+            e.binary(second, &partial, c)
+        };
+        exam("a chain", [Bf16; 3], Bf16, build, |[a, b, c]| step(second, step(first, a, b), c));
+    }
+    // The lower half of this NaN would carry into its sign.
+    let build = |e: &mut Emitter, [a, b]: &[Pack; 2]| e.formula([a, b], |[a, b]| (a.convert(F32) + b).convert(Bf16));
+    exam_on(&[[0x3f80, 0x7fff_ffff]; COUNT], "a sum with an f32", [Bf16, F32], Bf16, build, |_| 0x7fff);
+}
+
+#[test]
 fn fma_rounds_once() {
     for element in [F32, F64] {
         let mut random = Random(3);
