@@ -55,6 +55,15 @@ impl Machine {
         (rows / tile.rows) as f64 * band(tile.rows) + band(rows % tile.rows)
     }
 
+    /// The tile for so few columns that vectors had better run along the sum, whose terms lie in runs of this length.
+    /// Each of its elements takes a register.
+    pub fn depth_tile(self, element: ElementType, columns: usize, run: usize) -> Option<RegisterTile> {
+        let lanes = self.lanes(element);
+        let rows = || ((self.vector_registers - columns - 1) / columns).min(8);
+        ((2..=lanes / 2).contains(&columns) && run.is_multiple_of(lanes))
+            .then(|| RegisterTile { rows: rows(), columns })
+    }
+
     /// The tile that covers a `rows` by `columns` result in the fewest cycles.
     pub fn register_tile(self, element: ElementType, rows: usize, columns: usize) -> RegisterTile {
         // A single row multiplies straight from memory.

@@ -47,6 +47,8 @@ struct Contraction<'c> {
     chains: usize,
     /// The bytes in one row of a panel, if the right operand is packed and too large for the caches.
     streamed_row: Option<usize>,
+    /// Whether vectors run along the sum, and not along the columns.
+    is_along_depth: bool,
 }
 
 /// A tile's first row and column, and its size.
@@ -108,11 +110,17 @@ impl Elements<'_> {
             spill: results[0],
             chains: 1,
             streamed_row: None,
+            is_along_depth: false,
         };
         let (batch, rows, columns, depth) = (count(&c.batch), count(&c.rows), count(&c.columns), count(&c.depth));
         let machine = super::machine(self.e.target(), self.e.bits());
         let mut size = machine.register_tile(element, rows, columns);
-        if let Some(panel) = self.panel_width(&c).filter(|&panel| panel <= 16 * machine.lanes(element)) {
+        let is_by_columns = dims.rhs.contracting.last().is_some_and(|&d| d + 1 == rhs.rank());
+        if let Some(tile) =
+            c.depth.last().filter(|_| is_by_columns).and_then(|&run| machine.depth_tile(element, columns, run))
+        {
+            (size, c.is_along_depth) = (RegisterTile { rows: tile.rows.min(rows), columns }, true);
+        } else if let Some(panel) = self.panel_width(&c).filter(|&panel| panel <= 16 * machine.lanes(element)) {
             size = RegisterTile { rows: machine.tile_rows(element, panel).min(rows), columns: panel };
             let stored = self.stored_type(dot.operands[1]);
             c.streamed_row = (stored.bytes() > STREAMED_BYTES).then(|| panel * stored.element.bytes());
@@ -228,21 +236,17 @@ impl Elements<'_> {
         (0..each).map(|line| self.e.add_constant(first, (distance + line * LINE) as i64)).collect()
     }
 
-    fn tile(&mut self, c: &Contraction, tile: Tile) {
-        let RegisterTile { rows, columns } = tile.size;
-        let lane = self.algebra.lane(columns);
-        let (batch, column) = (self.algebra.index_at(tile.batch, &c.batch), self.algebra.add(tile.column, lane));
-        let column = self.algebra.index_at(column, &c.columns);
-        let row = |this: &mut Self, offset: Expr| {
-            let row = this.algebra.add(tile.row, offset);
-            this.algebra.index_at(row, &c.rows)
-        };
-        let offsets: Index = (0..rows).map(|i| self.algebra.constant(i as i64)).collect();
-        let row_indices: Vec<Index> = offsets.into_iter().map(|i| row(self, i)).collect();
-
+    /// A pack of columns for each row.
+    fn sums_along_columns(
+        &mut self,
+        c: &Contraction,
+        tile: Tile,
+        batch: &[Expr],
+        rows: &[Index],
+        column: &[Expr],
+    ) -> Vec<Pack> {
         let zero = self.e.constant(c.element, 0);
-        let mut sums = vec![self.e.splat(&zero, columns); rows * c.chains];
-        let registers = rows * sums[0].registers();
+        let mut sums = vec![self.e.splat(&zero, tile.size.columns); rows.len() * c.chains];
         let (nest, ahead) = match c.streams(tile) {
             Some(streams) => {
                 let length = count(&c.depth) / streams;
@@ -251,7 +255,7 @@ impl Elements<'_> {
                 (Nest { axes: axes.into(), cycles: 0.0 }, Vec::new())
             }
             None => {
-                let nest = match registers {
+                let nest = match rows.len() * sums[0].registers() {
                     _ if tile.is_rare => sequential(&c.depth, 1, c.chains),
                     0..=12 => sequential(&c.depth, 12, 4),
                     _ => sequential(&c.depth, 9, 2),
@@ -265,17 +269,63 @@ impl Elements<'_> {
             if point.copy == 0 {
                 this.ahead.clone_from(&ahead);
             }
-            let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, &batch, &depth, &column));
-            for (sum, row) in sums[point.copy % c.chains * rows..].iter_mut().zip(&row_indices) {
-                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, &batch, &depth, row));
+            let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, batch, &depth, column));
+            for (sum, row) in sums[point.copy % c.chains * rows.len()..].iter_mut().zip(rows) {
+                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));
                 *sum = this.e.multiply_add(&left, &right, sum);
             }
         });
-
-        while sums.len() > rows {
+        while sums.len() > rows.len() {
             let upper = sums.split_off(sums.len() / 2);
             sums.iter_mut().zip(&upper).for_each(|(sum, other)| *sum = self.e.binary(BinaryOp::Add, sum, other));
         }
+        sums
+    }
+
+    /// The same for all columns, with a vector of partial sums for each element.
+    fn sums_along_depth(&mut self, c: &Contraction, batch: &[Expr], rows: &[Index]) -> Vec<Pack> {
+        let (lanes, zero) = (self.e.lanes_per_register(c.element), self.e.constant(c.element, 0));
+        let column = |position| {
+            let position = self.algebra.constant(position as i64);
+            self.algebra.index_at(position, &c.columns)
+        };
+        let columns: Vec<Index> = (0..count(&c.columns)).map(column).collect();
+        let mut nest = sequential(&c.depth, 1, 1);
+        let run = nest.axes.pop().expect("a run fills a vector");
+        nest.axes.push(Axis::new(run.extent, 1, Role::Lanes, lanes, &[]));
+        let mut sums = vec![self.e.splat(&zero, lanes); rows.len() * columns.len()];
+        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
+            let depth = this.algebra.index_at(point.position, &c.depth);
+            for (sums, row) in sums.chunks_mut(columns.len()).zip(rows) {
+                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));
+                for (sum, column) in sums.iter_mut().zip(&columns) {
+                    let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, batch, &depth, column));
+                    *sum = this.e.multiply_add(&left, &right, sum);
+                }
+            }
+        });
+        let totals: Vec<Pack> = sums.iter().map(|sum| self.e.fold_lanes(BinaryOp::Add, sum)).collect();
+        totals.chunks(columns.len()).map(|row| self.e.concat(row)).collect()
+    }
+
+    fn tile(&mut self, c: &Contraction, tile: Tile) {
+        let RegisterTile { rows, columns } = tile.size;
+        let lane = self.algebra.lane(columns);
+        let (batch, column) = (self.algebra.index_at(tile.batch, &c.batch), self.algebra.add(tile.column, lane));
+        let column = self.algebra.index_at(column, &c.columns);
+        let row = |this: &mut Self, offset: Expr| {
+            let row = this.algebra.add(tile.row, offset);
+            this.algebra.index_at(row, &c.rows)
+        };
+        let offsets: Index = (0..rows).map(|i| self.algebra.constant(i as i64)).collect();
+        let row_indices: Vec<Index> = offsets.into_iter().map(|i| row(self, i)).collect();
+
+        let sums = if c.is_along_depth {
+            self.sums_along_depth(c, &batch, &row_indices)
+        } else {
+            self.sums_along_columns(c, tile, &batch, &row_indices, &column)
+        };
+        let registers = rows * sums[0].registers();
 
         let finish = |this: &mut Self, row: &[Expr], sum: Pack| {
             let position = this.result_position(c.dot.result(), [&batch[..], row, &column].concat().into());

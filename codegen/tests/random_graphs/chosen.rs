@@ -298,3 +298,25 @@ fn running_totals_under_any_function_keep_their_order() {
         );
     }
 }
+
+#[test]
+fn products_of_few_columns_are_summed_along_their_depth() {
+    check(
+        "a = f32[2,37,3,32] parameter(0)  b = f32[2,3,32,3] parameter(1)  c = s32[2,80] parameter(2)  d = s32[50,80] parameter(3)
+         x = f32[1,9,11,16] parameter(4)  k = f32[3,3,16,2] parameter(5)
+         thin = f32[2,37,3] dot(a, b), lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2,3}, rhs_contracting_dims={1,2}
+         flat = s32[2,50] dot(c, d), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+         head = f32[1,9,11,2] convolution(x, k), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f
+         ROOT t = (f32[2,37,3], s32[2,50], f32[1,9,11,2]) tuple(thin, flat, head)",
+        small,
+    );
+}
+
+#[test]
+fn a_large_matrix_that_few_rows_read_is_summed_in_parts() {
+    check(
+        "a = f32[3,640] parameter(0)  b = f32[640,420] parameter(1)
+         ROOT d = f32[3,420] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        small,
+    );
+}

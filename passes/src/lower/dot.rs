@@ -1,6 +1,6 @@
 //! Chooses how each dot runs: as a reduction, or through the register tile, which way round, and packed or not.
 //!
-//! The tile's vectors run along the right operand's free dimensions. Packing is plain data movement in the graph: the
+//! The tile's vectors run along the right operand's free dimensions, unless those are very short. Packing is plain data movement in the graph: the
 //! operand is cut into panels as wide as the tile, stored behind a barrier, and viewed in its old shape again. So
 //! constant folding packs weights, the loop simplifier hoists packing, and fusion merges it with its producer.
 
@@ -13,6 +13,8 @@ use crate::plan::fits_registers;
 const PART_LENGTH: usize = 1024;
 /// A right operand of up to this many bytes stays in the first cache however it is laid out.
 const SMALL_OPERAND: usize = 16 << 10;
+/// A larger one does not stay in the second.
+const LARGE_OPERAND: usize = 1 << 20;
 
 /// A packed copy of a loop's operand takes room in the arena.
 const LARGEST_INVARIANT: usize = 256 << 10;
@@ -23,6 +25,9 @@ const FAR_APART: usize = 1024;
 const SHORT_ROW: usize = 256;
 /// This many rows of a right operand stream in side by side as fast as one panel would.
 const FEW_STREAMS: usize = 16;
+/// From this many rows and terms on, a product of few columns pays for copying them, and for adding up each vector.
+const MANY_ROWS: usize = 16;
+const SHORTEST_ALONG_DEPTH: usize = 64;
 /// The number of rows for which weights are stored that must serve any.
 const SHARED_ROWS: usize = 48;
 
@@ -262,12 +267,44 @@ impl<'b> Product<'b> {
             }
         }
         let swapped = Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), ..self.clone() };
+        if self.suits_sums_along_depth(machine) {
+            return self.along_depth();
+        }
+        if swapped.suits_sums_along_depth(machine) {
+            return self.by_exchanging(|swapped| swapped.along_depth());
+        }
         let minor = minor.or_else(|| shape.iter().rposition(|&size| size > 1)).unwrap_or(0);
         let lhs_end = batch + self.lhs.free.len();
         if swapped.cycles(machine, (batch..lhs_end).contains(&minor)) < self.cycles(machine, minor >= lhs_end) {
             return self.by_exchanging(|swapped| swapped.split_and_tiled(machine));
         }
         self.split_and_tiled(machine)
+    }
+
+    /// Whether the columns would fill at most half of a vector, while the terms of each sum lie side by side. Constant
+    /// rows are better packed as the columns.
+    fn suits_sums_along_depth(&self, machine: Machine) -> bool {
+        let ((rows, columns, depth), lhs) = (self.extents(), &self.lhs);
+        let run = lhs.sizes(&lhs.contracting).last().copied().unwrap_or(1);
+        let is_contiguous = match lhs.source() {
+            (source, true) => source.shape().last() == Some(&run),
+            (_, false) => lhs.step_bytes() == lhs.stored.element().bytes() && !lhs.is_shuffled(),
+        };
+        machine.depth_tile(self.element, columns, run).is_some()
+            && is_contiguous
+            && !lhs.is_constant()
+            && rows >= MANY_ROWS
+            && (SHORTEST_ALONG_DEPTH..=8 * PART_LENGTH).contains(&depth)
+    }
+
+    /// The kernel runs its vectors along the sum if the right operand is stored column after column.
+    fn along_depth(&self) -> Term<'b> {
+        let (rhs, batch, inner) = (&self.rhs, self.rhs.batch.len(), self.rhs.contracting.len());
+        let by_columns = rhs.stored.transpose(&[&rhs.batch[..], &rhs.free, &rhs.contracting].concat());
+        let stored = rhs.stored.builder.apply(Op::Barrier, &[by_columns.convert(self.element)]);
+        let side =
+            |first: usize| DotSide { batch: (0..batch).collect(), contracting: (first..first + inner).collect() };
+        self.lhs.ordered().convert(self.element).dot(side(batch), stored, side(stored.rank() - inner))
     }
 
     /// An estimate for one product of the batch, this way round.
@@ -316,6 +353,11 @@ impl<'b> Product<'b> {
             .exact_in_floats()
             .and_then(|longest| (depth.div_ceil(longest)..=8).find(|&parts| sizes[outer].is_multiple_of(parts)));
         let parts = exact.unwrap_or_else(|| {
+            // A large matrix that few rows read in place streams from memory only if few of its rows are under way.
+            let is_large = self.rhs.step_bytes() >= FAR_APART && self.rhs.stored.ty().bytes() > LARGE_OPERAND;
+            if is_large && self.panel_width(machine).is_none() {
+                return super::divisor_up_to(sizes[outer], depth / (2 * rows * rows).clamp(FEW_STREAMS, 256));
+            }
             // The partial results may take about as much room as the operands.
             let room = 2 * depth * (rows + columns) / (rows * columns);
             // A narrow result's parts would be a large addition to the arena, but for a convolution's small kernel.
@@ -338,7 +380,9 @@ impl<'b> Product<'b> {
     fn left_operand(&self, machine: Machine) -> Term<'b> {
         let (lhs, (rows, columns, depth)) = (&self.lhs, self.extents());
         let is_reread = columns >= 4 * machine.register_tile(self.element, rows, columns).columns && !lhs.source().1;
-        let is_scattered = lhs.step_bytes() >= FAR_APART && rows * depth * self.element.bytes() > SMALL_OPERAND;
+        // A long sum's lines leave the first cache before the next tile reads on in them.
+        let far_apart = if depth > PART_LENGTH / 2 { SHORT_ROW } else { FAR_APART };
+        let is_scattered = lhs.step_bytes() >= far_apart && rows * depth * self.element.bytes() > SMALL_OPERAND;
         if !is_reread || !is_scattered && lhs.stored.element() == self.element {
             return lhs.ordered().convert(self.element);
         }
