@@ -5,15 +5,14 @@
 //! fastest, so a thread keeps its block of the left operand in the second cache while the panels stream past. With few
 //! rows against a large right operand the block changes fastest, so that each panel has the time to come from memory.
 
-use hlolift_frontend::{
-    ArrayType, BinaryOp, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Op, Value, pick,
-};
+use hlolift_frontend::{ArrayType, Comparison, Dims, DotDims, DotSide, ElementType, Instruction, Value, pick};
 use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;
-use super::loops::{PARALLEL_CYCLES, sequential};
-use crate::emit::{Access, Address, Cache, Likelihood, Pack, Word};
-use crate::index::{Axis, Expr, Index, Kind, Nest, Role, STREAMS, Survey};
+use super::loops::PARALLEL_CYCLES;
+use super::tile::Tile;
+use crate::emit::{Address, Likelihood};
+use crate::index::{Expr, Index, Kind, Survey};
 
 /// The bytes of the left operand in one block of rows.
 const BLOCK_BYTES: usize = 200 << 10;
@@ -23,62 +22,36 @@ const STREAMED_BYTES: usize = 256 << 10;
 const FEW_TILES: usize = 64;
 /// Beside this many whole tiles or panels, a partial one hardly counts.
 const MANY: usize = 12;
-const LINE: usize = Cache::LINE;
-const SHORTEST_STREAM: usize = 16 << 10;
 /// Enough tasks for this many threads, if the work allows.
 const THREADS: usize = 64;
-/// An epilogue of more instructions for the whole tile becomes a loop over its rows.
-const UNROLLED_EPILOGUE: usize = 100;
 
-struct Contraction<'c> {
-    dot: &'c Instruction,
-    dims: &'c DotDims,
-    element: ElementType,
+pub struct Contraction<'c> {
+    pub dot: &'c Instruction,
+    pub dims: &'c DotDims,
+    pub element: ElementType,
     /// The sizes of each group of dimensions.
-    batch: Dims,
-    rows: Dims,
-    columns: Dims,
-    depth: Dims,
-    results: &'c [Address],
+    pub batch: Dims,
+    pub rows: Dims,
+    pub columns: Dims,
+    pub depth: Dims,
+    pub results: &'c [Address],
     /// The instructions in the epilogue for one register, and a place on the stack for a tile.
-    epilogue: usize,
-    spill: Address,
+    pub epilogue: usize,
+    pub spill: Address,
     /// Into how many interleaved sums each is split, where a tile is too small to hide their latency.
-    chains: usize,
+    pub chains: usize,
     /// The bytes in one row of a panel, if the right operand is packed and too large for the caches.
-    streamed_row: Option<usize>,
+    pub streamed_row: Option<usize>,
     /// Whether vectors run along the sum, and not along the columns.
-    is_along_depth: bool,
+    pub is_along_depth: bool,
 }
 
-/// A tile's first row and column, and its size.
-#[derive(Clone, Copy)]
-struct Tile {
-    batch: Expr,
-    row: Expr,
-    column: Expr,
-    size: RegisterTile,
-    /// Its number among the tiles of one panel, and how many of them run in a row.
-    turn: (Word, usize),
-    /// It is at the edge of so many whole tiles that its code had better be short.
-    is_rare: bool,
-}
-
-impl Contraction<'_> {
-    /// In how many parts to read a panel side by side, if it comes from memory for this one tile.
-    fn streams(&self, tile: Tile) -> Option<usize> {
-        let (depth, row_bytes) = (count(&self.depth), self.streamed_row?);
-        let suits = |&streams: &usize| depth.is_multiple_of(streams) && depth / streams * row_bytes >= SHORTEST_STREAM;
-        [STREAMS, 3, 5, 2].into_iter().find(suits).filter(|_| tile.turn.1 == 1 && self.depth.contains(&depth))
-    }
-}
-
-fn count(sizes: &[usize]) -> usize {
+pub fn count(sizes: &[usize]) -> usize {
     sizes.iter().product()
 }
 
 /// An operand's index, from its parts.
-fn assembled(side: &DotSide, batch: &[Expr], contracting: &[Expr], free: &[Expr]) -> Index {
+pub fn assembled(side: &DotSide, batch: &[Expr], contracting: &[Expr], free: &[Expr]) -> Index {
     let mut index: Index = [batch, contracting, free].concat().into();
     let order = [&side.batch[..], &side.contracting, &side.free(index.len())].concat();
     order.iter().zip(index.clone()).for_each(|(&d, x)| index[d] = x);
@@ -222,143 +195,5 @@ impl Elements<'_> {
             value = operand;
         }
         self.function.ty(value).clone()
-    }
-
-    /// How far ahead of its right operand a trip of `steps` steps prefetches. The tiles of a panel take turns at the
-    /// lines of the next one, so that it streams in at an even pace.
-    fn next_panel(&mut self, c: &Contraction, tile: Tile, steps: usize) -> Vec<Word> {
-        let Some(row_bytes) = c.streamed_row else { return Vec::new() };
-        let lines = (steps * row_bytes).div_ceil(LINE);
-        let each = lines.div_ceil(tile.turn.1);
-        let turn = self.e.rem(tile.turn.0, lines.div_ceil(each) as i64);
-        let first = self.e.mul_constant(turn, (each * LINE) as i64);
-        let distance = if tile.turn.1 == 1 { 32 * LINE } else { count(&c.depth) * row_bytes };
-        (0..each).map(|line| self.e.add_constant(first, (distance + line * LINE) as i64)).collect()
-    }
-
-    /// A pack of columns for each row.
-    fn sums_along_columns(
-        &mut self,
-        c: &Contraction,
-        tile: Tile,
-        batch: &[Expr],
-        rows: &[Index],
-        column: &[Expr],
-    ) -> Vec<Pack> {
-        let zero = self.e.constant(c.element, 0);
-        let mut sums = vec![self.e.splat(&zero, tile.size.columns); rows.len() * c.chains];
-        let (nest, ahead) = match c.streams(tile) {
-            Some(streams) => {
-                let length = count(&c.depth) / streams;
-                let axes = [(length, 1, 1), (streams, length, streams)];
-                let axes = axes.map(|(extent, stride, step)| Axis::new(extent, stride, Role::Copies, step, &[]));
-                (Nest { axes: axes.into(), cycles: 0.0 }, Vec::new())
-            }
-            None => {
-                let nest = match rows.len() * sums[0].registers() {
-                    _ if tile.is_rare => sequential(&c.depth, 1, c.chains),
-                    0..=12 => sequential(&c.depth, 12, 4),
-                    _ => sequential(&c.depth, 9, 2),
-                };
-                let ahead = self.next_panel(c, tile, nest.axes.iter().map(|axis| axis.pieces[0].step).product());
-                (nest, ahead)
-            }
-        };
-        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
-            let depth = this.algebra.index_at(point.position, &c.depth);
-            if point.copy == 0 {
-                this.ahead.clone_from(&ahead);
-            }
-            let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, batch, &depth, column));
-            for (sum, row) in sums[point.copy % c.chains * rows.len()..].iter_mut().zip(rows) {
-                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));
-                *sum = this.e.multiply_add(&left, &right, sum);
-            }
-        });
-        while sums.len() > rows.len() {
-            let upper = sums.split_off(sums.len() / 2);
-            sums.iter_mut().zip(&upper).for_each(|(sum, other)| *sum = self.e.binary(BinaryOp::Add, sum, other));
-        }
-        sums
-    }
-
-    /// The same for all columns, with a vector of partial sums for each element.
-    fn sums_along_depth(&mut self, c: &Contraction, batch: &[Expr], rows: &[Index]) -> Vec<Pack> {
-        let (lanes, zero) = (self.e.lanes_per_register(c.element), self.e.constant(c.element, 0));
-        let column = |position| {
-            let position = self.algebra.constant(position as i64);
-            self.algebra.index_at(position, &c.columns)
-        };
-        let columns: Vec<Index> = (0..count(&c.columns)).map(column).collect();
-        let mut nest = sequential(&c.depth, 1, 1);
-        let run = nest.axes.pop().expect("a run fills a vector");
-        nest.axes.push(Axis::new(run.extent, 1, Role::Lanes, lanes, &[]));
-        let mut sums = vec![self.e.splat(&zero, lanes); rows.len() * columns.len()];
-        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
-            let depth = this.algebra.index_at(point.position, &c.depth);
-            for (sums, row) in sums.chunks_mut(columns.len()).zip(rows) {
-                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));
-                for (sum, column) in sums.iter_mut().zip(&columns) {
-                    let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, batch, &depth, column));
-                    *sum = this.e.multiply_add(&left, &right, sum);
-                }
-            }
-        });
-        let totals: Vec<Pack> = sums.iter().map(|sum| self.e.fold_lanes(BinaryOp::Add, sum)).collect();
-        totals.chunks(columns.len()).map(|row| self.e.concat(row)).collect()
-    }
-
-    fn tile(&mut self, c: &Contraction, tile: Tile) {
-        let RegisterTile { rows, columns } = tile.size;
-        let lane = self.algebra.lane(columns);
-        let (batch, column) = (self.algebra.index_at(tile.batch, &c.batch), self.algebra.add(tile.column, lane));
-        let column = self.algebra.index_at(column, &c.columns);
-        let row = |this: &mut Self, offset: Expr| {
-            let row = this.algebra.add(tile.row, offset);
-            this.algebra.index_at(row, &c.rows)
-        };
-        let offsets: Index = (0..rows).map(|i| self.algebra.constant(i as i64)).collect();
-        let row_indices: Vec<Index> = offsets.into_iter().map(|i| row(self, i)).collect();
-
-        let sums = if c.is_along_depth {
-            self.sums_along_depth(c, &batch, &row_indices)
-        } else {
-            self.sums_along_columns(c, tile, &batch, &row_indices, &column)
-        };
-        let registers = rows * sums[0].registers();
-
-        let finish = |this: &mut Self, row: &[Expr], sum: Pack| {
-            let position = this.result_position(c.dot.result(), [&batch[..], row, &column].concat().into());
-            this.product = Some(sum);
-            this.scoped(|this| this.store_results(c.results, position));
-        };
-        if rows == 1 || c.epilogue * registers <= UNROLLED_EPILOGUE {
-            return row_indices.iter().zip(sums).for_each(|(row, sum)| finish(self, row, sum));
-        }
-        for (i, sum) in sums.iter().enumerate() {
-            let sum = self.e.splat(sum, columns);
-            self.e.store(&sum, c.spill.plus((i * columns * c.element.bytes()) as i64));
-        }
-        self.count_to(rows, &mut |this, i| {
-            let (offset, row) = (this.algebra.linear(0, [(i, columns as i64), (lane, 1)]), row(this, i));
-            let sum = this.load(c.spill, c.element, offset, Access::Ordered);
-            finish(this, &row, sum);
-        });
-    }
-
-    /// Follows an element of the dot through the epilogue's reshapes and transposes, to its position in the result.
-    fn result_position(&mut self, mut value: Value, mut index: Index) -> Expr {
-        let function = self.function;
-        for instruction in function.instructions() {
-            if instruction.operands.contains(&value) {
-                let (from, to) = (&function.ty(value).shape, &function.ty(instruction.result()).shape);
-                index = match &instruction.op {
-                    Op::Transpose(permutation) => permutation.iter().map(|&d| index[d]).collect(),
-                    _ => self.algebra.reshaped(&index, from, to),
-                };
-                value = instruction.result();
-            }
-        }
-        self.algebra.position(&index, &function.ty(value).shape)
     }
 }

@@ -16,6 +16,7 @@ mod map;
 mod reduce;
 mod scatter;
 mod sort;
+mod tile;
 mod top_k;
 
 use std::ops::Range;

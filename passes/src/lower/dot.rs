@@ -6,6 +6,7 @@
 
 use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, PadDim, Term, inverse, pick};
 
+use super::factor::Factor;
 use crate::machine::Machine;
 use crate::plan::fits_registers;
 
@@ -45,130 +46,6 @@ pub fn wanted_minor_dimensions(function: &Function) -> Vec<Option<usize>> {
         }
     }
     wanted
-}
-
-/// An operand as it is stored: under its transposes and widening conversions.
-#[derive(Clone)]
-struct Factor<'b> {
-    stored: Term<'b>,
-    batch: Dims,
-    contracting: Dims,
-    free: Dims,
-    /// It is small, and the same in each trip of the loop around it, which so packs it only once.
-    is_invariant: bool,
-}
-
-impl<'b> Factor<'b> {
-    fn new(term: Term<'b>, side: &DotSide) -> Self {
-        let DotSide { batch, contracting } = side.clone();
-        let mut factor = Self { stored: term, batch, contracting, free: side.free(term.rank()), is_invariant: false };
-        let mut has_converted = false;
-        loop {
-            match factor.stored.producer() {
-                Some((Op::Transpose(permutation), x)) => {
-                    for dims in [&mut factor.batch, &mut factor.contracting, &mut factor.free] {
-                        *dims = pick(&permutation, dims);
-                    }
-                    factor.stored = x[0];
-                }
-                Some((Op::Convert(to), x)) if !has_converted && x[0].element().bytes() < to.bytes() => {
-                    (factor.stored, has_converted) = (x[0], true);
-                }
-                _ => return factor,
-            }
-        }
-    }
-
-    fn sizes(&self, dims: &[usize]) -> Dims {
-        pick(&self.stored.shape(), dims)
-    }
-
-    fn count(&self, dims: &[usize]) -> usize {
-        self.sizes(dims).iter().product()
-    }
-
-    /// Its dimensions as batch, contracting, free.
-    fn order(&self) -> Dims {
-        [&self.batch[..], &self.contracting, &self.free].concat().into()
-    }
-
-    fn ordered(&self) -> Term<'b> {
-        self.stored.transpose(&self.order())
-    }
-
-    /// What the data movement that defines it reads, and whether that movement takes windows.
-    fn source(&self) -> (Term<'b>, bool) {
-        let (mut term, mut has_windows) = (self.stored, false);
-        while let Some((op @ (Op::Reshape(_) | Op::Transpose(_) | Op::Windows(_) | Op::Convert(_)), x)) =
-            term.producer()
-        {
-            (term, has_windows) = (x[0], has_windows || matches!(op, Op::Windows(_)));
-        }
-        (term, has_windows)
-    }
-
-    /// Whether packing it costs next to nothing.
-    fn is_constant(&self) -> bool {
-        self.is_invariant || matches!(self.source(), (source, false) if source.literal().is_some())
-    }
-
-    /// How far apart the elements of one sum lie.
-    fn step_bytes(&self) -> usize {
-        self.contracting.last().map_or(1, |&d| self.stored.ty().strides()[d]) * self.stored.element().bytes()
-    }
-
-    /// Whether a reshape hides a transpose, so that its own strides say nothing of where its elements lie.
-    fn is_shuffled(&self) -> bool {
-        let mut term = self.stored;
-        while let Some((Op::Reshape(_), x)) = term.producer() {
-            term = x[0];
-        }
-        matches!(term.producer(), Some((Op::Transpose(permutation), _)) if !permutation.is_sorted())
-    }
-
-    /// Whether `dims` are its minor dimensions, in order.
-    fn ends_in(&self, dims: &[usize]) -> bool {
-        let shape = self.stored.shape();
-        let large = dims.iter().copied().filter(|&d| shape[d] > 1);
-        large.rev().zip((0..shape.len()).rev().filter(|&d| shape[d] > 1)).all(|(d, minor)| d == minor)
-    }
-
-    /// Whether vectors along its free dimensions are plain loads, under all the data movement that defines it.
-    fn is_contiguous(&self, lanes: usize) -> bool {
-        let (mut term, mut is_reshaped) = (self.stored, false);
-        while let Some((op, x)) = term.producer() {
-            let Some(minor) = term.shape().iter().rposition(|&size| size > 1) else { break };
-            let keeps_runs = match &op {
-                Op::Reshape(_) => true,
-                Op::Transpose(permutation) => x[0].shape()[permutation[minor] + 1..].iter().all(|&size| size == 1),
-                Op::Slice(slices) => {
-                    slices[minor].stride == 1 && x[0].shape()[minor + 1..].iter().all(|&size| size == 1)
-                }
-                Op::DynamicSlice(_) => x[0].shape()[minor + 1..].iter().all(|&size| size == 1),
-                Op::Windows(_) | Op::Reverse(_) => false,
-                _ => break,
-            };
-            // A reshape above may have joined runs that are not whole vectors.
-            if !keeps_runs || is_reshaped && !matches!(op, Op::Reshape(_)) && !term.shape()[minor].is_multiple_of(lanes)
-            {
-                return false;
-            }
-            (term, is_reshaped) = (x[0], is_reshaped || matches!(op, Op::Reshape(_)));
-        }
-        self.ends_in(&self.free)
-    }
-
-    /// Makes `parts` pieces of a contracting dimension a new, last batch dimension.
-    fn split(&mut self, which: usize, parts: usize) {
-        let (d, mut shape) = (self.contracting[which], self.stored.shape());
-        shape[d] /= parts;
-        shape.insert(d, parts);
-        self.stored = self.stored.reshape(&shape);
-        for other in self.batch.iter_mut().chain(&mut self.contracting).chain(&mut self.free) {
-            *other += usize::from(*other >= d);
-        }
-        self.batch.push(d);
-    }
 }
 
 #[derive(Clone)]

@@ -7,6 +7,7 @@ mod bitcast;
 mod convolution;
 mod dot;
 mod empty;
+mod factor;
 mod multiply_add;
 mod ranks;
 mod reduce;
