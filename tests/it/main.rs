@@ -8,6 +8,7 @@ mod calling_out;
 mod command;
 mod devices;
 mod errors;
+mod fourier;
 #[cfg(all(feature = "cli", unix))]
 mod from_c;
 mod in_process;
@@ -60,6 +61,10 @@ fn program(text: &str) -> Program {
 
 fn array(text: &str) -> Array {
     text.parse().unwrap()
+}
+
+fn doubles(array: &Array) -> Vec<f64> {
+    array.bytes().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
 }
 
 fn run_with(options: &Options, text: &str, arguments: &[Array]) -> Vec<Array> {

@@ -1,10 +1,10 @@
-//! What the expanders build: special and complex functions, transforms, random bits and narrow types.
+//! What the expanders build: special and complex functions, random bits and narrow types.
 
 #![allow(clippy::approx_constant)]
 
 use hlolift::Array;
 
-use crate::{array, assert_close, assert_gives, run};
+use crate::{array, assert_close, assert_gives, doubles, run};
 
 /// Each function with arguments and their values, from mpmath.
 #[rustfmt::skip]
@@ -100,10 +100,6 @@ fn elementwise(opcode: &str, arguments: &[Array]) -> Array {
     run(&format!("{parameters}ROOT r = {ty} {opcode}({names})"), arguments).remove(0)
 }
 
-fn doubles(array: &Array) -> Vec<f64> {
-    array.bytes().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
-}
-
 #[test]
 fn special_functions_match_a_wider_reference() {
     for (opcode, points) in REAL {
@@ -157,33 +153,6 @@ fn complex_numbers_pass_through_sorts_dots_and_bitcasts() {
         &["3xc64=(1,2),(1,-1),(0,3)"],
         &["3xc64=(0,3),(1,-1),(1,2)", "c64=(-12,2)", "u64=0x40000000C1400000"],
     );
-}
-
-#[test]
-fn transforms_of_any_length_match_the_definition() {
-    for (batch, n) in
-        [(1, 1), (2, 2), (3, 7), (5, 60), (37, 34), (17, 512), (1, 1000), (2, 263), (1, 2 * 263), (1, 4096)]
-    {
-        let signal: Vec<f64> = (0..batch * n).map(|i| (i * i % 17) as f64 - 8.0).collect();
-        let half = n / 2 + 1;
-        let text = format!(
-            "x = f64[{batch},{n}] parameter(0)  z = c128[{batch},{n}] convert(x)
-             half = c128[{batch},{half}] fft(x), fft_type=RFFT, fft_length={{{n}}}
-             back = f64[{batch},{n}] fft(half), fft_type=IRFFT, fft_length={{{n}}}
-             inverse = c128[{batch},{n}] fft(z), fft_type=IFFT, fft_length={{{n}}}
-             again = c128[{batch},{n}] fft(inverse), fft_type=FFT, fft_length={{{n}}}
-             ROOT t = (c128[{batch},{half}], f64[{batch},{n}], c128[{batch},{n}]) tuple(half, back, again)"
-        );
-        let results = run(&text, &[Array::new(&[batch, n], &signal).unwrap()]);
-        let bin = |row: &[f64], k: usize| {
-            let angle = |j: usize| -std::f64::consts::TAU * (j * k % n) as f64 / n as f64;
-            [f64::cos, f64::sin].map(|part| row.iter().enumerate().map(|(j, x)| x * part(angle(j))).sum::<f64>())
-        };
-        let spectrum: Vec<f64> = signal.chunks(n).flat_map(|row| (0..half).flat_map(|k| bin(row, k))).collect();
-        assert_close(&doubles(&results[0]), &spectrum, 0.0, 1e-9);
-        assert_close(&doubles(&results[1]), &signal, 0.0, 1e-12);
-        assert_close(&doubles(&results[2]), &signal.iter().flat_map(|&x| [x, 0.0]).collect::<Vec<_>>(), 0.0, 1e-12);
-    }
 }
 
 #[test]

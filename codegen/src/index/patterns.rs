@@ -21,6 +21,9 @@ pub const ABREAST: usize = 6;
 /// The most strided stores that are shuffled together into whole vectors.
 pub const MOST_INTERLEAVED: i64 = 4;
 
+/// A stack of more parts than this is short of registers.
+pub const MANY_PARTS: usize = 8;
+
 impl Trial<'_> {
     /// An axis along which a load is contiguous, and long enough to transpose squares of.
     pub(super) fn transposable(&self, access: &Access, lanes: usize) -> Option<usize> {

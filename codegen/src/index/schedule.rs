@@ -4,7 +4,7 @@ use hlolift_frontend::row_major_strides;
 use hlolift_passes::gcd;
 
 use super::nest::Trial;
-use super::patterns::{ABREAST, MOST_CODE};
+use super::patterns::{ABREAST, MANY_PARTS, MOST_CODE};
 use super::survey::Access;
 use super::{Atom, Axis, Nest, Points, Role, STREAMS, Width};
 
@@ -113,7 +113,9 @@ impl Trial<'_> {
             0..=120 if survey.accesses.len() <= 24 => width.registers / 8,
             _ => width.registers / 16,
         };
-        let registers = registers.clamp(1, if width.bits == 0 { 4 } else { 8 });
+        // A body with many results has its own independent work, and no registers to spare.
+        let is_crowded = survey.accesses.iter().filter(|access| access.is_store).count() > MANY_PARTS;
+        let registers = if is_crowded { 1 } else { registers.clamp(1, if width.bits == 0 { 4 } else { 8 }) };
 
         let strides = row_major_strides(extents);
         let mut order: Vec<usize> = (0..extents.len()).collect();
@@ -131,6 +133,7 @@ impl Trial<'_> {
             let (role, step) = match Some(axis) {
                 this if this == vector
                     && transposed.or(interleaved).or(reread).is_none()
+                    && !is_crowded
                     && extents[axis]
                         <= lanes * (registers + if extents.len() == 1 && survey.size <= 120 { 2 } else { 1 }) =>
                 {

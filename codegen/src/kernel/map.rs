@@ -5,7 +5,7 @@ use hlolift_passes::plan::{is_stack, updates_in_place};
 
 use super::elements::{Elements, Mode};
 use crate::emit::{Address, Pack};
-use crate::index::{Algebra, Expr, Index, Nest, Points, Width, start};
+use crate::index::{Algebra, Expr, Index, MANY_PARTS, Nest, Points, Width, start};
 
 /// A value that a kernel stores: a result, the update that a result takes in place, or one part of a stack.
 #[derive(Clone, Copy)]
@@ -26,6 +26,19 @@ fn stored(function: &Function) -> Vec<Stored> {
         values.iter().enumerate().map(|(part, &value)| Stored { value, result, part }).collect::<Vec<_>>()
     };
     function.results().iter().enumerate().flat_map(parts).collect()
+}
+
+/// The elementwise results from which elementwise work alone leads to the parts, the last first.
+fn elementwise_sources(function: &Function, parts: &[Stored]) -> Vec<Value> {
+    let (mut is_read, mut sources) = (vec![false; function.value_count()], Vec::new());
+    parts.iter().for_each(|part| is_read[part.value.index()] = true);
+    for instruction in function.instructions().iter().rev().filter(|instruction| instruction.op.is_elementwise()) {
+        if is_read[instruction.result().index()] {
+            sources.push(instruction.result());
+            instruction.operands.iter().for_each(|operand| is_read[operand.index()] = true);
+        }
+    }
+    sources
 }
 
 impl Stored {
@@ -71,10 +84,19 @@ impl Elements<'_> {
     }
 
     /// Computes all results at a position before it stores any, since a result may take an operand's place. A stack
-    /// never does, so each part is stored at once, which frees its registers.
+    /// never does, so each part is stored at once, which frees its registers. One of many parts is computed in the
+    /// function's order: part by part, a butterfly network would start all its branches and finish none.
     pub(super) fn store_results(&mut self, results: &[Address], position: Expr) {
-        let (function, stored) = (self.function, stored(self.function));
+        let (function, mut stored) = (self.function, stored(self.function));
+        let mut early = Vec::new();
+        if results.len() == 1 && stored.len() > MANY_PARTS {
+            stored.sort_by_key(|part| part.value);
+            early = elementwise_sources(function, &stored);
+        }
         for group in stored.chunks(results.len()) {
+            while let Some(value) = early.pop_if(|value| *value < group[0].value) {
+                self.value_at(value, position);
+            }
             let packs: Vec<Pack> = group.iter().map(|part| self.value_at(part.value, position)).collect();
             for (part, pack) in group.iter().zip(&packs) {
                 let index = part.destination(&mut self.algebra, function, position);

@@ -44,7 +44,13 @@ impl Literal {
     pub fn from_bits(ty: ArrayType, bits: impl IntoIterator<Item = u64>) -> Self {
         let width = ty.element.bytes();
         let mask = u64::MAX >> (64 - ty.element.bits());
-        Self::new(ty, bits.into_iter().flat_map(|b| (b & mask).to_le_bytes().into_iter().take(width)).collect())
+        let mut bytes = Vec::with_capacity(ty.bytes() + 8);
+        // A copy of a fixed size is one store.
+        bits.into_iter().for_each(|bits| {
+            bytes.extend_from_slice(&(bits & mask).to_le_bytes());
+            bytes.truncate(bytes.len() - (8 - width));
+        });
+        Self::new(ty, bytes)
     }
 
     /// An array of the nearest values of a type that is pred, an integer, f16, bf16, f32 or f64.

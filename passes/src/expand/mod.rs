@@ -5,7 +5,6 @@
 //! entry is a real array with a last dimension of 2.
 
 mod batch_norm;
-mod butterfly;
 mod complex;
 mod fft;
 mod formulas;

@@ -14,10 +14,11 @@ mod tile_axes;
 mod tiles;
 
 use hlolift_frontend::{Body, Builder, Function, Op, Term, Terms, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub use tile_axes::tile_body;
 pub use tiles::fuse_tiles;
 
+use crate::cost::is_movement;
 use crate::plan::updates_in_place;
 use crate::rewrite::{Role, map_functions};
 
@@ -48,6 +49,29 @@ struct Outline {
     refusal: Option<&'static str>,
 }
 
+/// Puts constants and data movement just before their first use. Kernels that share them, as one layer does with the
+/// next, then come out equal, and are compiled once.
+fn in_order_of_use(source: &Function, members: &[usize], results: &[Value]) -> Vec<usize> {
+    fn place(source: &Function, position: usize, waiting: &mut FxHashSet<usize>, order: &mut Vec<usize>) {
+        for operand in source.instructions()[position].operands.iter().filter_map(|&value| source.position(value)) {
+            if waiting.remove(&operand) {
+                place(source, operand, waiting, order);
+            }
+        }
+        order.push(position);
+    }
+    let (mut waiting, mut order) = (FxHashSet::default(), Vec::with_capacity(members.len()));
+    for &position in members {
+        let instruction = &source.instructions()[position];
+        if is_movement(&instruction.op) && !results.contains(&instruction.result()) {
+            waiting.insert(position);
+        } else {
+            place(source, position, &mut waiting, &mut order);
+        }
+    }
+    order
+}
+
 /// Copies some instructions of `source`, given by ascending position, into a function of their own. Returns it, with
 /// the value outside for each of its parameters. An instruction for which `apart` holds gets parameters of its own.
 fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&Op) -> bool) -> (Body, Vec<Value>) {
@@ -55,7 +79,7 @@ fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&O
     let (mut inside, mut shared) = (FxHashMap::<Value, Term>::default(), FxHashMap::<Value, Term>::default());
     // Each use gets an iota of its own, as a causal mask lays one along the rows and the same along the columns.
     let (mut operands, mut iotas) = (Vec::new(), FxHashMap::<Value, &Op>::default());
-    for &position in members {
+    for position in in_order_of_use(source, members, results) {
         let instruction = &source.instructions()[position];
         if matches!(instruction.op, Op::Iota { .. }) && !results.contains(&instruction.result()) {
             iotas.insert(instruction.result(), &instruction.op);

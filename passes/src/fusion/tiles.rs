@@ -165,7 +165,15 @@ fn absorb(function: &Function, chain: &mut Chain, source: &Chain, position: usiz
         Some(own.clone().into_iter().chain(other.clone()).collect::<Axis>())
     };
     let axes: Vec<Axis> = source.axes.iter().filter_map(joined).collect();
-    if axes.is_empty() {
+    // Both sides keep their own finer tiles if what passes between them would fill most of the scratch.
+    let overflows = |&operand: &Value| {
+        let Some(at) = function.position(operand).filter(|at| source.members.contains(at)) else { return false };
+        let (ty, result) = (function.ty(operand), kernel(&function.instructions()[at]).map(|body| body.results()[0]));
+        let lengths = axes.iter().filter_map(|axis| Some(ty.shape[axis[&at][result?.index()]?]));
+        ty.bytes() / lengths.product::<usize>() > TILE_SCRATCH / 2
+    };
+    let loses_axes = axes.len() < chain.axes.len().max(source.axes.len());
+    if axes.is_empty() || loses_axes && reader.operands.iter().any(overflows) {
         return false;
     }
     chain.members.extend(&source.members);

@@ -32,13 +32,14 @@ pub fn updates_in_place(function: &Function, instruction: &Instruction) -> usize
     }
 }
 
-/// Whether an instruction joins a few large parts of one shape. As a kernel's result, it is stored a part at a time
+/// Whether an instruction joins parts of one shape, a few large ones or many that fill a short vector. As a kernel's result, it is stored a part at a time
 /// from a loop over that shape.
 pub fn is_stack(function: &Function, instruction: &Instruction) -> bool {
     let parts = &instruction.operands;
+    let count = parts.first().map_or(0, |&part| function.ty(part).count());
     matches!(instruction.op, Op::Concatenate(_))
         && (2..=MOST_STACKED).contains(&parts.len())
-        && function.ty(parts[0]).count() > SMALL
+        && (count > SMALL || count >= SHORT && count * parts.len() >= 4 * SMALL)
         && parts.iter().all(|&part| function.ty(part) == function.ty(parts[0]))
 }
 
