@@ -1,6 +1,8 @@
 //! The spellings of both languages, and the operations that the importer builds from others.
 
-use crate::assert_gives;
+use hlolift::Array;
+
+use crate::{assert_gives, run};
 
 #[test]
 fn the_generic_form_with_captured_values_and_locations() {
@@ -141,4 +143,33 @@ fn collectives_on_one_device_copy() {
 fn the_total_order_tells_zeros_and_nans_apart() {
     let text = "a = f32[3] parameter(0)  b = f32[3] parameter(1)  ROOT c = pred[3] compare(a, b), direction=LT, type=TOTALORDER";
     assert_gives(text, &["3xf32=-0,inf,-inf", "3xf32=0,nan,-nan"], &["3xpred=1,1,0"]);
+}
+
+#[test]
+fn a_large_top_k_gives_ties_to_the_earlier_element() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (rows, length, k) = (3, 2003, 130);
+    // The last rows are mostly the worst value of one order each, which ties with whatever fills up the last block.
+    let [lowest, highest] = [u32::MAX, u32::MAX >> 1].map(f32::from_bits);
+    let mut element = |i: usize| match i / length {
+        row if row == 0 || i % length >= length - 20 => [-0.0, 0.0, f32::from(random.i8(..))][random.usize(..3)],
+        1 => lowest,
+        _ => highest,
+    };
+    let x: Vec<f32> = (0..rows * length).map(&mut element).collect();
+    for largest in [true, false] {
+        let text = format!(
+            "x = f32[{rows},{length}] parameter(0)
+             ROOT t = (f32[{rows},{k}], s32[{rows},{k}]) topk(x), k={k}, largest={largest}"
+        );
+        let (mut values, mut positions) = (Vec::new(), Vec::new());
+        for row in x.chunks(length) {
+            let mut order: Vec<usize> = (0..length).collect();
+            order.sort_by(|&a, &b| if largest { row[b].total_cmp(&row[a]) } else { row[a].total_cmp(&row[b]) });
+            values.extend(order[..k].iter().map(|&i| row[i]));
+            positions.extend(order[..k].iter().map(|&i| i as i32));
+        }
+        let wanted = [Array::new(&[rows, k], &values).unwrap(), Array::new(&[rows, k], &positions).unwrap()];
+        assert_eq!(run(&text, &[Array::new(&[rows, length], &x).unwrap()]), wanted);
+    }
 }

@@ -15,6 +15,7 @@ mod scatter;
 mod short_rows;
 mod sort;
 mod tables;
+mod top_k;
 mod update;
 mod windows;
 
@@ -40,7 +41,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
         Op::Sort { dimension, comparator } => {
             Some(sort::along_rows(x, *dimension, comparator, x[0].shape()[*dimension], longest_ranked))
         }
-        Op::TopK { k, largest } => sort::top_k(x[0], *k, *largest, longest_ranked),
+        Op::TopK { k, largest } => top_k::as_sorts(x[0], *k, *largest, longest_ranked),
         _ => None,
     });
     // Cropping may have left a window nothing but padding.

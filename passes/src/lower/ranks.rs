@@ -19,6 +19,11 @@ pub fn sorted<'b>(key: Term<'b>, matrices: &[Term<'b>], kept: usize) -> Terms<'b
     let pairs = [rows, length, kept];
     let has_rank = ranks.broadcast(&pairs, &[0, 1]).equals(builder.iota(ElementType::S32, &pairs, 2));
     let sources = has_rank.select(builder.iota(ElementType::S32, &pairs, 1), 0).reduce(BinaryOp::Add, &[1]);
+    matrices.iter().map(|&matrix| taken(matrix, sources)).collect()
+}
+
+/// The elements at these positions of each row.
+pub fn taken<'b>(matrix: Term<'b>, positions: Term<'b>) -> Term<'b> {
     let dims = IndexingDims {
         window: Default::default(),
         collapsed: [1][..].into(),
@@ -28,5 +33,5 @@ pub fn sorted<'b>(key: Term<'b>, matrices: &[Term<'b>], kept: usize) -> Terms<'b
         index_vector: 2,
     };
     let gather = Op::Gather { dims: dims.into(), slice_sizes: [1, 1][..].into() };
-    matrices.iter().map(|&matrix| builder.apply(gather.clone(), &[matrix, sources])).collect()
+    matrix.builder.apply(gather, &[matrix, positions])
 }

@@ -1,5 +1,5 @@
 //! Sorts run along the rows of matrices. A comparator that compares one key of each side becomes a sort on that key,
-//! as an unsigned integer, which the kernel can do by radix. `top_k` is a sort unless it keeps only a few of many.
+//! as an unsigned integer, which the kernel can do by radix.
 
 use hlolift_frontend::{
     ArrayType, Body, Builder, Comparison, ElementType, Function, Op, Term, Terms, Value, inverse, other_dims, pick,
@@ -7,9 +7,6 @@ use hlolift_frontend::{
 
 use super::ranks;
 use super::scatter::map;
-
-/// Selection costs up to this much for each element, when the best come last.
-const MOST_SELECTED: usize = 128;
 
 /// The first `kept` along the dimension, once sorted.
 pub fn along_rows<'b>(
@@ -86,20 +83,4 @@ fn key<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<Term<'b>> {
     let unsigned = key.bitcast(ElementType::integer(false, element.bits()));
     let rising = if key.element().is_signed() { unsigned ^ (1i64 << (element.bits() - 1)) } else { unsigned };
     Some(if (comparison == Comparison::Lt) != is_swapped { rising } else { !rising })
-}
-
-pub fn top_k(x: Term<'_>, k: usize, largest: bool, longest_ranked: usize) -> Option<Terms<'_>> {
-    let last = x.rank() - 1;
-    if k <= MOST_SELECTED && (2 * k).max(longest_ranked + 1) <= x.shape()[last] && x.element() != ElementType::Pred {
-        return None;
-    }
-    let (value, position) = (ArrayType::scalar(x.element()), ArrayType::scalar(ElementType::S32));
-    let comparator = Builder::function("precedes", &[value.clone(), value, position.clone(), position], |_, p| {
-        vec![
-            p[0].total_order_key()
-                .compare(if largest { Comparison::Gt } else { Comparison::Lt }, p[1].total_order_key()),
-        ]
-    });
-    let positions = x.builder.iota(ElementType::S32, &x.shape(), last);
-    Some(along_rows(&[x, positions], last, &comparator, k, longest_ranked))
 }
