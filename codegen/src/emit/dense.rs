@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{Opcode, Value, types};
 use hlolift_frontend::ElementType;
 use smallvec::SmallVec;
 
+use super::lanes::Source;
 use super::node::Kind;
 use super::pack::{extends_sign, width};
 use super::register::low_bits;
@@ -188,17 +189,41 @@ impl Emitter {
                 return self.intrinsic(Intrinsic::Interleave { bits: 8 * size as u8, high }, ty, &[a, b]);
             }
         }
-        // Each round brings to each half one of the blocks that it needs, and picks that block's bytes.
-        let needs = [&pattern[..BLOCK], &pattern[BLOCK..]].map(|half| {
-            let is_needed = |block: &usize| half.iter().flatten().any(|index| index / BLOCK == *block);
-            (0..4).filter(is_needed).collect::<SmallVec<[usize; 4]>>()
+        let source = |index: &Option<usize>| index.map(|index| ([a, b][index / count], index % count));
+        self.pick_bytes(&pattern.iter().map(source).collect::<Vec<_>>())
+    }
+
+    /// [`Emitter::pick`] for lanes of 8 or 16 bits, from any number of wide registers at once.
+    pub(super) fn pick_densely(&mut self, sources: &[Source]) -> Value {
+        let ty = self.type_of(sources[0].0);
+        let size = ty.lane_bits() as usize / 8;
+        let source = |byte: usize| {
+            let &(register, lane) = sources.get(byte / size)?;
+            Some((register, lane.map_or(byte, |lane| lane * size + byte % size)))
+        };
+        let picked = self.pick_bytes(&(0..2 * BLOCK).map(source).collect::<Vec<_>>());
+        self.cast(ty, picked)
+    }
+
+    /// Takes a register and its byte for each byte that matters. Each round brings to each half of the result one of
+    /// the blocks that it needs, and picks from that.
+    fn pick_bytes(&mut self, sources: &[Option<(Value, usize)>]) -> Value {
+        let ty = self.register_of(types::I8);
+        let needs = [&sources[..BLOCK], &sources[BLOCK..]].map(|half| {
+            let mut blocks: Vec<_> = half.iter().flatten().map(|&(register, byte)| (register, byte / BLOCK)).collect();
+            blocks.sort_unstable();
+            blocks.dedup();
+            blocks
         });
         let rounds = (0..needs[0].len().max(needs[1].len())).map(|round| {
             let block = |half: usize| needs[half].get(round).copied();
-            let dwords: Vec<_> = (0..8).map(|dword| Some(block(dword / 4)? * 4 + dword % 4)).collect();
-            let blocks = self.shuffle_dwords(a, b, &dwords);
-            let picks = self.lanes_constant(ty, |byte| match pattern[byte] {
-                Some(index) if Some(index / BLOCK) == block(byte / BLOCK) => (index % BLOCK) as u64,
+            let [a, b] = [0, 1].map(|half| block(half).or(block(1 - half)).expect("a half needs this round").0);
+            let dword = |dword: usize| Some(dword / 4 * 8 + block(dword / 4)?.1 * 4 + dword % 4);
+            let blocks = self.shuffle_dwords(a, b, &(0..8).map(dword).collect::<Vec<_>>());
+            let picks = self.lanes_constant(ty, |place| match sources[place] {
+                Some((register, byte)) if Some((register, byte / BLOCK)) == block(place / BLOCK) => {
+                    (byte % BLOCK) as u64
+                }
                 _ => 0x80,
             });
             self.intrinsic(Intrinsic::PickBytes, ty, &[blocks, picks])

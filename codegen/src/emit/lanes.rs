@@ -163,6 +163,9 @@ impl Emitter {
                 registers.push(register);
             }
         }
+        if registers.len() > 2 && self.is_wide() && self.type_of(registers[0]).lane_bits() < 32 {
+            return self.pick_densely(sources);
+        }
         self.pick_among(&registers, sources)
     }
 

@@ -1,6 +1,6 @@
 //! Index expressions as code: words for what all lanes share, packs for the rest, and the loads and stores at them.
 
-use hlolift_frontend::ElementType::{self, S32, S64, U64};
+use hlolift_frontend::ElementType::{self, S32, S64, U8, U64};
 use hlolift_frontend::{BinaryOp, Comparison};
 use smallvec::SmallVec;
 
@@ -148,6 +148,31 @@ impl Elements<'_> {
         (0..lanes as i64).map(holds).collect()
     }
 
+    /// `0 <= expr <= max` for dense packs, if the expression counts up with the lanes: the lanes' numbers are compared
+    /// as bytes with where that starts and stops holding.
+    fn holds_in_byte_lanes(&mut self, expr: Expr, max: i64) -> Option<Pack> {
+        self.dense_lane_bits?;
+        let (first, along) = self.parts(expr);
+        let lanes = self.counting_lanes(&along).filter(|&lanes| lanes <= u8::MAX.into())?;
+        let first = self.word(first);
+        let [start, end] = [0, max + 1].map(|bound| {
+            let bound = self.e.word(bound);
+            let distance = self.e.sub(bound, first);
+            let lane = self.clamped_word(distance, lanes);
+            self.e.from_word(U8, lane)
+        });
+        let numbers = self.e.iota(U8, lanes as usize);
+        Some(self.e.formula([&numbers, &start, &end], |[lane, start, end]| lane.ge(start) & lane.lt(end)))
+    }
+
+    /// How many lanes there are, if these terms are just the lane's number.
+    fn counting_lanes(&self, terms: &[(Atom, i64)]) -> Option<i64> {
+        match *terms {
+            [(lane, 1)] if *self.algebra.kind(lane) == Kind::Lane => Some(self.algebra.max(lane) + 1),
+            _ => None,
+        }
+    }
+
     /// Whether all of some conditions hold, in each lane.
     pub fn all(&mut self, conditions: &[Condition]) -> Pack {
         if let Some(lanes) = self.known_outcomes(conditions) {
@@ -155,6 +180,10 @@ impl Elements<'_> {
         }
         let mut all = self.e.constant(ElementType::Pred, 1);
         for &Condition { expr, max } in conditions {
+            if let Some(holds) = self.holds_in_byte_lanes(expr, max) {
+                all = self.e.binary(BinaryOp::And, &all, &holds);
+                continue;
+            }
             let (x, (low, high)) = (self.pack(expr), self.algebra.bounds(expr));
             for (comparison, bound, matters) in [(Comparison::Ge, 0, low < 0), (Comparison::Le, max, high > max)] {
                 if matters {
@@ -233,10 +262,7 @@ impl Elements<'_> {
         let (shared, terms) = self.parts(offset);
         let ([(atom, 1)], &Kind::Clamped(x)) = (&terms[..], self.algebra.kind(terms.first()?.0)) else { return None };
         let ((first, along), max) = (self.parts(x), self.algebra.max(*atom));
-        let lanes = match along[..] {
-            [(lane, 1)] if *self.algebra.kind(lane) == Kind::Lane => self.algebra.max(lane) + 1,
-            _ => return None,
-        };
+        let lanes = self.counting_lanes(&along)?;
         if lanes > max || self.algebra.sum(first).terms.is_empty() {
             return None;
         }
@@ -257,8 +283,12 @@ impl Elements<'_> {
         let last = self.e.add_constant(first, lanes - 1);
         let straddles = is_below(self.e, last, max + lanes);
         let mut edge = self.e.begin_if(straddles, Likelihood::Cold);
-        let offsets = self.scoped(|this| this.atom_pack(*atom));
-        let gathered = self.e.gather(element, address, &offsets, access);
+        let gathered = if self.dense_lane_bits.is_some() {
+            self.load_across_edge(address, element, first, [lanes, max], access)
+        } else {
+            let offsets = self.scoped(|this| this.atom_pack(*atom));
+            self.e.gather(element, address, &offsets, access)
+        };
         self.e.begin_else(&mut edge, &Carried::packs([gathered]));
         let nearest = self.clamped_word(first, max);
         let nearest = at(self.e, nearest);
@@ -266,6 +296,28 @@ impl Elements<'_> {
         let repeated = self.e.splat(&repeated, lanes as usize);
         let outside = self.e.end_if(edge, &Carried::packs([repeated]));
         self.e.end_if(inside, &outside).packs.pop()
+    }
+
+    /// Dense packs have too many lanes to gather. The stack gets the nearest whole pack of the row `0..=max` between
+    /// packs of its two ends, and the lanes from `first` on, of which some lie in the row, are read from there.
+    fn load_across_edge(
+        &mut self,
+        row: Address,
+        element: ElementType,
+        first: Word,
+        [lanes, max]: [i64; 2],
+        access: Access,
+    ) -> Pack {
+        let (size, nearest) = (element.bytes() as i64, self.clamped_word(first, max + 1 - lanes));
+        let inside = self.e.element_address(row.base, nearest, size).plus(row.offset);
+        let slot = self.e.stack_slot(3 * (lanes * size) as usize);
+        for (place, (address, stride)) in (0..).zip([(row, 0), (inside, 1), (row.plus(max * size), 0)]) {
+            let pack = self.e.load_strided(element, lanes as usize, address, stride, access);
+            self.e.store(&pack, Address::from(slot).plus(place * lanes * size));
+        }
+        let shift = self.e.sub(first, nearest);
+        let start = self.e.element_address(slot, shift, size).plus(lanes * size);
+        self.e.load(element, lanes as usize, start, Access::Ordered)
     }
 
     /// Reads a parameter.

@@ -320,3 +320,23 @@ fn a_large_matrix_that_few_rows_read_is_summed_in_parts() {
         small,
     );
 }
+
+#[test]
+fn narrow_rows_roll_and_take_updates_at_places_known_only_when_running() {
+    for (element, length) in [("u8", 300), ("s16", 150), ("pred", 67)] {
+        for shift in [-3, 0, 1, 31, 32, 33, 64, 127, 128, 129, 149, 299, 400] {
+            let row = format!("{element}[5,{length}]");
+            let text = format!(
+                "x = {row} parameter(0)  u = {element}[2,45] parameter(1)  any = u32[] parameter(2)
+                 top = u32[] constant(31)  nothing = u32[] shift-right-logical(any, top)  zero = s32[] convert(nothing)
+                 c = s32[] constant({shift})  at = s32[] add(zero, c)
+                 twice = {element}[5,{}] concatenate(x, x), dimensions={{1}}
+                 rolled = {row} dynamic-slice(twice, zero, at), dynamic_slice_sizes={{5,{length}}}
+                 updated = {row} dynamic-update-slice(x, u, zero, at)
+                 ROOT r = {row} xor(rolled, updated)",
+                2 * length
+            );
+            check(&text, |rng| (rng.u8(..) / rng.u8(1..) % 200).into());
+        }
+    }
+}
