@@ -104,6 +104,17 @@ fn transforms_of_several_dimensions_match_the_definition() {
 }
 
 #[test]
+fn the_transform_of_a_padded_constant_has_its_values() {
+    let text = "w = f32[2] constant({3, 1})  zero = f32[] constant(0)  x = f32[4] pad(w, zero), padding=0_2
+        z = c64[4] convert(x)  r = c64[3] fft(x), fft_type=RFFT, fft_length={4}
+        c = c64[4] fft(z), fft_type=FFT, fft_length={4}  ROOT t = (c64[3], c64[4]) tuple(r, c)";
+    let results = run(text, &[]);
+    let floats = |array: &Array| array.bytes().as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect::<Vec<_>>();
+    assert_eq!(floats(&results[0]), [4.0, 0.0, 3.0, -1.0, 2.0, 0.0]);
+    assert_eq!(floats(&results[1]), [4.0, 0.0, 3.0, -1.0, 2.0, 0.0, 3.0, 1.0]);
+}
+
+#[test]
 fn an_inverse_real_transform_ignores_imaginary_parts_that_must_be_zero() {
     let inverse = |n: usize| {
         let half = n / 2 + 1;

@@ -12,6 +12,7 @@ mod bluestein;
 mod butterfly;
 mod columns;
 mod factors;
+mod known;
 mod real;
 mod stages;
 mod twiddles;
@@ -24,39 +25,48 @@ use crate::rewrite::{one, rewrite};
 pub fn expand_ffts(root: &Body, machine: Machine) -> Body {
     rewrite(root, |builder, instruction, operands| {
         let Op::Extended(Extended::Fft { kind, lengths }) = &instruction.op else { return None };
-        let (x, last) = (operands[0], operands[0].rank() - 1);
+        let x = operands[0];
         if x.count() == 0 {
             return one(builder.zeros(&instruction.op.result_types(&[&x.ty()]).ok()?[0]));
         }
         let part = |part| builder.apply(Op::Extended(part), &[x]);
-        let mut parts =
-            if *kind == FftKind::RealForward { vec![x] } else { vec![part(Extended::Real), part(Extended::Imag)] };
-        let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
-        let mut dimensions: Vec<_> = (x.rank() - lengths.len()..).zip(lengths.iter().copied()).collect();
-        if !is_inverse {
-            dimensions.reverse();
-        }
-        let (element, lanes) = (parts[0].element(), machine.lanes(parts[0].element()).max(4));
-        for (dimension, length) in dimensions {
-            let transform = Transform { length, outputs: length, output_parts: 2, element, lanes };
-            parts = match kind {
-                FftKind::RealForward if dimension == last => {
-                    Transform { outputs: length / 2 + 1, ..transform }.along(&parts, dimension)
-                }
-                FftKind::RealInverse if dimension == last => {
-                    let transform = Transform { output_parts: 1, ..transform };
-                    let gain = if transform.is_halved(2) { length / 2 } else { length };
-                    vec![transform.along(&parts, dimension)[0] * (1.0 / gain as f64)]
-                }
-                _ if is_inverse => {
-                    let swapped = transform.along(&[parts[1], parts[0]], dimension);
-                    swapped.iter().rev().map(|&part| part * (1.0 / length as f64)).collect()
-                }
-                _ => transform.along(&parts, dimension),
-            };
-        }
+        let parts = known::evaluated(x, |parts| transformed(parts, *kind, lengths, machine)).unwrap_or_else(|| {
+            let parts =
+                if *kind == FftKind::RealForward { vec![x] } else { vec![part(Extended::Real), part(Extended::Imag)] };
+            transformed(&parts, *kind, lengths, machine)
+        });
         one(if let [real] = parts[..] { real } else { builder.apply(Op::Extended(Extended::Complex), &parts) })
     })
+}
+
+/// The parts of an operation's result, from those of its operand.
+fn transformed<'b>(parts: &[Term<'b>], kind: FftKind, lengths: &[usize], machine: Machine) -> Vec<Term<'b>> {
+    let (mut parts, last) = (parts.to_vec(), parts[0].rank() - 1);
+    let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
+    let mut dimensions: Vec<_> = (last + 1 - lengths.len()..).zip(lengths.iter().copied()).collect();
+    if !is_inverse {
+        dimensions.reverse();
+    }
+    let (element, lanes) = (parts[0].element(), machine.lanes(parts[0].element()).max(4));
+    for (dimension, length) in dimensions {
+        let transform = Transform { length, outputs: length, output_parts: 2, element, lanes };
+        parts = match kind {
+            FftKind::RealForward if dimension == last => {
+                Transform { outputs: length / 2 + 1, ..transform }.along(&parts, dimension)
+            }
+            FftKind::RealInverse if dimension == last => {
+                let transform = Transform { output_parts: 1, ..transform };
+                let gain = if transform.is_halved(2) { length / 2 } else { length };
+                vec![transform.along(&parts, dimension)[0] * (1.0 / gain as f64)]
+            }
+            _ if is_inverse => {
+                let swapped = transform.along(&[parts[1], parts[0]], dimension);
+                swapped.iter().rev().map(|&part| part * (1.0 / length as f64)).collect()
+            }
+            _ => transform.along(&parts, dimension),
+        };
+    }
+    parts
 }
 
 /// A forward transform along one dimension, or with one output part a real inverse one, short of its division.
