@@ -162,6 +162,9 @@ impl Emitter {
             (S64 | U64, F64) => self.bits == 512 || !self.is_x86(),
             _ => to == F32 && width(from) < 64,
         };
+        if self.is_wide() && to == F64 && width(from) < 64 && from != U32 {
+            return self.widen_with(a, F64, |e, _, low| e.intrinsic(Intrinsic::PromoteIntegers, ty, &[low]));
+        }
         if is_native {
             return self.map(to, [a], |e, [a]| e.op_to(opcode, ty, a));
         }
@@ -188,6 +191,11 @@ impl Emitter {
         if self.bits == 0 || (self.bits == 128 && width(from) == width(to) && (to == S32 || !self.is_x86())) {
             let opcode = if to.is_signed() { Opcode::FcvtToSintSat } else { Opcode::FcvtToUintSat };
             return self.map(to, [a], |e, [a]| e.op_to(opcode, ty, a));
+        }
+        if self.is_wide() && (from, to) == (F64, S32) {
+            let bounded = self.formula([a], |[x]| x.unless(x.ne(x), 0.0).at_most(greatest as f64));
+            let halves = self.map(S32, [&bounded], |e, [a]| e.intrinsic(Intrinsic::DemoteToIntegers, ty, &[a]));
+            return self.join_pairs(&halves, 1);
         }
         self.formula([a], |[x]| match (from, to) {
             (F32, S32) => {

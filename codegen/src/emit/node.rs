@@ -42,6 +42,10 @@ pub(crate) enum Intrinsic {
     Promote,
     /// f64 to f32 in the low half.
     Demote,
+    /// The low half's s32 to f64.
+    PromoteIntegers,
+    /// f64 to s32 in the low half, toward zero; the least s32 if out of range.
+    DemoteToIntegers,
     /// The low half's f16 to f32.
     FromHalf,
     /// f32 to f16 in the low half.

@@ -236,6 +236,8 @@ pub const FROM_UNSIGNED: ByLane =
 pub const TRUNCATE_TO_INTEGER: Row = Row(VEX_Vcvttps2dq_ymm_ymmm256, EVEX_Vcvttps2dq_zmm_k1z_zmmm512b32_sae);
 pub const PROMOTE: Row = Row(VEX_Vcvtps2pd_ymm_xmmm128, EVEX_Vcvtps2pd_zmm_k1z_ymmm256b32_sae);
 pub const DEMOTE: Row = Row(VEX_Vcvtpd2ps_xmm_ymmm256, EVEX_Vcvtpd2ps_ymm_k1z_zmmm512b64_er);
+pub const PROMOTE_INTEGERS: Row = Row(VEX_Vcvtdq2pd_ymm_xmmm128, EVEX_Vcvtdq2pd_zmm_k1z_ymmm256b32_er);
+pub const DEMOTE_TO_INTEGERS: Row = Row(VEX_Vcvttpd2dq_xmm_ymmm256, EVEX_Vcvttpd2dq_ymm_k1z_zmmm512b64_sae);
 pub const FROM_HALF: Row = Row(VEX_Vcvtph2ps_ymm_xmmm128, EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae);
 pub const TO_HALF: Row = Row(VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae);
 /// From 8, 16 and 32 bits.

@@ -125,6 +125,8 @@ impl Selector<'_> {
             Intrinsic::TruncateToInteger => convert(self, table::TRUNCATE_TO_INTEGER, full, full),
             Intrinsic::Promote => convert(self, table::PROMOTE, full, half),
             Intrinsic::Demote => convert(self, table::DEMOTE, half, full),
+            Intrinsic::PromoteIntegers => convert(self, table::PROMOTE_INTEGERS, full, half),
+            Intrinsic::DemoteToIntegers => convert(self, table::DEMOTE_TO_INTEGERS, half, full),
             Intrinsic::FromHalf => convert(self, table::FROM_HALF, full, half),
             Intrinsic::ToHalf => self.define(self.code(table::TO_HALF), half, &[Arg::Use(a, full), Arg::byte(0)]),
             Intrinsic::Extend { signed, .. } if ty.lane_bits() == 16 => {
