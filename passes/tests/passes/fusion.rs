@@ -24,7 +24,7 @@ fn check_kernels(text: &str, expected: Expect) {
 
 #[test]
 fn producers_join_a_reduction_and_its_epilogue() {
-    let text = "x = f32[8,30] parameter(0)  z = f32[] constant(0)  e = f32[8,30] exponential(x)
+    let text = "x = f32[8,30] parameter(0)  e = f32[8,30] exponential(x)  z = f32[] constant(0)
         s = f32[8] reduce(e, z), dimensions={1}, to_apply=add
         ROOT l = f32[8] log(s)";
     check_kernels(text, expect!["(exponential reduce log)"]);
@@ -104,4 +104,14 @@ fn one_iota_along_both_rows_and_columns_does_not_stop_tiling() {
         text,
         expect!["tiles[(iota broadcast iota broadcast compare exponential select) (reduce) (broadcast multiply)]"],
     );
+}
+
+#[test]
+fn kernels_that_share_a_constant_come_out_equal() {
+    let text = "x = f32[99] parameter(0)  s = f32[99] sine(x)
+        c = f32[] constant(3)  b = f32[99] broadcast(c), dimensions={}  m = f32[99] multiply(s, b)
+        y = f32[99] opt-barrier(m)  t = f32[99] sine(y)  ROOT n = f32[99] multiply(t, b)";
+    let fused = after("fusion", text);
+    let kernels: Vec<_> = fused.entry.instructions().iter().flat_map(|instruction| instruction.op.bodies()).collect();
+    assert!(kernels.len() == 2 && kernels[0] == kernels[1]);
 }

@@ -12,6 +12,10 @@ const CACHED_BYTES: usize = 32 << 10;
 const UNCACHED_BYTES: usize = 1 << 20;
 /// The most that a group may take, so that it fits a tile's scratch twice.
 const GROUP_BYTES: usize = TILE_SCRATCH / 2;
+/// The rough cost of whole transforms side by side, over that of one at a time: where rows must be transposed for it,
+/// and where columns are spared their transposes.
+const TURNED_ROWS: f64 = 1.15;
+const KEPT_COLUMNS: f64 = 0.6;
 
 /// A view of `[.., groups, parts, n, columns]` as one matrix for each part.
 fn joined(x: Term<'_>) -> Term<'_> {
@@ -37,12 +41,12 @@ impl Transform {
 
     /// Whether rows are better transposed, a vector of them at a time, than transformed one by one.
     pub(super) fn prefers_groups_of(self, rows: usize) -> bool {
-        rows > 1 && self.fills_better(rows, 1.15)
+        rows > 1 && self.fills_better(rows, TURNED_ROWS)
     }
 
     /// Whether columns are better left as they are than transposed into rows.
     pub(super) fn prefers_columns(self, columns: usize, rows: usize) -> bool {
-        self.fills_better(columns, 0.6) && (columns >= self.lanes || !self.prefers_groups_of(rows * columns))
+        self.fills_better(columns, KEPT_COLUMNS) && (columns >= self.lanes || !self.prefers_groups_of(rows * columns))
     }
 
     /// How many columns a group has, if there are too many for one.
