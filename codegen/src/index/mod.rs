@@ -10,7 +10,5 @@ mod survey;
 pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};
 pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
 pub use nest::{Axis, Nest, Piece, Points, Role, Width};
-pub use patterns::{
-    STREAMS, {MANY_PARTS, MOST_INTERLEAVED},
-};
+pub use patterns::{MANY_PARTS, MOST_INTERLEAVED, STREAMS};
 pub use survey::{Order, Survey, UNROLLED, is_of_short_rows, reduction_order};

@@ -1,8 +1,9 @@
 //! Chooses how each dot runs: as a reduction, or through the register tile, which way round, and packed or not.
 //!
-//! The tile's vectors run along the right operand's free dimensions, unless those are very short. Packing is plain data movement in the graph: the
-//! operand is cut into panels as wide as the tile, stored behind a barrier, and viewed in its old shape again. So
-//! constant folding packs weights, the loop simplifier hoists packing, and fusion merges it with its producer.
+//! The tile's vectors run along the right operand's free dimensions, unless those are very short. Packing is plain data
+//! movement in the graph: the operand is cut into panels as wide as the tile, stored behind a barrier, and viewed in
+//! its old shape again. So constant folding packs weights, the loop simplifier hoists packing, and fusion merges it
+//! with its producer.
 
 use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, PadDim, Term, inverse, pick};
 

@@ -32,8 +32,8 @@ pub fn updates_in_place(function: &Function, instruction: &Instruction) -> usize
     }
 }
 
-/// Whether an instruction joins parts of one shape, a few large ones or many that fill a short vector. As a kernel's result, it is stored a part at a time
-/// from a loop over that shape.
+/// Whether an instruction joins parts of one shape, a few large ones or many that fill a short vector. As a kernel's
+/// result, it is stored a part at a time from a loop over that shape.
 pub fn is_stack(function: &Function, instruction: &Instruction) -> bool {
     let parts = &instruction.operands;
     let count = parts.first().map_or(0, |&part| function.ty(part).count());

@@ -1,6 +1,7 @@
 //! Bluestein's transform, for a length with a large prime factor.
 //!
-//! `jk = (j² + k² - (k - j)²) / 2` makes the transform a convolution with a chirp, which is done at a length with small factors.
+//! `jk = (j² + k² - (k - j)²) / 2` makes the transform a convolution with a chirp, which is done at a length with small
+//! factors.
 
 use hlolift_frontend::Term;
 
