@@ -2,6 +2,8 @@
 
 use hlolift_frontend::{Dims, DotSide, Op, Term, pick};
 
+use super::{cut, past};
+
 /// An operand as it is stored: under its transposes and widening conversions.
 #[derive(Clone)]
 pub struct Factor<'b> {
@@ -115,12 +117,10 @@ impl<'b> Factor<'b> {
 
     /// Makes `parts` pieces of a contracting dimension a new, last batch dimension.
     pub fn split(&mut self, which: usize, parts: usize) {
-        let (d, mut shape) = (self.contracting[which], self.stored.shape());
-        shape[d] /= parts;
-        shape.insert(d, parts);
-        self.stored = self.stored.reshape(&shape);
-        for other in self.batch.iter_mut().chain(&mut self.contracting).chain(&mut self.free) {
-            *other += usize::from(*other >= d);
+        let d = self.contracting[which];
+        self.stored = cut(self.stored, d, parts);
+        for dims in [&mut self.batch, &mut self.contracting, &mut self.free] {
+            *dims = past(dims, d);
         }
         self.batch.push(d);
     }

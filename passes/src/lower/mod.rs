@@ -20,7 +20,7 @@ mod update;
 mod windows;
 
 pub(crate) use empty::without_empty_arrays;
-use hlolift_frontend::{Body, Op};
+use hlolift_frontend::{Body, Dims, Op, Term};
 pub use multiply_add::fuse_multiply_adds;
 
 use crate::dce::dce;
@@ -74,4 +74,17 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
 /// The largest divisor of `n` that is at most `limit`.
 fn divisor_up_to(n: usize, limit: usize) -> usize {
     (1..=limit.min(n)).rev().find(|d| n.is_multiple_of(*d)).unwrap_or(1)
+}
+
+/// Cuts a dimension into equal parts. Their number becomes a new dimension just before it.
+fn cut(x: Term<'_>, dimension: usize, parts: usize) -> Term<'_> {
+    let mut shape = x.shape();
+    shape[dimension] /= parts;
+    shape.insert(dimension, parts);
+    x.reshape(&shape)
+}
+
+/// Where these dimensions lie once a new one has taken the place `new`.
+fn past(dims: &[usize], new: usize) -> Dims {
+    dims.iter().map(|&d| d + usize::from(d >= new)).collect()
 }

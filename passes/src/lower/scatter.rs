@@ -7,6 +7,8 @@ use hlolift_frontend::{
     BinaryOp, Body, Dims, ElementType, Function, IndexingDims, Instruction, Op, Term, Terms, Value, other_dims,
 };
 
+use super::{cut, past};
+
 /// The fewest windows for each copy of a target, and the fewest updates for each of its elements.
 const FEWEST_WINDOWS: usize = 4096;
 const UPDATES_FOR_EACH: usize = 12;
@@ -91,13 +93,6 @@ pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Opti
     if copies == 1 {
         return None;
     }
-    let split = |x: Term<'b>, d: usize| {
-        let mut shape = x.shape();
-        shape[d] /= copies;
-        shape.insert(d, copies);
-        x.reshape(&shape)
-    };
-    let past = |dims: &[usize], first: usize| dims.iter().map(|&d| d + usize::from(d >= first)).collect::<Dims>();
     let dims = IndexingDims {
         window: past(&dims.window, in_updates),
         collapsed: past(&dims.collapsed, 0),
@@ -109,6 +104,7 @@ pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Opti
     let identity = target.builder.scalar_bits(target.element(), op.identity(target.element())?);
     let empty = identity.splat(&[&[copies], &target.shape()[..]].concat());
     let scatter = Op::Scatter { dims: Arc::new(dims), body: body.clone() };
-    let filled = target.builder.apply(scatter, &[empty, split(indices, in_indices), split(updates, in_updates)]);
+    let filled =
+        target.builder.apply(scatter, &[empty, cut(indices, in_indices, copies), cut(updates, in_updates, copies)]);
     Some(map(body, &[target, filled.reduce(op, &[0])]))
 }

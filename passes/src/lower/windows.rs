@@ -14,10 +14,13 @@ const SHORTEST_DOUBLED: usize = 32;
 /// A smaller window costs less than a pass over memory would.
 const FEWEST_SHARED: usize = 20;
 
+fn padded<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
+    x.pad(padding, &window.iter().map(|w| w.pad).collect::<Vec<_>>())
+}
+
 /// The result has the windows' positions, then the positions within a window.
 pub fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
-    let padded = x.pad(padding, &window.iter().map(|w| w.pad).collect::<Vec<_>>());
-    x.builder.apply(Op::Windows(window.iter().map(|w| w.sliding).collect()), &[padded])
+    x.builder.apply(Op::Windows(window.iter().map(|w| w.sliding).collect()), &[padded(x, padding, window)])
 }
 
 pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Terms<'b> {
@@ -37,15 +40,15 @@ pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> T
 /// Large windows at every position share most of their work. They are reduced along one dimension after another, and
 /// along each first in short pieces, which every window that holds them then uses.
 fn in_steps<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Option<Term<'b>> {
-    let (op, padded) =
-        (body.as_reorderable()?, |x: &[Term<'b>]| x[0].pad(x[1], &window.iter().map(|w| w.pad).collect::<Vec<_>>()));
+    let op = body.as_reorderable()?;
     let slides = |w: &WindowDim| w.sliding == Sliding { size: w.sliding.size, ..Sliding::UNIT };
     let is_long = |(w, length): (&WindowDim, usize)| w.sliding.size == 1 || length >= 2 * w.sliding.size;
     let count: usize = window.iter().map(|w| w.sliding.size).product();
     if count < FEWEST_SHARED || !window.iter().all(slides) || op.identity(x[0].element()).is_none() {
         return None;
     }
-    let mut partial = Some(padded(x)).filter(|padded| window.iter().zip(padded.shape()).all(is_long))?;
+    let mut partial =
+        Some(padded(x[0], x[1], window)).filter(|padded| window.iter().zip(padded.shape()).all(is_long))?;
     let summed: Dims = (window.len()..2 * window.len()).collect();
     for (d, size) in window.iter().map(|w| w.sliding.size).enumerate().filter(|&(_, size)| size > 1) {
         let reduced = |x: Term<'b>, size, dilation| {
