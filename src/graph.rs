@@ -56,10 +56,11 @@ pub(crate) fn pass_named(name: &str) -> Result<&'static Pass> {
 }
 
 /// Runs part of the compiler on a stack that holds the deepest nesting allowed, whatever thread the caller is on.
+/// A nested call keeps that stack, whose pages are then mapped already.
 /// A panic there is the compiler's own bug, but for an array that outgrows the limit.
 pub(crate) fn on_large_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    stacker::grow(256 << 20, || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))).unwrap_or_else(
-        |payload| {
+    stacker::maybe_grow(255 << 20, 256 << 20, || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))
+        .unwrap_or_else(|payload| {
             let Some(TooLarge { ty, location }) = payload.downcast_ref() else {
                 return Err(Error::new(
                     ErrorKind::Internal,
@@ -71,8 +72,7 @@ pub(crate) fn on_large_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
             Err(Error::invalid(format!(
                 "{subject} needs an array {ty}, which is too large: the limit is {MAX_ELEMENTS} elements"
             )))
-        },
-    )
+        })
 }
 
 /// The distinct calls out of a program.
@@ -169,7 +169,9 @@ impl Graph {
 
     /// Runs all passes and makes machine code.
     pub fn compile(mut self) -> Result<Compiled> {
-        self.optimise()?;
-        on_large_stack(|| Compiled::generate(self, false))
+        on_large_stack(|| {
+            self.optimise()?;
+            Compiled::generate(self, false)
+        })
     }
 }

@@ -71,7 +71,7 @@ impl Program {
 
     /// Parses and checks the text, and applies the options that concern parameters: shapes, weights and donations.
     pub fn import(&self, options: &Options) -> Result<Graph> {
-        self.import_for(options, &[])
+        on_large_stack(|| self.import_for(options, &[]))
     }
 
     /// As [`Program::import`], where the parameters that no weight binds have these shapes, in order.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SettingKind};
@@ -38,6 +39,8 @@ pub enum Family {
 #[derive(Clone)]
 pub struct Target {
     isa: OwnedTargetIsa,
+    /// The names of the Cranelift feature flags that are on.
+    features: Arc<[&'static str]>,
     family: Family,
     cpu: String,
     vector_bits: u32,
@@ -70,8 +73,8 @@ impl Target {
         enable_cpu(&mut builder, family, cpu)?;
         let isa = builder.finish(shared_flags(&triple)).map_err(|_| unsupported())?;
 
-        let mut target = Target { isa, family, cpu: cpu.to_owned(), vector_bits: 0 };
-        let has_all = |flags: &[&str]| flags.iter().all(|flag| has_flag(&*target.isa, flag));
+        let mut target = Target { features: features_of(&*isa), isa, family, cpu: cpu.to_owned(), vector_bits: 0 };
+        let has_all = |flags: &[&str]| flags.iter().all(|flag| target.has(flag));
         let widest = match family {
             Family::X86 if !has_all(X86_V2) => return Err(TargetError::TooOld(target.cpu)),
             Family::X86 if has_all(X86_V3) && has_all(X86_V4) => 512,
@@ -132,14 +135,12 @@ impl Target {
         self.is_host() && Self::native().is_ok_and(|here| self.features().all(|feature| here.has(feature)))
     }
 
-    /// The names of the Cranelift feature flags that are on.
     pub(crate) fn features(&self) -> impl Iterator<Item = &'static str> {
-        let flags = self.isa.isa_flags().into_iter();
-        flags.filter(|flag| flag.name.starts_with("has_") && flag.as_bool() == Some(true)).map(|flag| flag.name)
+        self.features.iter().copied()
     }
 
     pub(crate) fn has(&self, feature: &str) -> bool {
-        has_flag(&*self.isa, feature)
+        self.features.contains(&feature)
     }
 
     pub(crate) fn isa(&self) -> &OwnedTargetIsa {
@@ -159,8 +160,9 @@ fn is_host(triple: &Triple) -> bool {
     triple.architecture == host.architecture && (triple.operating_system == host.operating_system || both_apple)
 }
 
-fn has_flag(isa: &dyn TargetIsa, name: &str) -> bool {
-    isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
+fn features_of(isa: &dyn TargetIsa) -> Arc<[&'static str]> {
+    let flags = isa.isa_flags().into_iter();
+    flags.filter(|flag| flag.name.starts_with("has_") && flag.as_bool() == Some(true)).map(|flag| flag.name).collect()
 }
 
 fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(), TargetError> {
@@ -190,10 +192,10 @@ fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(
         builder.enable(flag).expect("Cranelift knows its own flags");
     }
     // Some presets leave out AVX or AVX2. Every CPU with FMA has the first, and with BMI2 as well has all of x86-64-v3.
-    if let Ok(isa) = builder.finish(shared_flags(&triple))
-        && has_flag(&*isa, "has_fma")
+    if let Ok(features) = builder.finish(shared_flags(&triple)).map(|isa| features_of(&*isa))
+        && features.contains(&"has_fma")
     {
-        for flag in if has_flag(&*isa, "has_bmi2") { X86_V3 } else { &["has_avx"] } {
+        for flag in if features.contains(&"has_bmi2") { X86_V3 } else { &["has_avx"] } {
             builder.enable(flag).expect("Cranelift knows its own flags");
         }
     }

@@ -90,13 +90,18 @@ impl Pruner {
         }
         let (types, live) =
             (body.types(&kept(body.parameters(), parameters).collect::<Vec<_>>()), self.live_values(body, results));
-        let pruned = if types.len() == parameters.len() {
-            Builder::revise(body, |builder, x| self.copy_live(builder, body, &live, [parameters, results], x))
-        } else {
-            Builder::function(body.name(), &types, |builder, x| {
-                self.copy_live(builder, body, &live, [parameters, results], x)
-            })
-        };
+        let is_needed_leaf =
+            |i: &Instruction| i.results.len() == 1 && live[i.result().index()] && i.op.bodies().is_empty();
+        let pruned =
+            if !parameters.iter().chain(results).any(|keep| !keep) && body.instructions().iter().all(is_needed_leaf) {
+                body.clone()
+            } else if types.len() == parameters.len() {
+                Builder::revise(body, |builder, x| self.copy_live(builder, body, &live, [parameters, results], x))
+            } else {
+                Builder::function(body.name(), &types, |builder, x| {
+                    self.copy_live(builder, body, &live, [parameters, results], x)
+                })
+            };
         self.pruned.entry(key).or_insert(pruned).clone()
     }
 

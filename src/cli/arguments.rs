@@ -25,6 +25,7 @@ pub struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Compiles a program for this machine and calls it
     Run(Run),

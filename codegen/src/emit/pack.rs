@@ -18,11 +18,18 @@ pub(super) type Parts = SmallVec<[Value; 4]>;
 /// A static number of values of one type, in registers.
 ///
 /// A pack of one lane is *uniform*: its register holds the value in every lane, and it combines with a pack of any size.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pack {
     pub element: ElementType,
     pub lanes: usize,
     pub(super) parts: Parts,
+}
+
+/// Faster than the clone of a `SmallVec`.
+impl Clone for Pack {
+    fn clone(&self) -> Self {
+        Pack { parts: Parts::from_slice(&self.parts), ..*self }
+    }
 }
 
 impl Pack {

@@ -53,9 +53,11 @@ impl Emitter {
         if !ty.is_vector() {
             return self.filled(ty, lane_bits(0));
         }
-        let lanes = (0..ty.lane_count() as usize).map(|lane| lane_bits(lane).to_le_bytes());
-        let data: ConstantData = lanes.flat_map(|bytes| bytes.into_iter().take(ty.lane_bits() as usize / 8)).collect();
-        let constant = self.function.dfg.constants.insert(data);
+        let mut bytes = vec![0; ty.bytes() as usize];
+        for (lane, place) in bytes.chunks_mut(ty.lane_bits() as usize / 8).enumerate() {
+            place.copy_from_slice(&lane_bits(lane).to_le_bytes()[..place.len()]);
+        }
+        let constant = self.function.dfg.constants.insert(ConstantData::from(bytes));
         self.pure(Kind::Vector(constant), ty, &[])
     }
 
@@ -79,9 +81,9 @@ impl Emitter {
     /// The bits of a constant that is the same in every lane.
     pub(super) fn filled_bits(&self, value: Value) -> Option<u64> {
         let bits = self.lane_bits(value, 0)?;
-        (1..self.type_of(value).lane_count() as usize)
-            .all(|lane| self.lane_bits(value, lane) == Some(bits))
-            .then_some(bits)
+        let (Kind::Vector(constant), _) = self.definition(value)? else { return Some(bits) };
+        let bytes = self.function.dfg.constants.get(constant).as_slice();
+        bytes.starts_with(&bytes[self.type_of(value).lane_bits() as usize / 8..]).then_some(bits)
     }
 
     /// The same bits as another type of the same size.

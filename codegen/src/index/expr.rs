@@ -16,7 +16,7 @@ pub struct Expr(u32);
 pub struct Atom(u32);
 
 /// One expression for each dimension of an array.
-pub type Index = SmallVec<[Expr; 4]>;
+pub type Index = SmallVec<[Expr; 8]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -37,7 +37,7 @@ pub enum Kind {
 pub struct Sum {
     pub constant: i64,
     /// Sorted by atom, without zero coefficients.
-    pub terms: SmallVec<[(Atom, i64); 3]>,
+    pub terms: SmallVec<[(Atom, i64); 4]>,
 }
 
 struct AtomData {
@@ -51,6 +51,8 @@ struct AtomData {
 pub struct Algebra {
     sums: Vec<Sum>,
     sum_ids: FxHashMap<Sum, Expr>,
+    /// The answers of [`Self::divide`] so far. Every reshape asks the same again for each copy of a body.
+    divisions: FxHashMap<(Expr, i64), (Expr, Expr)>,
     atoms: Vec<AtomData>,
     atom_ids: FxHashMap<(Kind, i64), Atom>,
 }
@@ -144,7 +146,7 @@ impl Algebra {
         for (expr, factor) in parts {
             let sum = self.sum(expr);
             total.constant += sum.constant * factor;
-            total.terms.extend(sum.terms.iter().map(|&(atom, coefficient)| (atom, coefficient * factor)));
+            sum.terms.iter().for_each(|&(atom, coefficient)| total.terms.push((atom, coefficient * factor)));
         }
         self.intern(total)
     }
@@ -154,7 +156,7 @@ impl Algebra {
     }
 
     pub fn shifted(&mut self, x: Expr, by: i64) -> Expr {
-        self.linear(by, [(x, 1)])
+        if by == 0 { x } else { self.linear(by, [(x, 1)]) }
     }
 
     /// The least and the greatest value.
@@ -210,6 +212,15 @@ impl Algebra {
 
     /// The floor of `x / divisor`, and the remainder.
     pub fn divide(&mut self, x: Expr, divisor: i64) -> (Expr, Expr) {
+        if let Some(&answer) = self.divisions.get(&(x, divisor)) {
+            return answer;
+        }
+        let answer = self.divide_anew(x, divisor);
+        self.divisions.insert((x, divisor), answer);
+        answer
+    }
+
+    fn divide_anew(&mut self, x: Expr, divisor: i64) -> (Expr, Expr) {
         let (whole, rest) = self.split(x, divisor);
         let high = self.bounds(rest).1;
         if high < divisor {
@@ -249,7 +260,10 @@ impl Algebra {
 
     /// The offset of an index in an array with these strides. Quotients and remainders of one number join up again.
     pub fn offset(&mut self, index: &[Expr], strides: &[usize]) -> Expr {
-        let mut offset = self.linear(0, index.iter().zip(strides).map(|(&x, &stride)| (x, stride as i64)));
+        let mut offset = match (index, strides) {
+            (&[x], [1]) => x,
+            _ => self.linear(0, index.iter().zip(strides).map(|(&x, &stride)| (x, stride as i64))),
+        };
         while let Some(simpler) = self.rejoined(offset) {
             offset = simpler;
         }
@@ -258,12 +272,13 @@ impl Algebra {
 
     /// Rewrites one `x % c` as `x - c * (x / c)`, if that quotient cancels another.
     fn rejoined(&mut self, expr: Expr) -> Option<Expr> {
-        let terms = self.sum(expr).terms.clone();
-        terms.iter().find_map(|&(atom, factor)| {
+        let count = self.sum(expr).terms.len();
+        (0..count).find_map(|term| {
+            let (atom, factor) = self.sum(expr).terms[term];
             let Kind::Remainder(x, divisor) = *self.kind(atom) else { return None };
             let (quotient, remainder) = self.divide(x, divisor);
             let cancelled = self.linear(0, [(expr, 1), (remainder, -factor), (quotient, -factor * divisor)]);
-            let cancels = self.sum(cancelled).terms.len() + 1 < terms.len();
+            let cancels = self.sum(cancelled).terms.len() + 1 < count;
             cancels.then(|| self.linear(0, [(cancelled, 1), (x, factor)]))
         })
     }
@@ -305,7 +320,7 @@ impl Algebra {
             if covered == wanted {
                 let position = self.position(&index[start..end], &from[start..end]);
                 let run = self.index_at(position, &to[result.len()..=d]);
-                result.extend(run);
+                result.extend_from_slice(&run);
                 start = end;
             }
         }

@@ -25,7 +25,7 @@ fn at_offsets(address: Address, element: ElementType, offsets: &[i64]) -> Vec<Ad
 
 impl Elements<'_> {
     /// The part of an expression that all lanes share, and the rest.
-    fn parts(&mut self, expr: Expr) -> (Expr, SmallVec<[(Atom, i64); 3]>) {
+    fn parts(&mut self, expr: Expr) -> (Expr, SmallVec<[(Atom, i64); 4]>) {
         let Sum { constant, terms } = self.algebra.sum(expr).clone();
         let is_lanewise = matches!(self.mode, Mode::Lanewise(_));
         let (varying, terms) = terms.into_iter().partition(|term| is_lanewise || self.algebra.varies(term.0));

@@ -116,8 +116,8 @@ impl<'a> Elements<'a> {
     }
 
     pub fn remember(&mut self, value: Value, index: &[Expr], pack: Pack) {
-        self.history.push((value, index.into()));
-        self.known.insert((value, index.into()), pack);
+        self.history.push((value, Index::from_slice(index)));
+        self.known.insert((value, Index::from_slice(index)), pack);
     }
 
     pub fn value_at(&mut self, value: Value, position: Expr) -> Pack {
@@ -136,7 +136,7 @@ impl<'a> Elements<'a> {
     }
 
     pub fn value(&mut self, value: Value, index: &[Expr]) -> Pack {
-        let key = (value, Index::from(index));
+        let key = (value, Index::from_slice(index));
         if let Some(pack) = self.known.get(&key) {
             return pack.clone();
         }

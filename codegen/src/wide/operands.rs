@@ -7,6 +7,7 @@
 use iced_x86::{Code, OpKind};
 use regalloc2::{RegClass, VReg};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::machine::{Arg, Base, Constant, Instruction, Kernel, MASK, Memory, Role, VECTOR, View};
 use super::table;
@@ -111,11 +112,12 @@ fn delay_loads(kernel: &mut Kernel) {
                 continue;
             }
             // Nothing may come between a comparison and what reads its flags.
-            let is_barrier = matches!(instruction.role, Role::Store | Role::Flags | Role::Jump | Role::Return);
-            let is_needed = |load: &mut Instruction| {
-                is_barrier || load.results().any(|result| instruction.inputs().any(|input| input == result))
-            };
-            placed.extend(waiting.extract_if(.., is_needed));
+            if matches!(instruction.role, Role::Store | Role::Flags | Role::Jump | Role::Return) {
+                placed.append(&mut waiting);
+            } else if !waiting.is_empty() {
+                let inputs: SmallVec<[VReg; 8]> = instruction.inputs().collect();
+                placed.extend(waiting.extract_if(.., |load| load.results().any(|result| inputs.contains(&result))));
+            }
             placed.push(instruction);
         }
         block.instructions = placed;
@@ -214,7 +216,7 @@ fn hoist_constants(kernel: &mut Kernel) {
 /// The registers of a pack come in a row, so a constant that they need in a register is made once for all of them.
 fn share_constants(kernel: &mut Kernel) {
     for index in 0..kernel.blocks.len() {
-        let mut placed = Vec::new();
+        let mut placed = Vec::with_capacity(kernel.blocks[index].instructions.len());
         let mut shared: Option<(VReg, VReg)> = None;
         for mut instruction in std::mem::take(&mut kernel.blocks[index].instructions) {
             let constant = instruction.args.iter_mut().find_map(|arg| match arg {
@@ -272,7 +274,7 @@ fn materialise(kernel: &mut Kernel, constant: VReg) -> (VReg, Instruction) {
 fn place_constants(kernel: &mut Kernel) {
     let lifetimes = Lifetimes::new(kernel);
     for index in 0..kernel.blocks.len() {
-        let mut placed: Vec<Instruction> = Vec::new();
+        let mut placed: Vec<Instruction> = Vec::with_capacity(kernel.blocks[index].instructions.len());
         for (position, mut instruction) in
             (lifetimes.starts[index]..).zip(std::mem::take(&mut kernel.blocks[index].instructions))
         {

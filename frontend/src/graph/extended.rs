@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::op::named;
 use super::shape::{ShapeError, distinct_dims, operands, require, same_type};
-use super::{ArrayType, Body, Dims, ElementType, LinearAlgebra, Reshard};
+use super::{ArrayType, Dims, ElementType, LinearAlgebra, Reshard};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Extended {
@@ -104,10 +104,6 @@ impl Extended {
             Self::LinearAlgebra(operation) => operation.name(),
             Self::Reshard(_) => "reshard",
         }
-    }
-
-    pub fn bodies_mut(&mut self) -> Vec<&mut Body> {
-        Vec::new()
     }
 
     pub(super) fn result_types(&self, types: &[&ArrayType]) -> Result<Vec<ArrayType>, ShapeError> {

@@ -396,12 +396,21 @@ impl Op {
 
     /// The functions that it holds.
     pub fn bodies(&self) -> Vec<Body> {
-        if matches!(self, Self::Constant(_) | Self::Broadcast { .. }) || self.is_elementwise() {
-            return Vec::new();
+        match self {
+            Self::Reduce { body, .. }
+            | Self::ReduceWindow { body, .. }
+            | Self::Scatter { body, .. }
+            | Self::Sort { comparator: body, .. }
+            | Self::Call(body)
+            | Self::Fusion { body, .. } => vec![body.clone()],
+            Self::SelectAndScatter { select, scatter, .. } => vec![select.clone(), scatter.clone()],
+            Self::While { condition, body } => vec![condition.clone(), body.clone()],
+            Self::Case(branches) => branches.clone(),
+            _ => Vec::new(),
         }
-        self.clone().bodies_mut().into_iter().map(|body| body.clone()).collect()
     }
 
+    /// As [`Self::bodies`], in the same order.
     pub fn bodies_mut(&mut self) -> Vec<&mut Body> {
         match self {
             Self::Reduce { body, .. }
@@ -413,7 +422,6 @@ impl Op {
             Self::SelectAndScatter { select, scatter, .. } => vec![select, scatter],
             Self::While { condition, body } => vec![condition, body],
             Self::Case(branches) => branches.iter_mut().collect(),
-            Self::Extended(extended) => extended.bodies_mut(),
             _ => Vec::new(),
         }
     }

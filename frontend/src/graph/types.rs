@@ -5,7 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 /// Sizes of dimensions, or a list of dimension numbers.
-pub type Dims = SmallVec<[usize; 4]>;
+pub type Dims = SmallVec<[usize; 6]>;
 
 /// The most dimensions that an array in a program's text may have.
 pub const MAX_RANK: usize = 64;
@@ -131,15 +131,22 @@ impl fmt::Display for ElementType {
 }
 
 /// An element type and a shape. It prints as in HLO: `f32[2,3]`.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct ArrayType {
     pub element: ElementType,
     pub shape: Dims,
 }
 
+/// A `SmallVec` clones an element at a time, which is several times slower than this copy.
+impl Clone for ArrayType {
+    fn clone(&self) -> Self {
+        Self::new(self.element, &self.shape)
+    }
+}
+
 impl ArrayType {
     pub fn new(element: ElementType, shape: &[usize]) -> Self {
-        Self { element, shape: shape.into() }
+        Self { element, shape: Dims::from_slice(shape) }
     }
 
     pub fn scalar(element: ElementType) -> Self {
