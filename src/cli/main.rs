@@ -33,10 +33,10 @@ fn main() -> ExitCode {
     // Any compile touches this much of the heap, and one call maps it faster than a fault for each page.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
-        let mut first = Vec::<u8>::with_capacity(1 << 20);
+        let mut first = Vec::<u8>::with_capacity(8 << 16);
         let page = first.as_mut_ptr().wrapping_add(first.as_ptr().align_offset(1 << 16));
         // SAFETY: the range lies in the vector, and the advice changes none of its bytes.
-        unsafe { libc::madvise(page.cast(), 14 << 16, libc::MADV_POPULATE_WRITE) };
+        unsafe { libc::madvise(page.cast(), 7 << 16, libc::MADV_POPULATE_WRITE) };
     }
     let command_line = CommandLine::parse();
     let outcome = std::panic::catch_unwind(|| match command_line.command {

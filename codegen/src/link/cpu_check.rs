@@ -1,35 +1,41 @@
 //! `int32_t NAME_cpu_supported(void)`: whether this CPU, and its operating system, can run the target's code.
 
-use iced_x86::{Code, Encoder, IcedError, Instruction, Register};
+use iced_x86::Code;
 
 use super::{LinkError, MachineCode, Unwind};
 use crate::emit::{Emitter, Signature};
 use crate::target::{Family, Target};
+use crate::wide::assemble::Assembler;
+use crate::wide::assemble::Operand::{self, Immediate, Register};
+use crate::wide::machine::View;
 
 const EXTENDED: u32 = 0x8000_0001;
+const EAX: Operand = Register(0, View::Dword);
+const ECX: Operand = Register(1, View::Dword);
+const EBX: Operand = Register(3, View::Dword);
 
 /// For each feature that code may use, the CPUID leaf, the register and the bits that show it (Intel's manual, volume 2).
-const FEATURES: &[(&str, u32, Register, u32)] = &[
-    ("has_sse3", 1, Register::ECX, 1),
-    ("has_ssse3", 1, Register::ECX, 1 << 9),
-    ("has_fma", 1, Register::ECX, 1 << 12),
-    ("has_sse41", 1, Register::ECX, 1 << 19),
-    ("has_sse42", 1, Register::ECX, 1 << 20),
-    ("has_popcnt", 1, Register::ECX, 1 << 23),
+const FEATURES: &[(&str, u32, Operand, u32)] = &[
+    ("has_sse3", 1, ECX, 1),
+    ("has_ssse3", 1, ECX, 1 << 9),
+    ("has_fma", 1, ECX, 1 << 12),
+    ("has_sse41", 1, ECX, 1 << 19),
+    ("has_sse42", 1, ECX, 1 << 20),
+    ("has_popcnt", 1, ECX, 1 << 23),
     // With OSXSAVE, without which XGETBV would fault.
-    ("has_avx", 1, Register::ECX, 1 << 28 | 1 << 27),
+    ("has_avx", 1, ECX, 1 << 28 | 1 << 27),
     // F16C, which wide kernels take for granted.
-    ("has_avx2", 1, Register::ECX, 1 << 29),
-    ("has_bmi1", 7, Register::EBX, 1 << 3),
-    ("has_avx2", 7, Register::EBX, 1 << 5),
-    ("has_bmi2", 7, Register::EBX, 1 << 8),
-    ("has_avx512f", 7, Register::EBX, 1 << 16),
+    ("has_avx2", 1, ECX, 1 << 29),
+    ("has_bmi1", 7, EBX, 1 << 3),
+    ("has_avx2", 7, EBX, 1 << 5),
+    ("has_bmi2", 7, EBX, 1 << 8),
+    ("has_avx512f", 7, EBX, 1 << 16),
     // With AVX512BW, likewise.
-    ("has_avx512dq", 7, Register::EBX, 1 << 17 | 1 << 30),
-    ("has_avx512vl", 7, Register::EBX, 1 << 31),
-    ("has_avx512vbmi", 7, Register::ECX, 1 << 1),
-    ("has_avx512bitalg", 7, Register::ECX, 1 << 12),
-    ("has_lzcnt", EXTENDED, Register::ECX, 1 << 5),
+    ("has_avx512dq", 7, EBX, 1 << 17 | 1 << 30),
+    ("has_avx512vl", 7, EBX, 1 << 31),
+    ("has_avx512vbmi", 7, ECX, 1 << 1),
+    ("has_avx512bitalg", 7, ECX, 1 << 12),
+    ("has_lzcnt", EXTENDED, ECX, 1 << 5),
 ];
 
 pub(super) fn cpu_check(target: &Target) -> Result<MachineCode, LinkError> {
@@ -41,50 +47,40 @@ pub(super) fn cpu_check(target: &Target) -> Result<MachineCode, LinkError> {
     }
     // The first pass finds where the end is.
     let bytes = assemble(target, 0).and_then(|(_, end)| assemble(target, end));
-    let (bytes, _) = bytes.map_err(|error| LinkError::Layout(error.to_string()))?;
+    let (bytes, _) = bytes.map_err(LinkError::Layout)?;
     let unwind = Unwind::Rules(Vec::new());
     Ok(MachineCode { instruction_bytes: bytes.len(), bytes, alignment: 16, relocations: Vec::new(), unwind })
 }
 
 /// Each test jumps to `end` with the zero flag clear if a bit is missing. Returns the code, and where its end really is.
-fn assemble(target: &Target, end: u64) -> Result<(Vec<u8>, u64), IcedError> {
+fn assemble(target: &Target, end: usize) -> Result<(Vec<u8>, usize), String> {
     // CPUID overwrites `rbx`, which the caller owns; `r8` is free in both calling conventions.
-    let mut code = vec![Instruction::with2(Code::Mov_r64_rm64, Register::R8, Register::RBX)?];
-    let require = |register, bits: u32| -> Result<[Instruction; 3], IcedError> {
-        let (invert, test) =
-            (Instruction::with1(Code::Not_rm32, register)?, Instruction::with2(Code::Test_rm32_imm32, register, bits)?);
-        Ok([invert, test, Instruction::with_branch(Code::Jne_rel32_64, end)?])
+    let (mut code, rbx, r8) = (Assembler::default(), Register(3, View::Qword), Register(8, View::Qword));
+    code.push(Code::Mov_r64_rm64, &[r8, rbx])?;
+    let require = |code: &mut Assembler, query, register, bits: u32| {
+        code.push(Code::Xor_r32_rm32, &[ECX, ECX])?;
+        code.push(query, &[])?;
+        code.push(Code::Not_rm32, &[register])?;
+        code.push(Code::Test_rm32_imm32, &[register, Immediate(bits.into())])?;
+        code.push(Code::Jne_rel32_64, &[Immediate(end as i64)])
     };
-    let no_subleaf = Instruction::with2(Code::Xor_r32_rm32, Register::ECX, Register::ECX)?;
     for group in FEATURES.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
         let bits = group.iter().filter(|feature| target.has(feature.0)).fold(0, |bits, feature| bits | feature.3);
         if bits != 0 {
-            code.extend([
-                Instruction::with2(Code::Mov_r32_imm32, Register::EAX, group[0].1)?,
-                no_subleaf,
-                Instruction::with(Code::Cpuid),
-            ]);
-            code.extend(require(group[0].2, bits)?);
+            code.push(Code::Mov_r32_imm32, &[EAX, Immediate(group[0].1.into())])?;
+            require(&mut code, Code::Cpuid, group[0].2, bits)?;
         }
     }
     if target.has("has_avx") {
         // The system must save the vector registers, and for AVX-512 the masks and the upper parts too.
-        code.extend([no_subleaf, Instruction::with(Code::Xgetbv)]);
-        code.extend(require(Register::EAX, if target.has("has_avx512f") { 0xe6 } else { 0x06 })?);
+        require(&mut code, Code::Xgetbv, EAX, if target.has("has_avx512f") { 0xe6 } else { 0x06 })?;
     }
-    let ending = [
-        Instruction::with1(Code::Sete_rm8, Register::AL)?,
-        Instruction::with2(Code::Movzx_r32_rm8, Register::EAX, Register::AL)?,
-        Instruction::with2(Code::Mov_r64_rm64, Register::RBX, Register::R8)?,
-        Instruction::with(Code::Retnq),
-    ];
-    let mut encoder = Encoder::new(64);
-    let mut encode = |start: u64, instructions: &[Instruction]| {
-        instructions.iter().try_fold(start, |at, instruction| Ok(at + encoder.encode(instruction, at)? as u64))
-    };
-    let end = encode(0, &code)?;
-    encode(end, &ending)?;
-    Ok((encoder.take_buffer(), end))
+    let (end, al) = (code.bytes.len(), Register(0, View::Byte));
+    code.push(Code::Sete_rm8, &[al])?;
+    code.push(Code::Movzx_r32_rm8, &[EAX, al])?;
+    code.push(Code::Mov_r64_rm64, &[rbx, r8])?;
+    code.push(Code::Retnq, &[])?;
+    Ok((code.bytes, end))
 }
 
 #[cfg(test)]

@@ -70,9 +70,6 @@ struct Assembly<'a> {
 /// # Panics
 /// On a fault of the compiler's own.
 pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compilation {
-    if target.vector_bits() > 128 {
-        rayon::spawn(crate::wide::prepare);
-    }
     let plans: Vec<Plan> = modules.iter().map(plan).collect();
     let arena_bytes = plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0);
     let mut narrowed = FxHashSet::default();

@@ -5,14 +5,20 @@
 
 use cranelift_codegen::gimli::write::CallFrameInstruction;
 use cranelift_codegen::gimli::{self, X86_64};
-use iced_x86::{Code, IcedError, Instruction, MemoryOperand, Register};
+use iced_x86::Code;
 use regalloc2::{Edit, Output, PReg};
 
-use super::encode::register;
-use super::layout::Fragment;
+use super::assemble::Operand::{self, Immediate};
+use super::assemble::{Assembler, RBP, RSP};
 use super::machine::{GENERAL, Kernel, VECTOR, View};
 
 const PAGE: i32 = 4096;
+const STACK_POINTER: Operand = Operand::Register(RSP, View::Qword);
+const FRAME_POINTER: Operand = Operand::Register(RBP, View::Qword);
+
+fn register(register: PReg, view: View) -> Operand {
+    Operand::Register(register.hw_enc() as u8, view)
+}
 
 pub fn is_callee_saved(register: PReg, windows: bool) -> bool {
     match (register.class(), register.hw_enc()) {
@@ -45,62 +51,61 @@ impl Frame {
         Frame { bytes: vectors + saved_vectors.len() as i32 * 16, saved_general, saved_vectors, slots, vectors }
     }
 
-    fn vector_places(&self) -> impl Iterator<Item = (Register, MemoryOperand)> {
-        let places =
-            (self.vectors..).step_by(16).map(|offset| MemoryOperand::with_base_displ(Register::RSP, offset.into()));
+    fn vector_places(&self) -> impl Iterator<Item = (Operand, Operand)> {
+        let places = (self.vectors..).step_by(16).map(|offset| Operand::at(RSP, offset));
         self.saved_vectors.iter().map(|&saved| register(saved, View::Xmm)).zip(places)
     }
 
     /// Writes the prologue at the function's start, and returns the rules for unwinding through the function.
-    pub fn enter(&self, code: &mut Fragment) -> Result<Vec<(u32, CallFrameInstruction)>, IcedError> {
-        code.push(&Instruction::with1(Code::Push_r64, Register::RBP)?)?;
+    pub fn enter(&self, code: &mut Assembler) -> Result<Vec<(u32, CallFrameInstruction)>, String> {
+        code.push(Code::Push_r64, &[FRAME_POINTER])?;
         let mut rules = vec![
-            (code.offset(), CallFrameInstruction::CfaOffset(16)),
-            (code.offset(), CallFrameInstruction::Offset(X86_64::RBP, -16)),
+            (code.bytes.len() as u32, CallFrameInstruction::CfaOffset(16)),
+            (code.bytes.len() as u32, CallFrameInstruction::Offset(X86_64::RBP, -16)),
         ];
-        code.push(&Instruction::with2(Code::Mov_rm64_r64, Register::RBP, Register::RSP)?)?;
-        rules.push((code.offset(), CallFrameInstruction::CfaRegister(X86_64::RBP)));
+        code.push(Code::Mov_rm64_r64, &[FRAME_POINTER, STACK_POINTER])?;
+        rules.push((code.bytes.len() as u32, CallFrameInstruction::CfaRegister(X86_64::RBP)));
         for (index, &saved) in self.saved_general.iter().enumerate() {
-            code.push(&Instruction::with1(Code::Push_r64, register(saved, View::Qword))?)?;
+            code.push(Code::Push_r64, &[register(saved, View::Qword)])?;
             // DWARF numbers `rbx` and `r8` to `r15` as the hardware does; only Windows saves others, and it has no DWARF.
             let rule = CallFrameInstruction::Offset(gimli::Register(saved.hw_enc() as u16), -24 - 8 * index as i32);
-            rules.push((code.offset(), rule));
+            rules.push((code.bytes.len() as u32, rule));
         }
         if self.bytes == 0 {
             return Ok(rules);
         }
         // Touch each page in turn, so that a guard page is never stepped over. The alignment may take 56 bytes more.
-        let (reserved, top) = (self.bytes + 64, MemoryOperand::with_base(Register::RSP));
+        let (reserved, counter) = (self.bytes + 64, Operand::Register(0, View::Dword));
         if reserved >= PAGE {
-            code.push(&Instruction::with2(Code::Mov_r32_imm32, Register::EAX, reserved / PAGE)?)?;
-            let again = code.offset();
-            code.push(&Instruction::with2(Code::Sub_rm64_imm32, Register::RSP, PAGE)?)?;
-            code.push(&Instruction::with2(Code::Test_rm32_r32, top, Register::EAX)?)?;
-            code.push(&Instruction::with1(Code::Dec_rm32, Register::EAX)?)?;
-            code.push(&Instruction::with_branch(Code::Jne_rel8_64, again.into())?)?;
+            code.push(Code::Mov_r32_imm32, &[counter, Immediate((reserved / PAGE).into())])?;
+            let again = Immediate(code.bytes.len() as i64);
+            code.push(Code::Sub_rm64_imm32, &[STACK_POINTER, Immediate(PAGE.into())])?;
+            code.push(Code::Test_rm32_r32, &[Operand::at(RSP, 0), counter])?;
+            code.push(Code::Dec_rm32, &[counter])?;
+            code.push(Code::Jne_rel8_64, &[again])?;
         }
-        code.push(&Instruction::with2(Code::Sub_rm64_imm32, Register::RSP, reserved % PAGE - 64)?)?;
-        code.push(&Instruction::with2(Code::And_rm64_imm8, Register::RSP, -64)?)?;
+        code.push(Code::Sub_rm64_imm32, &[STACK_POINTER, Immediate((reserved % PAGE - 64).into())])?;
+        code.push(Code::And_rm64_imm8, &[STACK_POINTER, Immediate(-64)])?;
         for (saved, place) in self.vector_places() {
-            code.push(&Instruction::with2(Code::VEX_Vmovups_xmmm128_xmm, place, saved)?)?;
+            code.push(Code::VEX_Vmovups_xmmm128_xmm, &[place, saved])?;
         }
         Ok(rules)
     }
 
-    pub fn leave(&self, code: &mut Fragment) -> Result<(), IcedError> {
+    pub fn leave(&self, code: &mut Assembler) -> Result<(), String> {
         for (saved, place) in self.vector_places() {
-            code.push(&Instruction::with2(Code::VEX_Vmovups_xmm_xmmm128, saved, place)?)?;
+            code.push(Code::VEX_Vmovups_xmm_xmmm128, &[saved, place])?;
         }
         // Legacy SSE instructions in the caller would stall on the upper halves.
-        code.push(&Instruction::with(Code::VEX_Vzeroupper))?;
+        code.push(Code::VEX_Vzeroupper, &[])?;
         if self.bytes > 0 {
-            let pushed = MemoryOperand::with_base_displ(Register::RBP, -8 * self.saved_general.len() as i64);
-            code.push(&Instruction::with2(Code::Lea_r64_m, Register::RSP, pushed)?)?;
+            let pushed = Operand::at(RBP, -8 * self.saved_general.len() as i32);
+            code.push(Code::Lea_r64_m, &[STACK_POINTER, pushed])?;
         }
         for &saved in self.saved_general.iter().rev() {
-            code.push(&Instruction::with1(Code::Pop_r64, register(saved, View::Qword))?)?;
+            code.push(Code::Pop_r64, &[register(saved, View::Qword)])?;
         }
-        code.push(&Instruction::with1(Code::Pop_r64, Register::RBP)?)?;
-        code.push(&Instruction::with(Code::Retnq))
+        code.push(Code::Pop_r64, &[FRAME_POINTER])?;
+        code.push(Code::Retnq, &[])
     }
 }

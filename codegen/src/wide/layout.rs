@@ -2,8 +2,9 @@
 //! the constant pool.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use iced_x86::{Code, Encoder, IcedError, Instruction};
+use iced_x86::Code;
 
+use super::assemble::{Assembler, Operand};
 use super::machine::Kernel;
 
 const LOOP_ALIGNMENT: usize = 32;
@@ -30,44 +31,25 @@ pub enum Exit {
 
 /// One block's bytes, without the jumps that end it.
 pub struct Fragment {
-    encoder: Encoder,
-    length: usize,
+    pub text: Assembler,
     /// For each use of the pool: its entry, where the displacement is, and where the instruction ends.
     references: Vec<(usize, usize, usize)>,
-    last_start: usize,
     cold: bool,
     pub exit: Exit,
 }
 
 impl Fragment {
     pub fn new(cold: bool) -> Self {
-        Fragment {
-            encoder: Encoder::new(64),
-            length: 0,
-            references: Vec::new(),
-            last_start: 0,
-            cold,
-            exit: Exit::Return,
-        }
+        Fragment { text: Assembler::default(), references: Vec::new(), cold, exit: Exit::Return }
     }
 
-    pub fn offset(&self) -> u32 {
-        self.length as u32
+    fn length(&self) -> usize {
+        self.text.bytes.len()
     }
 
-    pub fn push(&mut self, instruction: &Instruction) -> Result<(), IcedError> {
-        self.last_start = self.length;
-        self.length += self.encoder.encode(instruction, self.length as u64)?;
-        Ok(())
-    }
-
-    /// Makes the last instruction's displacement lead to an entry of the pool.
-    pub fn refer_to(&mut self, entry: usize) {
-        self.references.push((
-            entry,
-            self.last_start + self.encoder.get_constant_offsets().displacement_offset(),
-            self.length,
-        ));
+    /// Makes the last instruction's displacement lead to an entry of the pool, if it has one.
+    pub fn refer_to(&mut self, entry: Option<usize>) {
+        self.references.extend(entry.map(|entry| (entry, self.text.last_displacement, self.text.bytes.len())));
     }
 }
 
@@ -105,11 +87,11 @@ impl Jump {
 }
 
 /// Returns the bytes, and how many of them are instructions.
-pub fn join(mut fragments: Vec<Fragment>, kernel: &Kernel) -> Result<(Vec<u8>, usize), IcedError> {
+pub fn join(fragments: Vec<Fragment>, kernel: &Kernel) -> Result<(Vec<u8>, usize), String> {
     // An empty block that only jumps on is skipped. Every loop has a branch, so this ends.
     let resolve = |mut block: usize| loop {
         match fragments[block].exit {
-            Exit::Jump(next) if fragments[block].length == 0 => block = next,
+            Exit::Jump(next) if fragments[block].length() == 0 => block = next,
             _ => break block,
         }
     };
@@ -140,11 +122,11 @@ pub fn join(mut fragments: Vec<Fragment>, kernel: &Kernel) -> Result<(Vec<u8>, u
         let mut end: usize = 0;
         for (&block, jumps) in order.iter().zip(&exits) {
             starts[block] = if aligned.contains(&block) { end.next_multiple_of(LOOP_ALIGNMENT) } else { end };
-            end = starts[block] + fragments[block].length + jumps.iter().map(Jump::bytes).sum::<usize>();
+            end = starts[block] + fragments[block].length() + jumps.iter().map(Jump::bytes).sum::<usize>();
         }
         let mut grew = false;
         for (&block, jumps) in order.iter().zip(&mut exits) {
-            let mut end = starts[block] + fragments[block].length;
+            let mut end = starts[block] + fragments[block].length();
             for jump in jumps {
                 end += jump.bytes();
                 if !jump.is_long && i8::try_from(starts[jump.target] as i64 - end as i64).is_err() {
@@ -157,17 +139,15 @@ pub fn join(mut fragments: Vec<Fragment>, kernel: &Kernel) -> Result<(Vec<u8>, u
         }
     }
 
-    let (mut bytes, mut encoder) = (Vec::new(), Encoder::new(64));
+    let mut text = Assembler::default();
     for (&block, jumps) in order.iter().zip(&exits) {
-        while bytes.len() < starts[block] {
-            bytes.extend(NOPS[(starts[block] - bytes.len()).min(NOPS.len()) - 1]);
+        while text.bytes.len() < starts[block] {
+            text.bytes.extend(NOPS[(starts[block] - text.bytes.len()).min(NOPS.len()) - 1]);
         }
-        bytes.extend(fragments[block].encoder.take_buffer());
-        for jump in jumps {
-            encoder.encode(&Instruction::with_branch(jump.code(), starts[jump.target] as u64)?, bytes.len() as u64)?;
-            bytes.extend(encoder.take_buffer());
-        }
+        text.bytes.extend(&fragments[block].text.bytes);
+        jumps.iter().try_for_each(|jump| text.push(jump.code(), &[Operand::Immediate(starts[jump.target] as i64)]))?;
     }
+    let mut bytes = text.bytes;
     let instruction_bytes = bytes.len();
 
     // The pool starts on a cache line, with its largest entries first, so that each is aligned to its size.

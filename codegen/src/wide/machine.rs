@@ -1,7 +1,7 @@
 //! Machine instructions on virtual registers.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use iced_x86::{Code, OpKind};
+use iced_x86::Code;
 use regalloc2::{PReg, RegClass, VReg};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -94,7 +94,7 @@ pub enum Arg {
         entry: usize,
         broadcast: bool,
     },
-    Immediate(OpKind, i64),
+    Immediate(i64),
     /// Operands that the encoding implies.
     FixedUse(VReg, PReg),
     FixedDef(VReg, PReg),
@@ -102,7 +102,7 @@ pub enum Arg {
 
 impl Arg {
     pub fn byte(value: usize) -> Self {
-        Arg::Immediate(OpKind::Immediate8, value as i64)
+        Arg::Immediate(value as i64)
     }
 
     pub fn any(register: VReg, view: View) -> Self {

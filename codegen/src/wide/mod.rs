@@ -5,16 +5,17 @@
 //! 1. `select` turns each instruction into machine instructions on virtual registers, from one `table` for both widths.
 //! 2. `operands` drops what is unused, folds loads and constants into operands, and picks the form of each FMA.
 //! 3. `allocate` runs `regalloc2`.
-//! 4. `encode` writes the frame, the instructions and the constant pool.
+//! 4. `encode` writes the frame, the instructions and the constant pool, and `assemble` makes their bytes.
 //!
 //! 256-bit code uses only VEX encodings and 16 vector registers; 512-bit code uses only EVEX encodings and 32.
 //! Only 256-bit code has lanes of 8 and 16 bits.
 
 mod allocate;
+pub(crate) mod assemble;
 mod encode;
 mod frame;
 mod layout;
-mod machine;
+pub(crate) mod machine;
 mod operands;
 mod select;
 mod table;
@@ -35,9 +36,4 @@ pub(crate) fn compile(
     operands::settle(&mut kernel);
     let allocation = allocate::allocate(&kernel)?;
     encode::encode(&kernel, &allocation)
-}
-
-/// Builds the encoder's tables, which takes as long as emitting a small program. Another thread can do it meanwhile.
-pub(crate) fn prepare() {
-    drop(iced_x86::Encoder::new(64));
 }

@@ -4,7 +4,7 @@
 //! loop uses most take the registers that it leaves free; any other is a memory operand, or is made again where it is used,
 //! so that none is ever spilled. Each FMA takes the form that overwrites an input which is not needed again.
 
-use iced_x86::{Code, OpKind};
+use iced_x86::Code;
 use regalloc2::{RegClass, VReg};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -247,12 +247,12 @@ fn materialise(kernel: &mut Kernel, constant: VReg) -> (VReg, Instruction) {
     let (result, avx512, full) = (kernel.new_register(constant.class()), kernel.avx512, kernel.full());
     let (code, view, source) = match kernel.constants[&constant].clone() {
         Constant::Integer(value) if u32::try_from(value).is_ok() => {
-            (Code::Mov_r32_imm32, View::Dword, Arg::Immediate(OpKind::Immediate32, value))
+            (Code::Mov_r32_imm32, View::Dword, Arg::Immediate(value))
         }
         Constant::Integer(value) if i32::try_from(value).is_ok() => {
-            (Code::Mov_rm64_imm32, View::Qword, Arg::Immediate(OpKind::Immediate32to64, value))
+            (Code::Mov_rm64_imm32, View::Qword, Arg::Immediate(value))
         }
-        Constant::Integer(value) => (Code::Mov_r64_imm64, View::Qword, Arg::Immediate(OpKind::Immediate64, value)),
+        Constant::Integer(value) => (Code::Mov_r64_imm64, View::Qword, Arg::Immediate(value)),
         Constant::Slot(displacement) => (
             Code::Lea_r64_m,
             View::Qword,

@@ -3,7 +3,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value, types};
-use iced_x86::{Code, OpKind};
+use iced_x86::Code;
 use regalloc2::VReg;
 
 use super::Selector;
@@ -118,7 +118,7 @@ impl Selector<'_> {
 
     fn immediate(&self, value: Value) -> Option<Arg> {
         let small = i32::try_from(self.integer(value)?).ok()?;
-        Some(Arg::Immediate(OpKind::Immediate32to64, small.into()))
+        Some(Arg::Immediate(small.into()))
     }
 
     /// Sets the flags, for the very next instruction, to a condition that holds if the value is not 0.
@@ -126,7 +126,7 @@ impl Selector<'_> {
         if let Some(condition) = self.nearby(value).and_then(|(data, args)| self.set_flags(data, &args)) {
             return condition;
         }
-        let zero = Arg::Immediate(OpKind::Immediate8to64, 0);
+        let zero = Arg::Immediate(0);
         self.push(Code::Cmp_rm64_imm8, Role::Flags, &[Arg::any(self.register(value), Qword), zero]);
         IntCC::NotEqual
     }
