@@ -179,6 +179,10 @@ impl Emitter {
                     BinaryOp::Xor | BinaryOp::Subtract => Opcode::Bxor,
                     _ => return through(ElementType::U8),
                 };
+                if opcode == Opcode::Bxor && a == b {
+                    let none = self.constant(a.element, 0);
+                    return self.splat(&none, a.lanes);
+                }
                 let [a, b] = self.alike([a, b]);
                 self.map2(opcode, &a, &b)
             }
@@ -191,9 +195,18 @@ impl Emitter {
     /// Floats compare as IEEE 754 says: with a NaN, only `Ne` holds.
     pub fn compare(&mut self, comparison: Comparison, a: &Pack, b: &Pack) -> Pack {
         assert_eq!(a.element, b.element, "the operands of a comparison");
-        if a.element == ElementType::Pred || is_half(a.element) {
-            let element = if is_half(a.element) { ElementType::F32 } else { ElementType::U8 };
-            let (a, b) = (self.convert(a, element), self.convert(b, element));
+        if a.element == ElementType::Pred {
+            return self.formula([a, b], |[a, b]| match comparison {
+                Comparison::Eq => !(a ^ b),
+                Comparison::Ne => a ^ b,
+                Comparison::Lt => !a & b,
+                Comparison::Le => !a | b,
+                Comparison::Gt => a & !b,
+                Comparison::Ge => a | !b,
+            });
+        }
+        if is_half(a.element) {
+            let (a, b) = (self.convert(a, ElementType::F32), self.convert(b, ElementType::F32));
             return self.compare(comparison, &a, &b);
         }
         if a.element.is_float() {

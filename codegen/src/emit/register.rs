@@ -26,7 +26,35 @@ impl Emitter {
         use Opcode::*;
         let commutes = matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Fadd | Fmul | Smin | Smax | Umin | Umax);
         let swap = commutes && (self.is_constant(a), a) > (self.is_constant(b), b);
-        self.pure(Kind::Plain(opcode), self.type_of(a), &if swap { [b, a] } else { [a, b] })
+        let (a, b) = if swap { (b, a) } else { (a, b) };
+        self.folded(opcode, a, b).unwrap_or_else(|| self.pure(Kind::Plain(opcode), self.type_of(a), &[a, b]))
+    }
+
+    /// The result of logic or a sum, if constants settle it. Unrolling a loop that counts leaves many such.
+    fn folded(&mut self, opcode: Opcode, a: Value, b: Value) -> Option<Value> {
+        let operation: fn(u64, u64) -> u64 = match opcode {
+            _ if !self.is_constant(b) => return None,
+            Opcode::Band => |a, b| a & b,
+            Opcode::Bor => |a, b| a | b,
+            Opcode::Bxor => |a, b| a ^ b,
+            Opcode::Iadd => u64::wrapping_add,
+            _ => return None,
+        };
+        if self.is_constant(a) {
+            return Some(self.of_constants(self.type_of(a), a, b, operation));
+        }
+        let (bits, ones) = (self.filled_bits(b)?, low_bits(self.type_of(a).lane_bits()));
+        match opcode {
+            Opcode::Band => (bits == 0).then_some(b).or((bits == ones).then_some(a)),
+            Opcode::Bor if bits == ones => Some(b),
+            _ => (bits == 0).then_some(a),
+        }
+    }
+
+    fn of_constants(&mut self, ty: Type, a: Value, b: Value, operation: impl Fn(u64, u64) -> u64) -> Value {
+        let lane = |lane| Some(operation(self.lane_bits(a, lane)?, self.lane_bits(b, lane)?));
+        let lanes: Vec<u64> = (0..ty.lane_count() as usize).filter_map(lane).collect();
+        self.lanes_constant(ty, |lane| lanes[lane])
     }
 
     /// An operation whose second operand is the same constant in every lane.
@@ -127,6 +155,22 @@ impl Emitter {
     pub(super) fn compare_integers(&mut self, condition: IntCC, a: Value, b: Value) -> Value {
         use IntCC::*;
         let ty = self.type_of(a);
+        if ty.is_vector() && self.is_constant(a) && self.is_constant(b) {
+            let spare = 64 - ty.lane_bits();
+            let holds = |a: u64, b: u64| {
+                let is_signed = condition.unsigned() != condition;
+                let order = if is_signed { ((a << spare) as i64).cmp(&((b << spare) as i64)) } else { a.cmp(&b) };
+                match condition.unsigned() {
+                    Equal => order.is_eq(),
+                    NotEqual => order.is_ne(),
+                    UnsignedLessThan => order.is_lt(),
+                    UnsignedLessThanOrEqual => order.is_le(),
+                    UnsignedGreaterThan => order.is_gt(),
+                    _ => order.is_ge(),
+                }
+            };
+            return self.of_constants(ty, a, b, |a, b| u64::from(holds(a, b)).wrapping_neg());
+        }
         if ty.bits() != 256 {
             return self.pure(Kind::IntCompare(condition), ty, &[a, b]);
         }
@@ -161,6 +205,7 @@ impl Emitter {
     pub(super) fn invert_mask(&mut self, mask: Value) -> Value {
         match self.definition(mask) {
             Some((Kind::Plain(Opcode::Bnot), &[inverse])) => inverse,
+            Some((Kind::Vector(_), _)) => self.op_with(Opcode::Bxor, mask, u64::MAX),
             Some((Kind::IntCompare(condition), &[a, b])) if self.type_of(mask).bits() != 256 => {
                 self.compare_integers(condition.complement(), a, b)
             }
@@ -186,6 +231,10 @@ impl Emitter {
             _ if self.bits < 512 && self.filled_bits(b) == Some(0) => {
                 let mask = self.cast(ty, mask);
                 self.op2(Opcode::Band, mask, a)
+            }
+            _ if self.bits < 512 && self.filled_bits(a) == Some(low_bits(ty.lane_bits())) => {
+                let mask = self.cast(ty, mask);
+                self.op2(Opcode::Bor, mask, b)
             }
             _ if self.bits < 512 && self.filled_bits(a) == Some(0) => {
                 let mask = self.cast(ty, mask);
