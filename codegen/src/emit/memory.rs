@@ -250,6 +250,11 @@ impl Emitter {
             return self.splat(&loaded, lanes);
         }
         let per_part = self.lanes_per_register(element);
+        if self.bits == 256 && width(element) == 32 && (3..=4).contains(&stride) && lanes.is_multiple_of(8) {
+            let parts =
+                (0..lanes as i64).step_by(8).map(|lane| self.load_eight(element, at(lane * stride), stride, access));
+            return Pack { element, lanes, parts: parts.collect() };
+        }
         if stride.unsigned_abs() as usize > per_part.min(lanes + 1) / 2 {
             if self.bits == 512 && width(element) >= 32 && lanes > 4 && (stride * lanes as i64).abs() < 1 << 31 {
                 let offsets: Vec<u64> = (0..lanes as i64).map(|lane| (lane * stride) as u64).collect();
@@ -271,6 +276,22 @@ impl Emitter {
             (registers[position / count], Some(position - first_of(position / count)))
         });
         self.pack_from(element, &sources.collect::<Vec<_>>())
+    }
+
+    /// Eight elements of 32 bits at a stride of 3 or 4. Registers that start seven elements apart hold them in eight
+    /// different lanes, so those are blended and then shuffled once.
+    fn load_eight(&mut self, element: ElementType, address: Address, stride: i64, access: Access) -> Value {
+        let registers: Vec<Value> =
+            (0..stride).map(|i| self.load_part(element, 8, address.plus(7 * 4 * i), access)).collect();
+        let mut places: [Source; 8] = std::array::from_fn(|lane| {
+            let position = lane * stride as usize;
+            let register = (position / 7).min(registers.len() - 1);
+            (registers[register], Some(position - 7 * register))
+        });
+        let order = places.map(|place| place.1);
+        places.sort_by_key(|place| place.1);
+        let blended = self.pick(&places);
+        self.pick(&order.map(|lane| (blended, lane)))
     }
 
     /// Loads the elements that lie so many elements past the address. The offsets are an s32 or s64 pack.
