@@ -182,6 +182,13 @@ impl Emitter {
         })
     }
 
+    /// f64 to s32 in a wide function. Whatever is out of range gives the least s32.
+    pub(super) fn demoted_to_integers(&mut self, a: &Pack) -> Pack {
+        let ty = self.register_type(S32);
+        let halves = self.map(S32, [a], |e, [a]| e.intrinsic(Intrinsic::DemoteToIntegers, ty, &[a]));
+        self.join_pairs(&halves, 1)
+    }
+
     fn float_to_integer(&mut self, a: &Pack, to: ElementType) -> Pack {
         let (from, (least, greatest)) = (a.element, range(to));
         if width(to) < 32 {
@@ -194,8 +201,7 @@ impl Emitter {
         }
         if self.is_wide() && (from, to) == (F64, S32) {
             let bounded = self.formula([a], |[x]| x.unless(x.ne(x), 0.0).at_most(greatest as f64));
-            let halves = self.map(S32, [&bounded], |e, [a]| e.intrinsic(Intrinsic::DemoteToIntegers, ty, &[a]));
-            return self.join_pairs(&halves, 1);
+            return self.demoted_to_integers(&bounded);
         }
         self.formula([a], |[x]| match (from, to) {
             (F32, S32) => {

@@ -211,6 +211,12 @@ impl Emitter {
             let divisor = self.filled_bits(b.parts[0]).expect("just known");
             return self.divide_by_constant(a, divisor);
         }
+        if self.is_wide() && element == S32 {
+            // As below, but the conversion itself gives the least value for that divided by -1.
+            let exact = self.formula([a, b], |[a, b]| a.convert(F64) / b.convert(F64));
+            let quotient = self.demoted_to_integers(&exact);
+            return self.formula([&quotient, b], |[quotient, b]| quotient.unless(b.eq(0), -1));
+        }
         let safe = self.formula([b], |[b]| b.unless(if element.is_signed() { b.eq(0) | b.eq(-1) } else { b.eq(0) }, 1));
         let quotient = if self.bits == 0 || width(element) == 64 {
             let opcode = if element.is_signed() { Opcode::Sdiv } else { Opcode::Udiv };
