@@ -31,22 +31,16 @@ pub fn polynomial<'b>(x: Term<'b>, coefficients: &[f64]) -> Term<'b> {
     lower.iter().rev().fold(x.like(highest), |sum, &coefficient| sum * x + coefficient)
 }
 
-/// An even power of two that brings `largest` to where its square neither overflows nor underflows, and its inverse.
-pub fn safe_scale(largest: Term<'_>) -> (Term<'_>, Term<'_>) {
-    let (limit, step) = if largest.element() == ElementType::F32 {
-        (2f64.powi(40), 2f64.powi(90))
-    } else {
-        (2f64.powi(400), 2f64.powi(600))
-    };
-    let choose = |if_large: f64| {
-        unless(unless(largest.like(1.0), largest.gt(limit), if_large), largest.lt(1.0 / limit), 1.0 / if_large)
-    };
-    (choose(1.0 / step), choose(step))
+/// An even power of two that brings `largest` to where its square neither overflows nor underflows, to a power.
+pub fn safe_scale(largest: Term<'_>, power: f64) -> Term<'_> {
+    let (limit, step) = if largest.element() == ElementType::F32 { (40, 90.0) } else { (400, 600.0) };
+    let (limit, factor) = (2f64.powi(limit), 2f64.powi((step * power) as i32));
+    unless(unless(largest.like(1.0), largest.gt(limit), 1.0 / factor), largest.lt(1.0 / limit), factor)
 }
 
 /// `sqrt(x² + y²)`, which is infinite if either is, even beside a NaN.
 pub fn hypot<'b>(x: Term<'b>, y: Term<'b>) -> Term<'b> {
-    let (scale, inverse) = safe_scale(x.abs() + y.abs());
+    let [scale, inverse] = [1.0, -1.0].map(|power| safe_scale(x.abs() + y.abs(), power));
     let (a, b) = (x * scale, y * scale);
     unless((a * a + b * b).sqrt() * inverse, is_infinite(x) | is_infinite(y), f64::INFINITY)
 }

@@ -1,4 +1,4 @@
-//! Functions of complex numbers, accurate in each part. The transcendental ones but `exp` compute in f64.
+//! Functions of complex numbers, accurate in each part. The transcendental ones but `exp` and `sqrt` compute in f64.
 //!
 //! The square root, `tanh` and the inverse functions follow Kahan, "Branch cuts for complex elementary functions", so
 //! the sign of a zero picks the side of a cut.
@@ -21,7 +21,7 @@ pub(super) fn unary(op: UnaryOp, narrow: Complex<'_>) -> Terms<'_> {
         UnaryOp::Abs => return [magnitude()][..].into(),
         UnaryOp::Negate => -narrow,
         UnaryOp::Sign => narrow.map(|x| x / magnitude()).unless(narrow.is(0.0), narrow),
-        UnaryOp::Sqrt => sqrt(z),
+        UnaryOp::Sqrt => sqrt(narrow),
         UnaryOp::Rsqrt => z.like(1.0) / sqrt(z),
         UnaryOp::Cbrt => polar(hypot(z.re, z.im).unary(UnaryOp::Cbrt), z.im.atan2(z.re) / 3.0),
         UnaryOp::Exp => exp(narrow),
@@ -95,9 +95,9 @@ fn largest_part(z: Complex<'_>) -> Term<'_> {
 }
 
 fn sqrt(z: Complex<'_>) -> Complex<'_> {
-    let (scale, inverse) = safe_scale(largest_part(z));
+    let [scale, inverse] = [1.0, -0.5].map(|power| safe_scale(largest_part(z), power));
     let (a, b) = (z.re.abs() * scale, z.im * scale);
-    let larger = (0.5 * (a + hypot(a, b))).sqrt() * inverse.sqrt();
+    let larger = unless((0.5 * (a + (a * a + b * b).sqrt())).sqrt() * inverse, is_infinite(z.re), f64::INFINITY);
     let smaller = unless(z.im.abs() / (2.0 * larger), larger.equals(0.0), 0.0);
     let [larger, smaller] = [larger, smaller].map(|x| unless(x, is_infinite(z.im), f64::INFINITY));
     let root = complex(larger, smaller).unless(z.re.lt(0.0), complex(smaller, larger));
@@ -122,7 +122,7 @@ fn expm1(z: Complex<'_>) -> Complex<'_> {
 
 /// `log |z|`. Near the unit circle it comes from `excess`, which is `|z|² - 1`.
 fn log_magnitude<'b>(z: Complex<'b>, excess: Term<'b>) -> Term<'b> {
-    let (scale, inverse) = safe_scale(largest_part(z));
+    let [scale, inverse] = [1.0, -1.0].map(|power| safe_scale(largest_part(z), power));
     let far = hypot(z.re * scale, z.im * scale).log() + inverse.log();
     (excess.gt(-0.6) & excess.lt(8.0)).select(0.5 * excess.log1p(), far)
 }
