@@ -254,13 +254,14 @@ impl<'b> Product<'b> {
     }
 
     /// Each panel of columns reads all of the left operand, an element at a time. If there are several, it is first
-    /// widened, or copied from columns that lie far apart into rows.
+    /// widened, or copied into rows from columns that lie far apart, or from under a reshape that hides a transpose.
     fn left_operand(&self, machine: Machine) -> Term<'b> {
         let (lhs, (rows, columns, depth)) = (&self.lhs, self.extents());
         let is_reread = columns >= 4 * machine.register_tile(self.element, rows, columns).columns && !lhs.source().1;
         // A long sum's lines leave the first cache before the next tile reads on in them.
         let far_apart = if depth > PART_LENGTH / 2 { SHORT_ROW } else { FAR_APART };
-        let is_scattered = lhs.step_bytes() >= far_apart && rows * depth * self.element.bytes() > SMALL_OPERAND;
+        let is_scattered =
+            (lhs.step_bytes() >= far_apart || lhs.is_shuffled()) && rows * depth * self.element.bytes() > SMALL_OPERAND;
         if !is_reread || !is_scattered && lhs.stored.element() == self.element {
             return lhs.ordered().convert(self.element);
         }
