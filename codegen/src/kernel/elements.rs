@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::held::Stores;
 use super::interleave::Waiting;
+use super::recovery::is_recovery;
 use crate::emit::{Access, Address, Emitter, Pack, Word};
 use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
 use crate::math::one_plus_exp_of_negative;
@@ -205,6 +206,7 @@ impl<'a> Elements<'a> {
             }
             Op::Barrier => self.value(instruction.operands[value.index() - instruction.result().index()], index),
             Op::While { .. } | Op::Case(_) | Op::Call(_) => self.control(instruction, value, index),
+            Op::Select if is_recovery(self.function, instruction) => self.recover(instruction, index),
             Op::Binary(BinaryOp::Add) if let Some(x) = self.exponent_beside_one(instruction, index) => {
                 self.e.formula([&x], |[x]| one_plus_exp_of_negative(-x))
             }

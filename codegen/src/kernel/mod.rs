@@ -13,6 +13,7 @@ mod held;
 mod interleave;
 mod loops;
 mod map;
+mod recovery;
 mod reduce;
 mod scatter;
 mod sort;

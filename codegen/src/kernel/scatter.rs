@@ -1,16 +1,17 @@
 //! The scatter kernel: one window after another, in place, with vectors along each window.
 //!
 //! The indices of a run of windows are computed in vectors first, and wait on the stack. So do updates of one element.
+//! Components that pick from neighbouring dimensions are checked there too, and joined into one.
 //! Windows at different places along a batching dimension never meet, so those are what tasks share out.
 
 use hlolift_frontend::{
-    Body, Comparison, Dims, IndexingDims, Instruction, Value, inverse, other_dims, pick, row_major_strides,
+    Body, Comparison, Dims, ElementType, IndexingDims, Instruction, Value, inverse, other_dims, pick, row_major_strides,
 };
 
 use super::bodies::apply;
 use super::elements::Elements;
 use super::loops::{Point, sequential, task_count};
-use crate::emit::{Access, Address, Cache, Likelihood, Pack, Word};
+use crate::emit::{Access, Address, Cache, Emitter, Likelihood, Pack, Word};
 use crate::index::{Algebra, Axis, Expr, Index, Nest, Points, Role, component, indexed, unreduced};
 
 /// The most windows in a run.
@@ -28,13 +29,16 @@ struct Scatter<'s> {
     /// The shapes of the targets, and of a window of the updates.
     whole: &'s [usize],
     window: Dims,
+    /// The sizes of the dimensions that an index picks from, if its components are joined.
+    joined: Option<Dims>,
 }
 
 impl Scatter<'_> {
     /// The updates' index and the targets' index for a position in the window.
     fn locate(&self, algebra: &mut Algebra, batch: &[Expr], starts: &[Expr], position: Expr) -> (Index, Index) {
         let within = algebra.index_at(position, &self.window);
-        (unreduced(batch, &self.dims.window, &within), indexed(algebra, self.dims, starts, batch, &within))
+        let starts = self.joined.as_ref().map_or(starts.into(), |sizes| algebra.index_at(starts[0], sizes));
+        (unreduced(batch, &self.dims.window, &within), indexed(algebra, self.dims, &starts, batch, &within))
     }
 
     fn updates(&self) -> &[Value] {
@@ -49,9 +53,22 @@ impl Scatter<'_> {
 
     /// For each component of an index, how many of its values leave the whole window inside.
     fn ranges(&self) -> Dims {
+        if let Some(sizes) = &self.joined {
+            return smallvec::smallvec![sizes.iter().product()];
+        }
         let range = |(&d, moved): (&usize, Option<usize>)| self.whole[d] + 1 - moved.map_or(1, |w| self.window[w]);
         self.dims.index_map.iter().zip(self.moved()).map(range).collect()
     }
+}
+
+/// The row-major position of an index among these sizes, or all ones if it lies outside.
+fn join(e: &mut Emitter, components: &[Pack], sizes: &[usize]) -> Pack {
+    let (mut position, mut outside) = (e.constant(components[0].element, 0), e.constant(ElementType::Pred, 0));
+    for (component, &size) in components.iter().zip(sizes) {
+        position = e.formula([&position, component], |[position, x]| position * size as i64 + x);
+        outside = e.formula([&outside, component], |[outside, x]| outside | x.lt(0) | x.gt(size as i64 - 1));
+    }
+    e.formula([&position, &outside], |[position, outside]| position.unless(outside, -1))
 }
 
 impl Elements<'_> {
@@ -67,7 +84,13 @@ impl Elements<'_> {
         let (whole, updates) =
             (self.function.ty(instruction.result()), self.function.ty(instruction.operands[targets.len() + 1]));
         let window = pick(&updates.shape, &dims.window);
-        let scatter = Scatter { instruction, dims, body, targets, whole: &whole.shape, window };
+        let (picked, element) = (&dims.index_map, self.function.ty(instruction.operands[targets.len()]).element);
+        let joins = picked.len() > 1
+            && picked.iter().zip(picked[0]..).all(|(&d, next)| d == next && dims.collapsed.contains(&d))
+            && element.bits() >= 32
+            && i32::try_from(whole.count()).is_ok();
+        let joined = joins.then(|| pick(&whole.shape, picked));
+        let scatter = Scatter { instruction, dims, body, targets, whole: &whole.shape, window, joined };
         let batch = pick(&updates.shape, &other_dims(updates.rank(), &dims.window));
         let apart: Dims = dims.indices_batching.iter().map(|&d| d - usize::from(d > dims.index_vector)).collect();
         let in_turn = other_dims(batch.len(), &apart);
@@ -111,19 +134,32 @@ impl Elements<'_> {
     ) {
         let indices = scatter.instruction.operands[scatter.targets.len()];
         let (ty, is_single) = (self.function.ty(indices), scatter.window.iter().all(|&size| size == 1));
-        let stage = |i| {
-            self.stage(indices, length, &|algebra, offset| {
-                let batch = batch_at(algebra, offset);
-                component(algebra, scatter.dims, &batch, ty.rank(), i)
-            })
+        let component_at = |this: &mut Self, offset, i| {
+            let batch = batch_at(&mut this.algebra, offset);
+            let index = component(&mut this.algebra, scatter.dims, &batch, ty.rank(), i);
+            this.value(indices, &index)
         };
-        let slots: Vec<Address> = (0..scatter.dims.index_map.len()).map(stage).collect();
+        let slots: Vec<Address> = match &scatter.joined {
+            Some(sizes) => vec![self.stage(ty.element, length, &|this, offset| {
+                let components: Vec<Pack> = (0..sizes.len()).map(|i| component_at(this, offset, i)).collect();
+                join(this.e, &components, sizes)
+            })],
+            None => (0..scatter.dims.index_map.len())
+                .map(|i| self.stage(ty.element, length, &|this, offset| component_at(this, offset, i)))
+                .collect(),
+        };
         let single_at = |algebra: &mut Algebra, offset| {
             let zeros = vec![algebra.constant(0); scatter.window.len()];
             unreduced(&batch_at(algebra, offset), &scatter.dims.window, &zeros)
         };
-        let singles = scatter.updates().iter().filter(|_| is_single);
-        let singles: Vec<_> = singles.map(|&update| (update, self.stage(update, length, &single_at))).collect();
+        let stage_single = |&update: &Value| {
+            let slot = self.stage(self.function.ty(update).element, length, &|this, offset| {
+                let index = single_at(&mut this.algebra, offset);
+                this.value(update, &index)
+            });
+            (update, slot)
+        };
+        let singles: Vec<_> = scatter.updates().iter().filter(|_| is_single).map(stage_single).collect();
 
         // An unsigned index that is negative as a word is outside either way.
         let starts_at = |this: &mut Self, offset| -> Vec<Word> {
@@ -151,14 +187,12 @@ impl Elements<'_> {
         });
     }
 
-    /// Puts a value's element for each window of a run on the stack, and then zeros for the look ahead.
-    fn stage(&mut self, value: Value, length: usize, index_at: &dyn Fn(&mut Algebra, Expr) -> Index) -> Address {
-        let element = self.function.ty(value).element;
+    /// Puts an element for each window of a run on the stack, and then zeros for the look ahead.
+    fn stage(&mut self, element: ElementType, length: usize, at: &dyn Fn(&mut Self, Expr) -> Pack) -> Address {
         let slot = Address::from(self.e.stack_slot((length + WINDOWS_AHEAD) * element.bytes()));
         let axis = Axis::new(length, 1, Role::Lanes, 2 * self.e.lanes_per_register(element), &[]);
         self.walk(&Nest { axes: vec![axis], cycles: 0.0 }, None, &mut Vec::new(), &mut |this, point, _| {
-            let index = index_at(&mut this.algebra, point.position);
-            let pack = this.value(value, &index);
+            let pack = at(this, point.position);
             this.store(&pack, slot, point.position);
         });
         if length > WINDOWS_AHEAD {

@@ -340,3 +340,32 @@ fn narrow_rows_roll_and_take_updates_at_places_known_only_when_running() {
         }
     }
 }
+
+#[test]
+fn a_scatter_drops_an_index_with_any_component_outside() {
+    for element in ["s32", "u32", "s64", "s8"] {
+        check(
+            &format!(
+                "t = f32[2,3,2,5] parameter(0)  x = s32[300,3] parameter(1)  u = f32[300,5] parameter(2)
+                 i = {element}[300,3] convert(x)
+                 ROOT s = f32[2,3,2,5] scatter(t, i, u), update_window_dims={{1}}, inserted_window_dims={{0,1,2}},
+                   scatter_dims_to_operand_dims={{0,1,2}}, index_vector_dim=1, to_apply=add"
+            ),
+            |rng| rng.i32(-1..4).into(),
+        );
+    }
+}
+
+#[test]
+fn a_long_formula_replaces_just_the_nans() {
+    let steps: String = (1..=20).map(|i| format!("y{i} = f32[203] add(y{}, b)\n", i - 1)).collect();
+    check(
+        &format!(
+            "a = f32[203] parameter(0)  b = f32[203] parameter(1)
+             q = f32[203] divide(a, b)  y0 = f32[203] exponential(b)  {steps}
+             failed = pred[203] compare(q, q), direction=NE
+             ROOT r = f32[203] select(failed, y20, q)"
+        ),
+        small,
+    );
+}
