@@ -54,7 +54,8 @@ pub fn work(function: &Function, instruction: &Instruction) -> usize {
         Op::Scatter { .. } => count(instruction.operands[instruction.operands.len() - 1]),
         Op::DynamicUpdateSlice => count(instruction.operands[1]),
         Op::Sort { .. } => count(instruction.result()).saturating_mul(200),
-        Op::TopK { .. } | Op::Cumulative { .. } => count(instruction.operands[0]).saturating_mul(8),
+        Op::TopK { .. } => (count(instruction.operands[0]) / 8 + count(instruction.results[0])).saturating_mul(64),
+        Op::Cumulative { .. } => count(instruction.operands[0]).saturating_mul(8),
         _ => instruction.results.first().map_or(0, |&v| count(v)).saturating_mul(combined(function, instruction)),
     };
     applications.saturating_mul(element_cost(&instruction.op))

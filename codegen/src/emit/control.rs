@@ -2,6 +2,8 @@
 //!
 //! What a body defines lasts until the body ends, unless it is carried out.
 
+use std::ops::Range;
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Opcode, Value, types};
 
@@ -189,6 +191,24 @@ impl Emitter {
         self.close_scope();
         self.enter(branch.join);
         branch.results
+    }
+
+    /// A counted loop that carries nothing. The range must not be empty.
+    pub fn for_steps(&mut self, range: Range<Word>, step: usize, body: impl FnOnce(&mut Self, Word)) {
+        let (open, counter, _) = self.begin_loop(range.start, range.end, step as i64, &Carried::default());
+        body(self, counter);
+        self.end_loop(open, &Carried::default());
+    }
+
+    pub fn for_each(&mut self, range: Range<Word>, body: impl FnOnce(&mut Self, Word)) {
+        self.for_steps(range, 1, body);
+    }
+
+    /// A branch with one arm and no results.
+    pub fn when(&mut self, condition: Word, body: impl FnOnce(&mut Self)) {
+        let branch = self.begin_if(condition, Likelihood::Even);
+        body(self);
+        self.end_if(branch, &Carried::default());
     }
 
     /// Returns from the function if the condition is not 0, with the status if its signature has one.

@@ -27,7 +27,7 @@ pub use elements::{Elements, Mode, Source};
 pub use held::scalars;
 use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Instruction, Op};
 use hlolift_passes::machine::Machine;
-use hlolift_passes::plan::{TILE_SCRATCH, sort_scratch_bytes};
+use hlolift_passes::plan::SortScratch;
 
 use crate::emit::{Access, Address, Emitted, Emitter, Signature, Word};
 use crate::target::Target;
@@ -110,23 +110,46 @@ impl Kernel {
                 )
             }
             Op::Sort { comparator, .. } => {
-                let (rows, bytes) = (self.operands[0].shape[0], sort_scratch_bytes(self.operands[0].shape[1]));
-                let is_parallel = self.is_parallel && bytes <= TILE_SCRATCH && self.operands[0].count() >= 512;
-                let scratch = if bytes <= TILE_SCRATCH { e.stack_slot(bytes) } else { scratch };
-                let range = task_range(&mut e, is_parallel, rows);
-                sort::Sort { comparator, types: &self.operands, operands, results, scratch }.emit(&mut e, range);
-                if is_parallel { rows } else { 1 }
+                let sort = sort::Sort { comparator, types: &self.operands, operands, results };
+                self.by_rows(&mut e, scratch, 512, |e, row, scratch, sizes| sort.emit_row(e, row, scratch, sizes))
             }
             &Op::TopK { k, largest } => {
-                let ty = &self.operands[0];
-                let (rows, is_parallel) =
-                    (ty.count() / ty.shape[ty.rank() - 1], self.is_parallel && ty.count() >= 8192);
-                let range = task_range(&mut e, is_parallel, rows);
-                top_k::TopK { k, largest, ty }.emit(&mut e, operands[0], results, range);
-                if is_parallel { rows } else { 1 }
+                let top = top_k::TopK { k, largest, ty: &self.operands[0], operand: operands[0], results };
+                let least = if 8 * k < top.ty.shape[top.ty.rank() - 1] { 8192 } else { 1024 };
+                self.by_rows(&mut e, scratch, least, |e, row, scratch, sizes| top.emit_row(e, row, scratch, sizes))
             }
             op => panic!("{} has no kernel", op.name()),
         };
         (e.finish(), tasks)
+    }
+
+    /// Emits a kernel that sorts each row with some scratch. Returns the number of tasks, which is 1 for fewer elements
+    /// than `least`.
+    fn by_rows(
+        &self,
+        e: &mut Emitter,
+        arena: Word,
+        least: usize,
+        emit_row: impl FnOnce(&mut Emitter, Word, Word, &SortScratch),
+    ) -> usize {
+        let (ty, sizes) = (&self.operands[0], SortScratch::new(&self.op, &self.operands[0]));
+        let (rows, is_parallel) = (ty.count() / ty.shape[ty.rank() - 1], self.is_parallel && ty.count() >= least);
+        let range = task_range(e, is_parallel, sizes.tasks);
+        let scratch = if sizes.arena_bytes() == 0 {
+            e.stack_slot(sizes.bytes)
+        } else {
+            // No other call that is under way starts with the same task.
+            let own = e.element_address(arena, range.start, sizes.bytes as i64);
+            e.address_word(own)
+        };
+        let [first, end] = [range.start, range.end].map(|task| {
+            if sizes.tasks == rows {
+                return task;
+            }
+            let scaled = e.mul_constant(task, rows as i64);
+            e.div(scaled, sizes.tasks as i64)
+        });
+        e.for_each(first..end, |e, row| emit_row(e, row, scratch, &sizes));
+        if is_parallel { sizes.tasks } else { 1 }
     }
 }

@@ -8,7 +8,7 @@ use hlolift_runtime::ThreadPool;
 use crate::{assert_same, run, targets};
 
 /// Runs the instructions of an entry at each width, on arguments whose elements `element` draws.
-fn check(instructions: &str, element: fn(&mut Rng) -> f64) {
+pub fn check(instructions: &str, element: fn(&mut Rng) -> f64) {
     let text = format!(
         "HloModule m
          add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }}
@@ -25,7 +25,7 @@ fn check(instructions: &str, element: fn(&mut Rng) -> f64) {
     check_module(&text, element);
 }
 
-fn check_module(text: &str, element: fn(&mut Rng) -> f64) {
+pub fn check_module(text: &str, element: fn(&mut Rng) -> f64) {
     let (module, mut rng) = (import(text, &ImportOptions::default()).expect("the text is valid"), Rng::with_seed(0));
     let argument =
         |p: &hlolift_frontend::Parameter| Literal::from_f64(p.ty.clone(), (0..p.ty.count()).map(|_| element(&mut rng)));
@@ -102,13 +102,6 @@ fn tiles_of_masked_scores_keep_their_origins_and_strides() {
          ROOT t = f32[100,2,4] transpose(o), dimensions={1,0,2}",
         small,
     );
-}
-
-#[test]
-fn long_rows_sort_by_radix_on_both_halves_of_a_key() {
-    check("x = f64[3,200] parameter(0)  ROOT t = (f64[3,150], s32[3,150]) topk(x), k=150, largest=true", |rng| {
-        small(rng) + rng.f64() * 1e-9 * small(rng)
-    });
 }
 
 #[test]

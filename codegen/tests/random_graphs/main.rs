@@ -4,6 +4,7 @@
 
 mod chosen;
 mod generator;
+mod sorting;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -41,7 +41,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
         Op::Sort { dimension, comparator } => {
             Some(sort::along_rows(x, *dimension, comparator, x[0].shape()[*dimension], longest_ranked))
         }
-        Op::TopK { k, largest } => top_k::as_sorts(x[0], *k, *largest, longest_ranked),
+        Op::TopK { k, largest } => top_k::as_sort(x[0], *k, *largest, longest_ranked),
         _ => None,
     });
     // Cropping may have left a window nothing but padding.

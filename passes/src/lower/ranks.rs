@@ -1,16 +1,17 @@
 //! A short row is sorted by counting: each element's rank is the number that precede it. That takes the square of
 //! the length, but in whole vectors, with no branch.
 
-use hlolift_frontend::{BinaryOp, ElementType, IndexingDims, Op, Term, Terms};
+use hlolift_frontend::{BinaryOp, ElementType, IndexingDims, Op, Term};
 
-/// Past this, a radix sort is faster.
-pub const LONGEST_RANKED: usize = 48;
+/// Past this, a sorting network is faster.
+pub const LONGEST_RANKED: usize = 16;
 
-/// The first `kept` of each row of some matrices, in the stable order of these unsigned keys.
-pub fn sorted<'b>(key: Term<'b>, matrices: &[Term<'b>], kept: usize) -> Terms<'b> {
+/// The positions of the `kept` least of each row of integers, in stable order.
+pub fn positions(key: Term<'_>, kept: usize) -> Term<'_> {
     let (builder, bits, [rows, length]) = (key.builder, key.element().bits(), [0, 1].map(|d| key.shape()[d]));
     // More targets can compare signed vectors.
-    let key = (key ^ (1i64 << (bits - 1))).bitcast(ElementType::integer(true, bits));
+    let key = if key.element().is_signed() { key } else { key ^ (1i64 << (bits - 1)) };
+    let key = key.bitcast(ElementType::integer(true, bits));
     let pairs = [rows, length, length];
     let (own, other) = (key.broadcast(&pairs, &[0, 2]), key.broadcast(&pairs, &[0, 1]));
     let is_earlier = builder.iota(ElementType::S32, &pairs, 1).lt(builder.iota(ElementType::S32, &pairs, 2));
@@ -18,8 +19,7 @@ pub fn sorted<'b>(key: Term<'b>, matrices: &[Term<'b>], kept: usize) -> Terms<'b
 
     let pairs = [rows, length, kept];
     let has_rank = ranks.broadcast(&pairs, &[0, 1]).equals(builder.iota(ElementType::S32, &pairs, 2));
-    let sources = has_rank.select(builder.iota(ElementType::S32, &pairs, 1), 0).reduce(BinaryOp::Add, &[1]);
-    matrices.iter().map(|&matrix| taken(matrix, sources)).collect()
+    has_rank.select(builder.iota(ElementType::S32, &pairs, 1), 0).reduce(BinaryOp::Add, &[1])
 }
 
 /// The elements at these positions of each row.

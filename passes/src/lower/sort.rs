@@ -1,12 +1,17 @@
-//! Sorts run along the rows of matrices. A comparator that compares one key of each side becomes a sort on that key,
-//! as an unsigned integer, which the kernel can do by radix.
+//! Sorts run along the rows of matrices. Under a comparator that compares one key of each side, the order of the keys
+//! is found once, by counting or by a `top_k`, and each operand is gathered in that order.
 
-use hlolift_frontend::{
-    ArrayType, Body, Builder, Comparison, ElementType, Function, Op, Term, Terms, Value, inverse, other_dims, pick,
-};
+use hlolift_frontend::ElementType::{Pred, S32};
+use hlolift_frontend::{Body, Builder, Comparison, Function, Op, Term, Terms, Value, inverse, other_dims, pick};
 
 use super::ranks;
 use super::scatter::map;
+use crate::plan::{POSITION_BITS, candidates};
+
+/// Whether the kernel of `top_k` has bits enough for its positions.
+pub fn suits_the_network(length: usize, k: usize) -> bool {
+    candidates(length, k) < 1 << POSITION_BITS && i32::try_from(length).is_ok()
+}
 
 /// The first `kept` along the dimension, once sorted.
 pub fn along_rows<'b>(
@@ -21,18 +26,23 @@ pub fn along_rows<'b>(
     order.push(dimension);
     let matrix = [x[0].count() / shape[dimension], shape[dimension]];
     let rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&matrix)).collect();
-    let sort = |comparator: Body, operands: &[Term<'b>]| -> Terms<'b> {
-        let sorted = builder.push(Op::Sort { dimension: 1, comparator }, operands);
-        sorted[operands.len() - x.len()..].iter().map(|x| x.slice_along(1, 0..kept, 1)).collect()
-    };
-    let sorted = match key(comparator, &rows) {
-        Some(key) if matrix[1] <= longest_ranked => ranks::sorted(key, &rows, kept),
-        Some(key) => {
-            let operands = [&[key], &rows[..]].concat();
-            let pairs: Vec<_> = operands.iter().flat_map(|row| vec![ArrayType::scalar(row.element()); 2]).collect();
-            sort(Builder::function("by_key", &pairs, |_, p| vec![p[0].lt(p[1])]), &operands)
+    let sorted: Terms = match key(comparator, &rows).filter(|_| suits_the_network(matrix[1], kept)) {
+        Some((key, largest)) => {
+            let positions = if matrix[1] <= longest_ranked {
+                ranks::positions(if largest { !key } else { key }, kept)
+            } else {
+                builder.push(Op::TopK { k: kept, largest }, &[key])[1]
+            };
+            let in_order = |(x, &row): (&Term<'b>, &Term<'b>)| match x.producer() {
+                Some((Op::Iota { dimension: along, .. }, _)) if along == dimension => positions.convert(x.element()),
+                _ => ranks::taken(row, positions),
+            };
+            x.iter().zip(&rows).map(in_order).collect()
         }
-        None => sort(comparator.clone(), &rows),
+        None => {
+            let sorted = builder.push(Op::Sort { dimension: 1, comparator: comparator.clone() }, &rows);
+            sorted.iter().map(|x| x.slice_along(1, 0..kept, 1)).collect()
+        }
     };
     shape[dimension] = kept;
     sorted.iter().map(|x| x.reshape(&pick(&shape, &order)).transpose(&inverse(&order))).collect()
@@ -64,23 +74,21 @@ fn side(comparator: &Function, value: Value, right: bool) -> Option<Body> {
     Some(builder.finish(&[copy(comparator, value, &builder, &mut new, 0)?]))
 }
 
-/// Unsigned integers that rise in the comparator's order.
-fn key<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<Term<'b>> {
+/// Integers in the comparator's order, and whether the largest comes first.
+fn key<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<(Term<'b>, bool)> {
     let last = comparator.producer(comparator.results()[0])?;
     let Op::Compare(comparison @ (Comparison::Lt | Comparison::Gt)) = last.op else { return None };
     let is_swapped = side(comparator, last.operands[0], false).is_none();
     let formula = side(comparator, last.operands[0], is_swapped)?;
     let element = formula.ty(formula.results()[0]).element;
-    if formula != side(comparator, last.operands[1], !is_swapped)? || !element.is_core() || element == ElementType::Pred
-    {
+    if formula != side(comparator, last.operands[1], !is_swapped)? || !element.is_core() {
         return None;
     }
-    let mut key = map(&formula, rows)[0];
-    if element.is_float() {
+    let key = match map(&formula, rows)[0] {
         // The zeros are equal. A NaN is in no order, so it may go anywhere.
-        key = key.equals(0.0).select(key.like(0.0), key).total_order_key();
-    }
-    let unsigned = key.bitcast(ElementType::integer(false, element.bits()));
-    let rising = if key.element().is_signed() { unsigned ^ (1i64 << (element.bits() - 1)) } else { unsigned };
-    Some(if (comparison == Comparison::Lt) != is_swapped { rising } else { !rising })
+        key if element.is_float() => key.equals(0.0).select(key.like(0.0), key).total_order_key(),
+        key if element == Pred => key.convert(S32),
+        key => key,
+    };
+    Some((key, (comparison == Comparison::Lt) == is_swapped))
 }

@@ -10,6 +10,7 @@ mod facts;
 mod kernels;
 mod planner;
 mod schedule;
+mod sorting;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use hlolift_frontend::{Body, Donation, Module};
 pub use kernels::{fits_registers, is_small, is_stack, suits_vectors, updates_in_place};
 use planner::Planner;
 pub use schedule::schedule;
+pub use sorting::{POSITION_BITS, SELECTION_STEP, SortScratch, candidates};
 
 /// The most stack that the arrays inside one tile may take.
 pub const TILE_SCRATCH: usize = 224 << 10;
@@ -131,11 +133,6 @@ impl Convention {
     fn for_tile(body: &Body) -> Self {
         Self { is_tile: true, ..Self::by_reference(body) }
     }
-}
-
-/// The scratch that sorting rows of this length takes for each row under way.
-pub fn sort_scratch_bytes(length: usize) -> usize {
-    (16 * length).next_multiple_of(64)
 }
 
 /// For each parameter, the result that may share its buffer: the declared one, or for a bare donor the first free

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::arena::allocate;
 use super::buffers::Buffers;
 use super::facts::Facts;
-use super::{Action, Convention, Passing, Place, Plan, Returning, Step, TILE_SCRATCH, Tiles, sort_scratch_bytes};
+use super::{Action, Convention, Passing, Place, Plan, Returning, SortScratch, Step, Tiles};
 use crate::fusion::tile_body;
 use crate::loops::unchanged;
 
@@ -108,9 +108,8 @@ impl Planner {
                 let plan = &self.callees[&callee.address()];
                 (Action::Call(plan.clone()), plan.arena_bytes)
             }
-            Op::Sort { .. } => {
-                let bytes = sort_scratch_bytes(facts.function.ty(operands[0]).shape[1]);
-                (launch(), if bytes > TILE_SCRATCH { bytes } else { 0 })
+            op @ (Op::Sort { .. } | Op::TopK { .. }) => {
+                (launch(), SortScratch::new(op, facts.function.ty(operands[0])).arena_bytes())
             }
             Op::RuntimeCall(call) => (launch(), call.scratch_bytes),
             _ => (launch(), 0),

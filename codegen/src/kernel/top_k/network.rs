@@ -1,0 +1,277 @@
+//! Batcher's bitonic sorting network, on vectors and with no branch that depends on a key.
+//!
+//! An *entry* has 32 bits of a key above a position, so no two are equal and the sort is stable. Its bits are those of
+//! a normal f64, so a comparator is a minimum and a maximum. Each lane sorts a column of its own, with no shuffle, and
+//! only the last merges cross lanes. The order then runs down one column after another.
+//!
+//! A merge of two runs compares the first with the second reversed, and then halves of ever smaller blocks. So every
+//! comparator puts the lesser entry first, and blocks that hold only padding are skipped. A pass over memory takes three
+//! such steps on eight vectors, and the passes go depth first, so that most stay in the first cache.
+
+use std::ops::Range;
+
+use hlolift_frontend::Comparison;
+use hlolift_frontend::ElementType::{F64, S32, S64, U32};
+use hlolift_passes::plan::POSITION_BITS;
+
+use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Word};
+
+/// The bytes of entries that go through all their small steps together.
+const CHUNK: usize = 16 << 10;
+/// With this added, a key of 32 bits above a position lies from `2^61` up to `2^62`.
+const BIAS: i64 = 3 << 60;
+const PADDING: u64 = (1 << 62) - 1;
+
+/// Batcher's odd-even merge sort of eight (Knuth, The Art of Computer Programming, 5.3.4), as pairs of digits.
+const SORT_EIGHT: [usize; 19] =
+    [0o01, 0o23, 0o45, 0o67, 0o02, 0o13, 0o46, 0o57, 0o12, 0o56, 0o04, 0o15, 0o26, 0o37, 0o24, 0o35, 0o12, 0o34, 0o56];
+
+/// The first step of a pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Halves {
+    /// The second half of each block is reversed.
+    Mirrored,
+    Aligned,
+}
+
+/// Gives the keys from a position on, in so many lanes.
+pub type Keys<'k> = &'k dyn Fn(&mut Emitter, Word, usize) -> Pack;
+
+pub struct Network {
+    length: usize,
+    lanes: usize,
+    /// The bytes of all entries, a power of two, and of those that are not always padding.
+    bytes: usize,
+    used: usize,
+    entries: Word,
+    /// Keys of 64 bits are sorted by their low halves and then by their high ones. Between the two this list has each
+    /// position and its high half.
+    halfway: Option<Word>,
+}
+
+/// The lesser and the greater of two packs of entries.
+fn ordered(e: &mut Emitter, a: &Pack, b: &Pack) -> [Pack; 2] {
+    if a.is_uniform() {
+        // Selecting between scalar floats would branch.
+        let is_less = e.compare(Comparison::Lt, a, b);
+        return [e.select(&is_less, a, b), e.select(&is_less, b, a)];
+    }
+    [e.lesser_or_second(a, b), e.greater_or_second(a, b)]
+}
+
+impl Network {
+    pub fn new(e: &Emitter, length: usize, entries: Word, halfway: Option<Word>) -> Self {
+        let lanes = e.lanes_per_register(F64);
+        let used = 8 * length.next_multiple_of(8 * lanes);
+        Self { length, lanes, bytes: used.next_power_of_two(), used, entries, halfway }
+    }
+
+    /// Sorts the positions of signed keys, the least first.
+    pub fn sort(&self, e: &mut Emitter, keys: Keys) {
+        let Some(halfway) = self.halfway else { return self.sort_narrow(e, keys) };
+        self.sort_narrow(e, &|e, first, lanes| {
+            let keys = keys(e, first, lanes);
+            e.formula([&keys], |[keys]| (keys & 0xffff_ffff) - (1 << 31))
+        });
+        let all = e.word(0)..e.word(self.length as i64);
+        e.for_each(all, |e, rank| {
+            let position = self.entry_position(e, rank);
+            let (key, position) = (keys(e, position, 1), e.from_word(S64, position));
+            let pair = e.formula([&key, &position], |[key, position]| key & -1 << 32 | position);
+            let address = e.element_address(halfway, rank, 8);
+            e.store(&pair, address);
+        });
+        self.sort_narrow(e, &|e, first, lanes| {
+            let address = e.element_address(halfway, first, 8);
+            e.load_strided(S32, lanes, address.plus(4), 2, Access::Ordered)
+        });
+    }
+
+    /// The position of the key with this rank, once sorted.
+    pub fn position(&self, e: &mut Emitter, rank: Word) -> Word {
+        let position = self.entry_position(e, rank);
+        self.halfway.map_or(position, |halfway| {
+            let address = e.element_address(halfway, position, 8);
+            e.load_word(U32, address, Access::Ordered)
+        })
+    }
+
+    fn entry_position(&self, e: &mut Emitter, rank: Word) -> Word {
+        let height = (self.bytes / self.vector()) as i64;
+        let (column, row) = (e.div(rank, height), e.rem(rank, height));
+        let first = e.mul_constant(row, self.lanes as i64);
+        let index = e.add(first, column);
+        let address = e.element_address(self.entries, index, 8);
+        let low_half = e.load_word(U32, address, Access::Ordered);
+        e.rem(low_half, 1 << POSITION_BITS)
+    }
+
+    /// The bytes of a vector.
+    fn vector(&self) -> usize {
+        8 * self.lanes
+    }
+
+    fn at(&self, e: &mut Emitter, offset: Word) -> Address {
+        e.element_address(self.entries, offset, 1)
+    }
+
+    fn load(&self, e: &mut Emitter, address: Address) -> Pack {
+        e.load(if self.lanes == 1 { S64 } else { F64 }, self.lanes, address, Access::Ordered)
+    }
+
+    /// Sorts keys that are within the range of an s32.
+    fn sort_narrow(&self, e: &mut Emitter, keys: Keys) {
+        self.fill(e, keys);
+        let chunk = self.bytes.min(CHUNK);
+        let [zero, used, bytes, least] = [0, self.used, self.bytes, 16 * self.vector()].map(|n| e.word(n as i64));
+        e.for_steps(zero..used, 8 * self.vector(), |e, first| {
+            let first = self.at(e, first);
+            let addresses = std::array::from_fn(|i| first.plus((i * self.vector()) as i64));
+            self.exchange(e, addresses, SORT_EIGHT.into_iter().map(|pair| (pair / 8, pair % 8)));
+        });
+        e.for_steps(zero..bytes, chunk, |e, start| {
+            // All runs that end with this chunk are merged. Past the last one they go on across lanes.
+            let end = e.add_constant(start, chunk as i64);
+            let (negated, all) = (e.sub(zero, end), e.mul_constant(bytes, self.lanes as i64));
+            let (aligned, is_last) = (e.and(end, negated), e.compare_words(Comparison::Eq, end, bytes));
+            let longest = e.select_word(is_last, all, aligned);
+            let (mut open, state) = e.begin_while(&Carried::words([least]));
+            let run = state.words[0];
+            let fits = e.compare_words(Comparison::Le, run, longest);
+            e.exit_unless(&mut open, fits, &Carried::default());
+            self.merge(e, run, end);
+            let doubled = e.add(run, run);
+            e.end_while(open, &Carried::words([doubled]));
+        });
+    }
+
+    /// Makes the entries.
+    fn fill(&self, e: &mut Emitter, keys: Keys) {
+        let whole = self.length / self.lanes * self.lanes;
+        let [zero, whole_end, end] = [0, whole, self.bytes / 8].map(|n| e.word(n as i64));
+        if 8 * self.length < self.bytes {
+            let padding = e.constants(S64, &vec![PADDING; self.lanes]);
+            e.for_steps(whole_end..end, self.lanes, |e, first| {
+                let address = e.element_address(self.entries, first, 8);
+                e.store(&padding, address);
+            });
+        }
+        let put = |e: &mut Emitter, first: Word, lanes: usize| {
+            let (keys, base, steps) = (keys(e, first, lanes), e.from_word(S64, first), e.iota(S64, lanes));
+            let entries = e.formula([&keys, &base, &steps], |[keys, base, steps]| {
+                (keys.convert(S64) << i64::from(POSITION_BITS)) + (base + (steps + BIAS))
+            });
+            let address = e.element_address(self.entries, first, 8);
+            e.store(&entries, address);
+        };
+        if whole > 0 {
+            e.for_steps(zero..whole_end, self.lanes, |e, first| put(e, first, self.lanes));
+        }
+        if whole < self.length {
+            put(e, whole_end, self.length - whole);
+        }
+    }
+
+    /// Makes runs of so many bytes from their sorted halves: the one that stops at `end`, or all those of its chunk.
+    fn merge(&self, e: &mut Emitter, run: Word, end: Word) {
+        let [chunk, used, bytes, three] = [self.bytes.min(CHUNK), self.used, self.bytes, 3].map(|n| e.word(n as i64));
+        let (crosses, column) = (e.compare_words(Comparison::Gt, run, bytes), e.min(run, bytes));
+        let (extent, short_end) = (e.max(column, chunk), e.min(end, used));
+        let (start, end) = (e.sub(end, extent), e.select_word(crosses, end, short_end));
+        let has_entries = e.compare_words(Comparison::Lt, start, end);
+        e.when(has_entries, |e| {
+            let mut branch = e.begin_if(crosses, Likelihood::Even);
+            for span in (1..=self.lanes.ilog2()).map(|level| 1 << level) {
+                let whole = e.mul_constant(bytes, span as i64);
+                let is_due = e.compare_words(Comparison::Eq, run, whole);
+                e.when(is_due, |e| self.cross(e, span));
+            }
+            e.begin_else(&mut branch, &Carried::default());
+            if self.bytes > 8 * self.vector() {
+                self.pass(e, start..end, run, Halves::Mirrored);
+            }
+            e.end_if(branch, &Carried::default());
+            let eighth = e.shift_right_logical(run, three);
+            let largest = e.select_word(crosses, bytes, eighth);
+            e.for_steps(start..end, self.bytes.min(CHUNK), |e, start| self.finish_chunk(e, start..end, largest));
+        });
+    }
+
+    /// Runs the passes on blocks of at most `largest` bytes that start in the first chunk of a range.
+    fn finish_chunk(&self, e: &mut Emitter, range: Range<Word>, largest: Word) {
+        let [zero, three, vector, least, chunk] =
+            [0, 3, self.vector(), 8 * self.vector(), self.bytes.min(CHUNK)].map(|n| e.word(n as i64));
+        let (mut open, state) = e.begin_while(&Carried::words([largest]));
+        // The last pass may repeat a step or two, which then change nothing.
+        let block = e.max(state.words[0], least);
+        let (mask, extent) = (e.add_constant(block, -1), e.max(block, chunk));
+        let (within, end) = (e.and(range.start, mask), e.add(range.start, extent));
+        let (starts_here, end) = (e.compare_words(Comparison::Eq, within, zero), e.min(end, range.end));
+        e.when(starts_here, |e| self.pass(e, range.start..end, block, Halves::Aligned));
+        let next = e.shift_right_logical(block, three);
+        let remains = e.compare_words(Comparison::Gt, next, vector);
+        e.exit_unless(&mut open, remains, &Carried::default());
+        e.end_while(open, &Carried::words([next]));
+    }
+
+    /// Takes three steps in each block that starts in a range of bytes.
+    fn pass(&self, e: &mut Emitter, range: Range<Word>, block: Word, halves: Halves) {
+        let (zero, stride) = (e.word(0), e.div(block, 8));
+        let (blocks, mirror) = (e.sub(zero, stride), e.add_constant(stride, -(self.vector() as i64)));
+        // Each trip takes eight vectors, so it counts in eighths of the range.
+        let (start, end) = (e.div(range.start, 8), e.div(range.end, 8));
+        let past = e.add(end, mirror);
+        let end = e.and(past, blocks);
+        e.for_steps(start..end, self.vector(), |e, count| {
+            let earlier = e.and(count, blocks);
+            let skipped = e.mul_constant(earlier, 7);
+            let lower = e.add(count, skipped);
+            let upper = if halves == Halves::Mirrored { e.xor(lower, mirror) } else { lower };
+            let addresses = std::array::from_fn(|i| {
+                let eighth = e.element_address(self.entries, stride, i as i64);
+                let eighth = e.address_word(eighth);
+                e.element_address(eighth, if i < 4 { lower } else { upper }, 1)
+            });
+            let partners = [if halves == Halves::Mirrored { 7 } else { 4 }, 2, 1];
+            let pairs = partners.into_iter().flat_map(|flips| (0..8).map(move |i| (i, i ^ flips)));
+            self.exchange(e, addresses, pairs.filter(|(i, j)| i < j));
+        });
+    }
+
+    /// Takes eight vectors through some comparators.
+    fn exchange(&self, e: &mut Emitter, addresses: [Address; 8], pairs: impl Iterator<Item = (usize, usize)>) {
+        let mut vectors = addresses.map(|address| self.load(e, address));
+        for (i, j) in pairs {
+            [vectors[i], vectors[j]] = ordered(e, &vectors[i], &vectors[j]);
+        }
+        vectors.iter().zip(addresses).for_each(|(vector, address)| e.store(vector, address));
+    }
+
+    /// The steps between lanes of a merge whose runs span so many columns.
+    fn cross(&self, e: &mut Emitter, span: usize) {
+        let flipped = |e: &mut Emitter, x: &Pack, flips: usize| {
+            e.permute(x, &(0..self.lanes).map(|lane| lane ^ flips).collect::<Vec<_>>())
+        };
+        // The first of two packs in the lanes without a bit, and the second in those with it.
+        let blended = |e: &mut Emitter, pair: [&Pack; 2], bit: usize| {
+            e.collect(&(0..self.lanes).map(|lane| (pair[usize::from(lane & bit != 0)], lane)).collect::<Vec<_>>())
+        };
+        let [zero, middle, last] = [0, self.bytes / 2, self.bytes - self.vector()].map(|n| e.word(n as i64));
+        e.for_steps(zero..middle, self.vector(), |e, offset| {
+            let opposite = e.xor(offset, last);
+            let addresses = [offset, opposite].map(|offset| self.at(e, offset));
+            let [upper, lower] = addresses.map(|address| self.load(e, address));
+            let reversed = flipped(e, &lower, span - 1);
+            let [less, more] = ordered(e, &upper, &reversed);
+            let [upper, reversed] = [[&less, &more], [&more, &less]].map(|pair| blended(e, pair, span / 2));
+            for (mut vector, address) in [upper, flipped(e, &reversed, span - 1)].into_iter().zip(addresses) {
+                for bit in (0..span.ilog2() - 1).rev().map(|level| 1 << level) {
+                    let other = flipped(e, &vector, bit);
+                    let [less, more] = ordered(e, &vector, &other);
+                    vector = blended(e, [&less, &more], bit);
+                }
+                e.store(&vector, address);
+            }
+        });
+    }
+}

@@ -1,0 +1,54 @@
+//! The scratch of the kernels that sort.
+
+use hlolift_frontend::{ArrayType, Op};
+
+use super::TILE_SCRATCH;
+
+/// The sorting network has this many bits for a position.
+pub const POSITION_BITS: u32 = 29;
+/// A selection looks at this many elements at a time.
+pub const SELECTION_STEP: usize = 16;
+/// The most tasks that get scratch from the arena.
+const ARENA_TASKS: usize = 16;
+
+/// How many candidates a `top_k` sorts at a time. If that is not the whole row, it is a power of two.
+pub fn candidates(length: usize, k: usize) -> usize {
+    // Of a row in random order, about `1.5 k` elements pass the threshold that this many columns give.
+    let some = (k + 3 * k / 4 + SELECTION_STEP).next_power_of_two().max(2 * SELECTION_STEP);
+    if 2 * some <= length { some } else { length }
+}
+
+/// What each task of a `sort` or a `top_k` needs.
+pub struct SortScratch {
+    /// The bytes of the entries that are sorted.
+    pub entries: usize,
+    /// The bytes of each list that follows them: a list has 8 for each candidate.
+    pub list: usize,
+    pub bytes: usize,
+    /// How many tasks there may be.
+    pub tasks: usize,
+}
+
+impl SortScratch {
+    /// For an instruction and the type of its first operand.
+    pub fn new(op: &Op, ty: &ArrayType) -> Self {
+        let length = ty.shape[ty.rank() - 1];
+        let (entries, listed, lists) = match *op {
+            Op::TopK { k, .. } => {
+                let listed = candidates(length, k);
+                let lists = usize::from(ty.element.bits() == 64) + 2 * usize::from(listed < length);
+                // The network takes at least eight vectors, which may have eight lanes.
+                (listed.next_power_of_two().max(64), listed, lists)
+            }
+            _ => (length, length, 1),
+        };
+        let [entries, list] = [entries, listed].map(|count| (8 * count).next_multiple_of(64));
+        let (bytes, rows) = (entries + lists * list, ty.count() / length);
+        Self { entries, list, bytes, tasks: if bytes <= TILE_SCRATCH { rows } else { rows.min(ARENA_TASKS) } }
+    }
+
+    /// That of all tasks, or 0 if each has its own on the stack.
+    pub fn arena_bytes(&self) -> usize {
+        if self.bytes <= TILE_SCRATCH { 0 } else { self.bytes * self.tasks }
+    }
+}
