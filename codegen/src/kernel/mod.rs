@@ -18,7 +18,6 @@ mod reduce;
 mod scatter;
 mod sort;
 mod tile;
-mod top_k;
 
 use std::ops::Range;
 
@@ -27,7 +26,6 @@ pub use elements::{Elements, Mode, Source};
 pub use held::scalars;
 use hlolift_frontend::{ArrayType, Dims, ElementType, Function, Instruction, Op};
 use hlolift_passes::machine::Machine;
-use hlolift_passes::plan::SortScratch;
 
 use crate::emit::{Access, Address, Emitted, Emitter, Signature, Word};
 use crate::target::Target;
@@ -81,7 +79,7 @@ impl Elements<'_> {
 impl Kernel {
     /// The function, with vectors of at most this many bits, and its number of tasks.
     pub fn emit(&self, target: &Target, bits: u32) -> (Emitted, usize) {
-        let mut e = Emitter::new(target, if matches!(self.op, Op::Sort { .. }) { 0 } else { bits }, SIGNATURE);
+        let mut e = Emitter::new(target, if self.merges() { 0 } else { bits }, SIGNATURE);
         let table = Address::from(e.parameter(0));
         let mut pointer = |i: usize| e.load_word(ElementType::U64, table.plus(8 * i as i64), Access::ReadOnly);
         let pointers: Vec<Address> = (0..self.strides.len()).map(|i| pointer(i).into()).collect();
@@ -109,47 +107,9 @@ impl Kernel {
                     self.is_parallel,
                 )
             }
-            Op::Sort { comparator, .. } => {
-                let sort = sort::Sort { comparator, types: &self.operands, operands, results };
-                self.by_rows(&mut e, scratch, 512, |e, row, scratch, sizes| sort.emit_row(e, row, scratch, sizes))
-            }
-            &Op::TopK { k, largest } => {
-                let top = top_k::TopK { k, largest, ty: &self.operands[0], operand: operands[0], results };
-                let least = if 8 * k < top.ty.shape[top.ty.rank() - 1] { 8192 } else { 1024 };
-                self.by_rows(&mut e, scratch, least, |e, row, scratch, sizes| top.emit_row(e, row, scratch, sizes))
-            }
+            Op::Sort { .. } | Op::TopK { .. } => self.sort(&mut e, operands, results, scratch),
             op => panic!("{} has no kernel", op.name()),
         };
         (e.finish(), tasks)
-    }
-
-    /// Emits a kernel that sorts each row with some scratch. Returns the number of tasks, which is 1 for fewer elements
-    /// than `least`.
-    fn by_rows(
-        &self,
-        e: &mut Emitter,
-        arena: Word,
-        least: usize,
-        emit_row: impl FnOnce(&mut Emitter, Word, Word, &SortScratch),
-    ) -> usize {
-        let (ty, sizes) = (&self.operands[0], SortScratch::new(&self.op, &self.operands[0]));
-        let (rows, is_parallel) = (ty.count() / ty.shape[ty.rank() - 1], self.is_parallel && ty.count() >= least);
-        let range = task_range(e, is_parallel, sizes.tasks);
-        let scratch = if sizes.arena_bytes() == 0 {
-            e.stack_slot(sizes.bytes)
-        } else {
-            // No other call that is under way starts with the same task.
-            let own = e.element_address(arena, range.start, sizes.bytes as i64);
-            e.address_word(own)
-        };
-        let [first, end] = [range.start, range.end].map(|task| {
-            if sizes.tasks == rows {
-                return task;
-            }
-            let scaled = e.mul_constant(task, rows as i64);
-            e.div(scaled, sizes.tasks as i64)
-        });
-        e.for_each(first..end, |e, row| emit_row(e, row, scratch, &sizes));
-        if is_parallel { sizes.tasks } else { 1 }
     }
 }

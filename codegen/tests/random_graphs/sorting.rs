@@ -71,3 +71,67 @@ fn a_sort_by_a_key_moves_all_its_operands() {
         );
     }
 }
+
+/// Sorts arrays of one type along their rows, and returns the first `kept` of each.
+fn sort(element: &str, [rows, length, kept]: [usize; 3], operands: usize, precedes: &str, draw: fn(&mut Rng) -> f64) {
+    let each = |item: &dyn Fn(usize) -> String, joint| (0..operands).map(item).collect::<Vec<_>>().join(joint);
+    let (whole, first) = (format!("{element}[{rows},{length}]"), format!("{element}[{rows},{kept}]"));
+    let sides =
+        each(&|i| format!("a{i} = {element}[] parameter({})  b{i} = {element}[] parameter({})", 2 * i, 2 * i + 1), " ");
+    let parameters = each(&|i| format!("x{i} = {whole} parameter({i})"), " ");
+    let (types, arrays) = (each(&|_| whole.clone(), ", "), each(&|i| format!("x{i}"), ", "));
+    let sorted = if operands == 1 {
+        format!("y0 = {whole} sort(x0), dimensions={{1}}, is_stable=true, to_apply=precedes")
+    } else {
+        let parts = each(&|i| format!("y{i} = {whole} get-tuple-element(s), index={i}"), " ");
+        format!("s = ({types}) sort({arrays}), dimensions={{1}}, is_stable=true, to_apply=precedes  {parts}")
+    };
+    let slices = each(&|i| format!("z{i} = {first} slice(y{i}), slice={{[0:{rows}], [0:{kept}]}}"), " ");
+    let (types, arrays) = (each(&|_| first.clone(), ", "), each(&|i| format!("z{i}"), ", "));
+    check_module(
+        &format!(
+            "HloModule m  precedes {{ {sides}  {precedes} }}
+             ENTRY main {{ {parameters}  {sorted}  {slices}  ROOT t = ({types}) tuple({arrays}) }}"
+        ),
+        draw,
+    );
+}
+
+#[test]
+fn a_lone_array_sorts_without_positions() {
+    for element in ["f64", "f32", "s64", "u64", "s32", "u32", "s16", "u8", "pred"] {
+        sort(element, [3, 401, 401], 1, "ROOT p = pred[] compare(a0, b0), direction=LT", close);
+        sort(element, [3, 401, 300], 1, "ROOT p = pred[] compare(b0, a0), direction=LT", close);
+    }
+    for length in [49, 64, 65, 129, 1025, 4096, 9000] {
+        sort("s32", [2, length, length], 1, "ROOT p = pred[] compare(a0, b0), direction=LT", |rng| rng.i32(..).into());
+    }
+}
+
+#[test]
+fn floats_with_equal_keys_keep_their_order() {
+    let by_size = "a = f32[] abs(a0)  b = f32[] abs(b0)  ROOT p = pred[] compare(a, b), direction=GT";
+    sort("f32", [3, 401, 401], 1, by_size, close);
+    // Their bits tell the zeros apart.
+    check_module(
+        "HloModule m  less { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT p = pred[] compare(a, b), direction=LT }
+         ENTRY main { x = f32[2000] parameter(0)  s = f32[2000] sort(x), dimensions={0}, is_stable=true, to_apply=less
+           ROOT bits = s32[2000] bitcast-convert(s) }",
+        |rng| [-1.0, -0.0, 0.0, 1.0][rng.usize(..4)],
+    );
+}
+
+#[test]
+fn later_keys_break_ties() {
+    let rest = "l = pred[] compare(a0, b0), direction=LT  g = pred[] compare(a1, b1), direction=GT
+                t = pred[] and(g, e)  ROOT p = pred[] or(l, t)";
+    for shape in [[2, 12, 12], [2, 300, 300], [2, 300, 5]] {
+        sort("f32", shape, 3, &format!("e = pred[] compare(b0, a0), direction=EQ  {rest}"), close);
+    }
+    // What looks like a tie here is not one of the first key.
+    let coarse =
+        "one = s32[] constant(1)  a = s32[] shift-right-arithmetic(a0, one)  b = s32[] shift-right-arithmetic(b0, one)
+                  l = pred[] compare(a, b), direction=LT  e = pred[] compare(a0, b0), direction=EQ
+                  g = pred[] compare(a0, b0), direction=GT  t = pred[] and(e, g)  ROOT p = pred[] or(l, t)";
+    sort("s32", [2, 300, 300], 2, coarse, close);
+}

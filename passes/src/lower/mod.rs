@@ -14,8 +14,8 @@ mod reduce;
 mod scatter;
 mod short_rows;
 mod sort;
+mod sort_keys;
 mod tables;
-mod top_k;
 mod update;
 mod windows;
 
@@ -29,20 +29,25 @@ use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
 
 /// With `optimise` off, it builds nothing that is good only once fused.
 pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
-    let longest_ranked = if optimise { ranks::LONGEST_RANKED } else { 0 };
-    let root = rewrite(&dce(&rewrite(root, empty::without_empty_arrays)), |_, instruction, x| match &instruction.op {
-        Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
-        Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
-        Op::SelectAndScatter { window, select, scatter } => {
-            one(windows::select_and_scatter(x, window, select, scatter))
-        }
-        Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
-        Op::Scatter { dims, body } => scatter::as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body)),
-        Op::Sort { dimension, comparator } => {
-            Some(sort::along_rows(x, *dimension, comparator, x[0].shape()[*dimension], longest_ranked))
-        }
-        Op::TopK { k, largest } => top_k::as_sort(x[0], *k, *largest, longest_ranked),
-        _ => None,
+    let root = map_functions(&dce(&rewrite(root, empty::without_empty_arrays)), |body, _| {
+        let reads = sort::leading_reads(body);
+        rebuild(body, |_, instruction, x| match &instruction.op {
+            Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
+            Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
+            Op::SelectAndScatter { window, select, scatter } => {
+                one(windows::select_and_scatter(x, window, select, scatter))
+            }
+            Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
+            Op::Scatter { dims, body } => {
+                scatter::as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
+            }
+            Op::Sort { dimension, comparator } => {
+                let kept = reads.get(&instruction.results[0]).copied().unwrap_or(1);
+                Some(sort::Rows { dimension: *dimension, kept, optimise }.sorted_and_padded(x, comparator))
+            }
+            &Op::TopK { k, largest } => sort::Rows { dimension: x[0].rank() - 1, kept: k, optimise }.top(x[0], largest),
+            _ => None,
+        })
     });
     // Cropping may have left a window nothing but padding.
     let root = dce(&rewrite(&root, empty::without_empty_arrays));

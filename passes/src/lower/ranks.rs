@@ -3,15 +3,12 @@
 
 use hlolift_frontend::{BinaryOp, ElementType, IndexingDims, Op, Term};
 
-/// Past this, a sorting network is faster.
-pub const LONGEST_RANKED: usize = 16;
+/// Past this, the sorting network is faster.
+pub const LONGEST_RANKED: usize = 26;
 
-/// The positions of the `kept` least of each row of integers, in stable order.
+/// The positions of the `kept` least of each row of signed integers, in stable order.
 pub fn positions(key: Term<'_>, kept: usize) -> Term<'_> {
-    let (builder, bits, [rows, length]) = (key.builder, key.element().bits(), [0, 1].map(|d| key.shape()[d]));
-    // More targets can compare signed vectors.
-    let key = if key.element().is_signed() { key } else { key ^ (1i64 << (bits - 1)) };
-    let key = key.bitcast(ElementType::integer(true, bits));
+    let (builder, [rows, length]) = (key.builder, [0, 1].map(|d| key.shape()[d]));
     let pairs = [rows, length, length];
     let (own, other) = (key.broadcast(&pairs, &[0, 2]), key.broadcast(&pairs, &[0, 1]));
     let is_earlier = builder.iota(ElementType::S32, &pairs, 1).lt(builder.iota(ElementType::S32, &pairs, 2));

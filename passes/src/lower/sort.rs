@@ -1,94 +1,152 @@
-//! Sorts run along the rows of matrices. Under a comparator that compares one key of each side, the order of the keys
-//! is found once, by counting or by a `top_k`, and each operand is gathered in that order.
+//! Sorts run along the rows of matrices. Under a comparator that compares keys, their order is found by counting or
+//! by `top_k`, and each operand is gathered in that order. A lone operand that its keys determine needs no order.
 
-use hlolift_frontend::ElementType::{Pred, S32};
-use hlolift_frontend::{Body, Builder, Comparison, Function, Op, Term, Terms, Value, inverse, other_dims, pick};
+use hlolift_frontend::ElementType::{self, Pred, S32};
+use hlolift_frontend::{
+    ArrayType, BinaryOp, Body, Builder, Comparison, Function, Op, PadDim, Term, Terms, Value, inverse, other_dims, pick,
+};
+use rustc_hash::FxHashMap;
 
-use super::ranks;
-use super::scatter::map;
+use super::ranks::{self, taken};
+use super::sort_keys::{Key, decoded, keys};
 use crate::plan::{POSITION_BITS, candidates};
 
-/// Whether the kernel of `top_k` has bits enough for its positions.
-pub fn suits_the_network(length: usize, k: usize) -> bool {
-    candidates(length, k) < 1 << POSITION_BITS && i32::try_from(length).is_ok()
-}
+/// Fewer floats than this are not worth a second way to sort them.
+const FEWEST_CHECKED: usize = 1024;
 
-/// The first `kept` along the dimension, once sorted.
-pub fn along_rows<'b>(
-    x: &[Term<'b>],
-    dimension: usize,
-    comparator: &Body,
-    kept: usize,
-    longest_ranked: usize,
-) -> Terms<'b> {
-    let (builder, mut shape) = (x[0].builder, x[0].shape());
-    let mut order = other_dims(shape.len(), &[dimension]);
-    order.push(dimension);
-    let matrix = [x[0].count() / shape[dimension], shape[dimension]];
-    let rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&matrix)).collect();
-    let sorted: Terms = match key(comparator, &rows).filter(|_| suits_the_network(matrix[1], kept)) {
-        Some((key, largest)) => {
-            let positions = if matrix[1] <= longest_ranked {
-                ranks::positions(if largest { !key } else { key }, kept)
-            } else {
-                builder.push(Op::TopK { k: kept, largest }, &[key])[1]
+/// For the first result of each sort, how many of the leading elements along its dimension anything reads.
+pub fn leading_reads(function: &Function) -> FxHashMap<Value, usize> {
+    let mut reads = FxHashMap::default();
+    let operands =
+        function.instructions().iter().flat_map(|i| i.operands.iter().map(move |&value| (value, Some(&i.op))));
+    for (value, reader) in operands.chain(function.results().iter().map(|&value| (value, None))) {
+        if let Some(sort) = function.producer(value)
+            && let Op::Sort { dimension, .. } = sort.op
+        {
+            let read = match reader {
+                Some(Op::Slice(dims)) => dims[dimension].limit,
+                _ => function.ty(value).shape[dimension],
             };
-            let in_order = |(x, &row): (&Term<'b>, &Term<'b>)| match x.producer() {
-                Some((Op::Iota { dimension: along, .. }, _)) if along == dimension => positions.convert(x.element()),
-                _ => ranks::taken(row, positions),
-            };
-            x.iter().zip(&rows).map(in_order).collect()
+            let most = reads.entry(sort.results[0]).or_insert(1);
+            *most = read.max(*most);
         }
-        None => {
-            let sorted = builder.push(Op::Sort { dimension: 1, comparator: comparator.clone() }, &rows);
-            sorted.iter().map(|x| x.slice_along(1, 0..kept, 1)).collect()
-        }
-    };
-    shape[dimension] = kept;
-    sorted.iter().map(|x| x.reshape(&pick(&shape, &order)).transpose(&inverse(&order))).collect()
+    }
+    reads
 }
 
-/// One side of a comparison as a function of its own, of the left or the right parameters alone.
-fn side(comparator: &Function, value: Value, right: bool) -> Option<Body> {
-    // Depth first, so that the same formula gives the same function however the two sides were interleaved.
-    fn copy<'b>(
-        from: &Function,
-        value: Value,
-        to: &'b Builder,
-        new: &mut [Option<Term<'b>>],
-        depth: usize,
-    ) -> Option<Term<'b>> {
-        if new[value.index()].is_none() {
-            let instruction =
-                from.producer(value).filter(|i| depth < 64 && super::scatter::applies_to_arrays(from, i))?;
-            let operands: Terms =
-                instruction.operands.iter().map(|&v| copy(from, v, to, new, depth + 1)).collect::<Option<_>>()?;
-            new[value.index()] = Some(to.apply(instruction.op.clone(), &operands));
-        }
-        new[value.index()]
-    }
-    let (builder, mut new) = (Builder::new("key"), vec![None; comparator.value_count()]);
-    for &parameter in comparator.parameters().iter().skip(right.into()).step_by(2) {
-        new[parameter.index()] = Some(builder.parameter(comparator.ty(parameter).clone()));
-    }
-    Some(builder.finish(&[copy(comparator, value, &builder, &mut new, 0)?]))
+/// Where to sort, and how many of the first are wanted.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub dimension: usize,
+    pub kept: usize,
+    /// Whether what is built will be fused.
+    pub optimise: bool,
 }
 
-/// Integers in the comparator's order, and whether the largest comes first.
-fn key<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<(Term<'b>, bool)> {
-    let last = comparator.producer(comparator.results()[0])?;
-    let Op::Compare(comparison @ (Comparison::Lt | Comparison::Gt)) = last.op else { return None };
-    let is_swapped = side(comparator, last.operands[0], false).is_none();
-    let formula = side(comparator, last.operands[0], is_swapped)?;
-    let element = formula.ty(formula.results()[0]).element;
-    if formula != side(comparator, last.operands[1], !is_swapped)? || !element.is_core() {
-        return None;
+impl Rows {
+    /// The results of a sort, with anything in place of those not kept.
+    pub fn sorted_and_padded<'b>(self, x: &[Term<'b>], comparator: &Body) -> Terms<'b> {
+        let pad = PadDim { high: (x[0].shape()[self.dimension] - self.kept) as i64, ..PadDim::default() };
+        self.sorted(x, comparator).iter().map(|x| x.pad_along(self.dimension, 0.0, pad)).collect()
     }
-    let key = match map(&formula, rows)[0] {
-        // The zeros are equal. A NaN is in no order, so it may go anywhere.
-        key if element.is_float() => key.equals(0.0).select(key.like(0.0), key).total_order_key(),
-        key if element == Pred => key.convert(S32),
-        key => key,
-    };
-    Some((key, (comparison == Comparison::Lt) == is_swapped))
+
+    /// A `top_k` as a sort, unless its own kernel suits it.
+    pub fn top(self, x: Term<'_>, largest: bool) -> Option<Terms<'_>> {
+        let length = x.shape()[self.dimension];
+        if !self.is_ranked(length) && self.suits_the_network(length) && x.element() != Pred {
+            return None;
+        }
+        let pairs = [x.element(), x.element(), S32, S32].map(ArrayType::scalar);
+        let comparison = if largest { Comparison::Gt } else { Comparison::Lt };
+        let comparator = Builder::function("precedes", &pairs, |_, p| {
+            vec![p[0].total_order_key().compare(comparison, p[1].total_order_key())]
+        });
+        Some(self.sorted(&[x, x.builder.iota(S32, &x.shape(), self.dimension)], &comparator))
+    }
+
+    fn is_ranked(self, length: usize) -> bool {
+        self.optimise && length <= ranks::LONGEST_RANKED
+    }
+
+    /// Whether the kernel of `top_k` has bits enough for its positions.
+    fn suits_the_network(self, length: usize) -> bool {
+        candidates(length, self.kept) < 1 << POSITION_BITS && i32::try_from(length).is_ok()
+    }
+
+    fn sorted<'b>(self, x: &[Term<'b>], comparator: &Body) -> Terms<'b> {
+        let (builder, mut shape) = (x[0].builder, x[0].shape());
+        let (mut order, length) = (other_dims(shape.len(), &[self.dimension]), shape[self.dimension]);
+        order.push(self.dimension);
+        let rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&[x.count() / length, length])).collect();
+        let sorted: Terms = match keys(comparator, &rows).as_deref() {
+            Some(&[key])
+                if let [row] = rows[..]
+                    && let Some(sorted) = self.without_positions(row, key) =>
+            {
+                [sorted][..].into()
+            }
+            Some(keys) if Self { kept: length, ..self }.suits_the_network(length) => {
+                let positions = self.in_turn(keys);
+                let in_order = |(x, &row): (&Term<'b>, &Term<'b>)| match x.producer() {
+                    Some((Op::Iota { dimension, .. }, _)) if dimension == self.dimension => {
+                        positions.convert(x.element())
+                    }
+                    _ => taken(row, positions),
+                };
+                x.iter().zip(&rows).map(in_order).collect()
+            }
+            _ => {
+                let sorted = builder.push(Op::Sort { dimension: 1, comparator: comparator.clone() }, &rows);
+                sorted.iter().map(|x| x.slice_along(1, 0..self.kept, 1)).collect()
+            }
+        };
+        shape[self.dimension] = self.kept;
+        sorted.iter().map(|x| x.reshape(&pick(&shape, &order)).transpose(&inverse(&order))).collect()
+    }
+
+    /// The positions in the order of several keys. Each sort is stable, so the least significant key goes first.
+    fn in_turn<'b>(self, keys: &[Key<'b>]) -> Term<'b> {
+        let (key, lesser) = (keys[0].rising(), &keys[1..]);
+        if lesser.is_empty() {
+            return self.positions(key);
+        }
+        let earlier = Self { kept: key.shape()[1], ..self }.in_turn(lesser);
+        taken(earlier, self.positions(taken(key, earlier)))
+    }
+
+    fn positions(self, rising: Term<'_>) -> Term<'_> {
+        if self.is_ranked(rising.shape()[1]) {
+            return ranks::positions(rising, self.kept);
+        }
+        rising.builder.push(Op::TopK { k: self.kept, largest: false }, &[rising])[1]
+    }
+
+    /// Sorts the elements' codes, if those are their keys. For floats they are, but for the likes of -0 and odd NaNs.
+    fn without_positions<'b>(self, x: Term<'b>, key: Key<'b>) -> Option<Term<'b>> {
+        let (element, length) = (x.element(), x.shape()[1]);
+        if self.is_ranked(length) || candidates(length, self.kept) < length {
+            return None;
+        }
+        let (codes, rising) = (Key { values: x, ..key }.encoded(), key.rising());
+        if !element.is_float() {
+            return (key.values.value == x.value).then(|| self.decoded_in_order(codes, element, key.falls));
+        }
+        if codes.ty() != rising.ty() || x.count() < FEWEST_CHECKED || !self.suits_the_network(length) {
+            return None;
+        }
+        let types = [x.ty(), rising.ty()];
+        let branches = vec![
+            Builder::function("by_positions", &types, |_, p| vec![taken(p[0], self.positions(p[1]))]),
+            Builder::function("by_codes", &types, |_, p| vec![self.decoded_in_order(p[1], element, key.falls)]),
+        ];
+        let all_agree = codes.equals(rising).reduce(BinaryOp::And, &[0, 1]);
+        Some(x.builder.apply(Op::Case(branches), &[all_agree.convert(S32), x, rising]))
+    }
+
+    fn decoded_in_order(self, codes: Term<'_>, element: ElementType, falls: bool) -> Term<'_> {
+        let pair = vec![ArrayType::scalar(codes.element()); 2];
+        let comparator = Builder::function("less", &pair, |_, p| vec![p[0].lt(p[1])]);
+        let sorted = codes.builder.apply(Op::Sort { dimension: 1, comparator }, &[codes]);
+        decoded(sorted.slice_along(1, 0..self.kept, 1), element, falls)
+    }
 }

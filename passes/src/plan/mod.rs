@@ -18,7 +18,7 @@ use hlolift_frontend::{Body, Donation, Module};
 pub use kernels::{fits_registers, is_small, is_stack, suits_vectors, updates_in_place};
 use planner::Planner;
 pub use schedule::schedule;
-pub use sorting::{POSITION_BITS, SELECTION_STEP, SortScratch, candidates};
+pub use sorting::{POSITION_BITS, SELECTION_STEP, SortScratch, candidates, sorts_integers};
 
 /// The most stack that the arrays inside one tile may take.
 pub const TILE_SCRATCH: usize = 224 << 10;

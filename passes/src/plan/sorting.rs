@@ -1,6 +1,6 @@
-//! The scratch of the kernels that sort.
+//! What the passes and the kernels that sort agree on: which method applies, and its scratch.
 
-use hlolift_frontend::{ArrayType, Op};
+use hlolift_frontend::{ArrayType, Comparison, ElementType, Op};
 
 use super::TILE_SCRATCH;
 
@@ -18,6 +18,16 @@ pub fn candidates(length: usize, k: usize) -> usize {
     if 2 * some <= length { some } else { length }
 }
 
+/// Whether it sorts nothing but one array of s32 or s64, by `<`.
+pub fn sorts_integers(op: &Op) -> bool {
+    let Op::Sort { comparator, .. } = op else { return false };
+    comparator.producer(comparator.results()[0]).is_some_and(|last| {
+        last.op == Op::Compare(Comparison::Lt)
+            && last.operands[..] == *comparator.parameters()
+            && matches!(comparator.ty(last.operands[0]).element, ElementType::S32 | ElementType::S64)
+    })
+}
+
 /// What each task of a `sort` or a `top_k` needs.
 pub struct SortScratch {
     /// The bytes of the entries that are sorted.
@@ -33,16 +43,17 @@ impl SortScratch {
     /// For an instruction and the type of its first operand.
     pub fn new(op: &Op, ty: &ArrayType) -> Self {
         let length = ty.shape[ty.rank() - 1];
+        // The network takes at least eight vectors, which may have 64 bytes.
+        let padded = |bytes: usize| bytes.next_power_of_two().max(8 * 64);
         let (entries, listed, lists) = match *op {
             Op::TopK { k, .. } => {
                 let listed = candidates(length, k);
-                let lists = usize::from(ty.element.bits() == 64) + 2 * usize::from(listed < length);
-                // The network takes at least eight vectors, which may have eight lanes.
-                (listed.next_power_of_two().max(64), listed, lists)
+                (padded(8 * listed), listed, usize::from(ty.element.bits() == 64) + 2 * usize::from(listed < length))
             }
-            _ => (length, length, 1),
+            _ if sorts_integers(op) => (padded(ty.element.bytes() * length), 0, 0),
+            _ => (8 * length, length, 1),
         };
-        let [entries, list] = [entries, listed].map(|count| (8 * count).next_multiple_of(64));
+        let [entries, list] = [entries, 8 * listed].map(|bytes| bytes.next_multiple_of(64));
         let (bytes, rows) = (entries + lists * list, ty.count() / length);
         Self { entries, list, bytes, tasks: if bytes <= TILE_SCRATCH { rows } else { rows.min(ARENA_TASKS) } }
     }

@@ -7,10 +7,10 @@ use hlolift_frontend::ElementType::S64;
 use hlolift_frontend::{ArrayType, Body, Comparison};
 use hlolift_passes::plan::SortScratch;
 
-use super::bodies::apply;
 use crate::emit::{Access, Address, Carried, Emitter, Pack, Word};
+use crate::kernel::bodies::apply;
 
-pub struct Sort<'s> {
+pub struct Merge<'s> {
     pub comparator: &'s Body,
     pub types: &'s [ArrayType],
     pub operands: &'s [Address],
@@ -27,14 +27,14 @@ fn set_position(e: &mut Emitter, list: Word, i: Word, position: Word) {
     e.store_word(S64, position, address);
 }
 
-impl Sort<'_> {
+impl Merge<'_> {
     fn element(&self, e: &mut Emitter, operand: usize, position: Word) -> Pack {
         let (element, base) = (self.types[operand].element, self.operands[operand]);
         let address = e.element_address(base.base, position, element.bytes() as i64);
         e.load(element, 1, address.plus(base.offset), Access::ReadOnly)
     }
 
-    pub fn emit_row(&self, e: &mut Emitter, row: Word, scratch: Word, sizes: &SortScratch) {
+    pub fn emit(&self, e: &mut Emitter, row: Word, scratch: Word, sizes: &SortScratch) {
         let (zero, length) = (e.word(0), e.word(self.types[0].shape[1] as i64));
         let (first, lists) = (e.mul(row, length), [scratch, e.add_constant(scratch, sizes.entries as i64)]);
         let sorted = self.by_merging(e, first, length, lists);

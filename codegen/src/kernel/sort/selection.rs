@@ -7,14 +7,15 @@
 use hlolift_frontend::{BinaryOp, Comparison};
 use hlolift_passes::plan::SELECTION_STEP as STEP;
 
-use super::network::Network;
-use super::{List, Row};
+use super::List;
+use super::order::Order;
+use super::top_k::TopK;
 use crate::emit::{Carried, Emitter, Likelihood, Word};
 
 pub struct Selection {
-    pub row: Row,
-    /// It sorts the keys.
-    pub network: Network,
+    pub row: TopK,
+    /// That of the keys.
+    pub order: Order,
     /// The length of both lists, and the number of columns.
     pub capacity: usize,
     pub keys: List,
@@ -27,18 +28,14 @@ impl Selection {
         self.list_the_columns(e);
         let (mut open, state) = e.begin_while(&Carried::words([zero]));
         let scanned = state.words[0];
-        self.network.sort(e, &|e, first, lanes| self.keys.load(e, first, lanes));
+        self.order.sort(e, &|e, first, lanes| self.keys.load(e, first, lanes));
         let has_candidates = e.compare_words(Comparison::Gt, scanned, zero);
-        e.when(has_candidates, |e| {
-            self.row.write(e, |e, rank| {
-                let candidate = self.network.position(e, rank);
-                self.positions.word(e, candidate)
-            })
-        });
+        e.when(has_candidates, |e| self.row.write(e, &self.order, Some(self.positions)));
         let remains = e.compare_words(Comparison::Lt, scanned, length);
         e.exit_unless(&mut open, remains, &Carried::default());
 
-        let worst = self.network.position(e, last);
+        let worst = self.order.positions(e, last, 1);
+        let worst = e.to_word(&worst);
         let worst = self.keys.word(e, worst);
         self.clear(e);
         e.when(has_candidates, |e| {

@@ -1,8 +1,7 @@
 //! Batcher's bitonic sorting network, on vectors and with no branch that depends on a key.
 //!
-//! An *entry* has 32 bits of a key above a position, so no two are equal and the sort is stable. Its bits are those of
-//! a normal f64, so a comparator is a minimum and a maximum. Each lane sorts a column of its own, with no shuffle, and
-//! only the last merges cross lanes. The order then runs down one column after another.
+//! Each lane sorts a column of its own, with no shuffle, and only the last merges cross lanes. The order then runs down
+//! one column after another.
 //!
 //! A merge of two runs compares the first with the second reversed, and then halves of ever smaller blocks. So every
 //! comparator puts the lesser entry first, and blocks that hold only padding are skipped. A pass over memory takes three
@@ -10,17 +9,15 @@
 
 use std::ops::Range;
 
-use hlolift_frontend::Comparison;
-use hlolift_frontend::ElementType::{F64, S32, S64, U32};
-use hlolift_passes::plan::POSITION_BITS;
+use hlolift_frontend::{BinaryOp, Comparison, ElementType};
 
+use super::{List, in_packs};
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Word};
 
 /// The bytes of entries that go through all their small steps together.
 const CHUNK: usize = 16 << 10;
-/// With this added, a key of 32 bits above a position lies from `2^61` up to `2^62`.
-const BIAS: i64 = 3 << 60;
-const PADDING: u64 = (1 << 62) - 1;
+/// The height of a column is a multiple of this.
+pub const RUN: usize = 8;
 
 /// Batcher's odd-even merge sort of eight (Knuth, The Art of Computer Programming, 5.3.4), as pairs of digits.
 const SORT_EIGHT: [usize; 19] =
@@ -34,94 +31,63 @@ enum Halves {
     Aligned,
 }
 
-/// Gives the keys from a position on, in so many lanes.
-pub type Keys<'k> = &'k dyn Fn(&mut Emitter, Word, usize) -> Pack;
+/// Gives signed integers from a position on, in so many lanes.
+pub type Source<'s> = &'s dyn Fn(&mut Emitter, Word, usize) -> Pack;
 
 pub struct Network {
-    length: usize,
+    pub length: usize,
     lanes: usize,
     /// The bytes of all entries, a power of two, and of those that are not always padding.
     bytes: usize,
     used: usize,
-    entries: Word,
-    /// Keys of 64 bits are sorted by their low halves and then by their high ones. Between the two this list has each
-    /// position and its high half.
-    halfway: Option<Word>,
+    /// Signed integers, which may be compared as floats if they have the bits of positive, finite ones.
+    entries: List,
 }
 
 /// The lesser and the greater of two packs of entries.
 fn ordered(e: &mut Emitter, a: &Pack, b: &Pack) -> [Pack; 2] {
-    if a.is_uniform() {
-        // Selecting between scalar floats would branch.
-        let is_less = e.compare(Comparison::Lt, a, b);
-        return [e.select(&is_less, a, b), e.select(&is_less, b, a)];
+    if a.element.is_float() {
+        return [e.lesser_or_second(a, b), e.greater_or_second(a, b)];
     }
-    [e.lesser_or_second(a, b), e.greater_or_second(a, b)]
+    [BinaryOp::Minimum, BinaryOp::Maximum].map(|op| e.binary(op, a, b))
 }
 
 impl Network {
-    pub fn new(e: &Emitter, length: usize, entries: Word, halfway: Option<Word>) -> Self {
-        let lanes = e.lanes_per_register(F64);
-        let used = 8 * length.next_multiple_of(8 * lanes);
-        Self { length, lanes, bytes: used.next_power_of_two(), used, entries, halfway }
+    pub fn new(e: &Emitter, length: usize, entries: List) -> Self {
+        let lanes = e.lanes_per_register(entries.element);
+        let used = entries.element.bytes() * length.next_multiple_of(RUN * lanes);
+        Self { length, lanes, bytes: used.next_power_of_two(), used, entries }
     }
 
-    /// Sorts the positions of signed keys, the least first.
-    pub fn sort(&self, e: &mut Emitter, keys: Keys) {
-        let Some(halfway) = self.halfway else { return self.sort_narrow(e, keys) };
-        self.sort_narrow(e, &|e, first, lanes| {
-            let keys = keys(e, first, lanes);
-            e.formula([&keys], |[keys]| (keys & 0xffff_ffff) - (1 << 31))
-        });
-        let all = e.word(0)..e.word(self.length as i64);
-        e.for_each(all, |e, rank| {
-            let position = self.entry_position(e, rank);
-            let (key, position) = (keys(e, position, 1), e.from_word(S64, position));
-            let pair = e.formula([&key, &position], |[key, position]| key & -1 << 32 | position);
-            let address = e.element_address(halfway, rank, 8);
-            e.store(&pair, address);
-        });
-        self.sort_narrow(e, &|e, first, lanes| {
-            let address = e.element_address(halfway, first, 8);
-            e.load_strided(S32, lanes, address.plus(4), 2, Access::Ordered)
-        });
-    }
-
-    /// The position of the key with this rank, once sorted.
-    pub fn position(&self, e: &mut Emitter, rank: Word) -> Word {
-        let position = self.entry_position(e, rank);
-        self.halfway.map_or(position, |halfway| {
-            let address = e.element_address(halfway, position, 8);
-            e.load_word(U32, address, Access::Ordered)
-        })
-    }
-
-    fn entry_position(&self, e: &mut Emitter, rank: Word) -> Word {
+    /// The sorted entries from a rank on. Several lanes must start at a multiple of [`RUN`], and be at most as many.
+    pub fn sorted(&self, e: &mut Emitter, rank: Word, lanes: usize) -> Pack {
         let height = (self.bytes / self.vector()) as i64;
         let (column, row) = (e.div(rank, height), e.rem(rank, height));
         let first = e.mul_constant(row, self.lanes as i64);
         let index = e.add(first, column);
-        let address = e.element_address(self.entries, index, 8);
-        let low_half = e.load_word(U32, address, Access::Ordered);
-        e.rem(low_half, 1 << POSITION_BITS)
+        let address = self.entries.at(e, index);
+        e.load_strided(self.integer(), lanes, address, self.lanes as i64, Access::Ordered)
+    }
+
+    fn integer(&self) -> ElementType {
+        ElementType::integer(true, self.entries.element.bits())
     }
 
     /// The bytes of a vector.
     fn vector(&self) -> usize {
-        8 * self.lanes
+        self.entries.element.bytes() * self.lanes
     }
 
     fn at(&self, e: &mut Emitter, offset: Word) -> Address {
-        e.element_address(self.entries, offset, 1)
+        e.element_address(self.entries.start, offset, 1)
     }
 
     fn load(&self, e: &mut Emitter, address: Address) -> Pack {
-        e.load(if self.lanes == 1 { S64 } else { F64 }, self.lanes, address, Access::Ordered)
+        e.load(self.entries.element, self.lanes, address, Access::Ordered)
     }
 
-    /// Sorts keys that are within the range of an s32.
-    fn sort_narrow(&self, e: &mut Emitter, keys: Keys) {
-        self.fill(e, keys);
+    pub fn sort(&self, e: &mut Emitter, source: Source) {
+        self.fill(e, source);
         let chunk = self.bytes.min(CHUNK);
         let [zero, used, bytes, least] = [0, self.used, self.bytes, 16 * self.vector()].map(|n| e.word(n as i64));
         e.for_steps(zero..used, 8 * self.vector(), |e, first| {
@@ -145,31 +111,19 @@ impl Network {
         });
     }
 
-    /// Makes the entries.
-    fn fill(&self, e: &mut Emitter, keys: Keys) {
-        let whole = self.length / self.lanes * self.lanes;
-        let [zero, whole_end, end] = [0, whole, self.bytes / 8].map(|n| e.word(n as i64));
-        if 8 * self.length < self.bytes {
-            let padding = e.constants(S64, &vec![PADDING; self.lanes]);
-            e.for_steps(whole_end..end, self.lanes, |e, first| {
-                let address = e.element_address(self.entries, first, 8);
-                e.store(&padding, address);
-            });
+    /// Stores the entries, and after them the greatest that there can be.
+    fn fill(&self, e: &mut Emitter, source: Source) {
+        let (element, count) = (self.entries.element, self.bytes / self.entries.element.bytes());
+        if self.length < count {
+            let greatest = if element.is_float() { f64::MAX.to_bits() } else { u64::MAX >> (65 - element.bits()) };
+            let padding = e.constants(self.integer(), &vec![greatest; self.lanes]);
+            let [start, end] = [self.length / self.lanes * self.lanes, count].map(|n| e.word(n as i64));
+            e.for_steps(start..end, self.lanes, |e, first| self.entries.store(e, first, &padding));
         }
-        let put = |e: &mut Emitter, first: Word, lanes: usize| {
-            let (keys, base, steps) = (keys(e, first, lanes), e.from_word(S64, first), e.iota(S64, lanes));
-            let entries = e.formula([&keys, &base, &steps], |[keys, base, steps]| {
-                (keys.convert(S64) << i64::from(POSITION_BITS)) + (base + (steps + BIAS))
-            });
-            let address = e.element_address(self.entries, first, 8);
-            e.store(&entries, address);
-        };
-        if whole > 0 {
-            e.for_steps(zero..whole_end, self.lanes, |e, first| put(e, first, self.lanes));
-        }
-        if whole < self.length {
-            put(e, whole_end, self.length - whole);
-        }
+        in_packs(e, self.length, self.lanes, |e, first, lanes| {
+            let entries = source(e, first, lanes);
+            self.entries.store(e, first, &entries);
+        });
     }
 
     /// Makes runs of so many bytes from their sorted halves: the one that stops at `end`, or all those of its chunk.
@@ -228,7 +182,7 @@ impl Network {
             let lower = e.add(count, skipped);
             let upper = if halves == Halves::Mirrored { e.xor(lower, mirror) } else { lower };
             let addresses = std::array::from_fn(|i| {
-                let eighth = e.element_address(self.entries, stride, i as i64);
+                let eighth = e.element_address(self.entries.start, stride, i as i64);
                 let eighth = e.address_word(eighth);
                 e.element_address(eighth, if i < 4 { lower } else { upper }, 1)
             });
