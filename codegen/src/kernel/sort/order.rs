@@ -76,6 +76,6 @@ impl Order {
 
     fn last_positions(&self, e: &mut Emitter, rank: Word, lanes: usize) -> Pack {
         let entries = self.network.sorted(e, rank, lanes);
-        e.formula([&entries], |[entries]| entries.convert(S32) & (1 << SHIFT) - 1)
+        e.formula([&entries], |[entries]| entries.convert(S32) & ((1 << SHIFT) - 1))
     }
 }
