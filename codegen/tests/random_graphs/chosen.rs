@@ -362,3 +362,19 @@ fn a_long_formula_replaces_just_the_nans() {
         small,
     );
 }
+
+#[test]
+fn a_few_long_rows_keep_their_running_totals_across_vectors() {
+    for (length, reducer, start) in [(8, "add", "0"), (77, "add", "0"), (99, "max", "-inf"), (1000, "add", "0")] {
+        for pad in [format!("{}_0", length - 1), format!("0_{}", length - 1)] {
+            check(
+                &format!(
+                    "x = f32[2,{length}] parameter(0)  start = f32[] constant({start})
+                     ROOT r = f32[2,{length}] reduce-window(x, start), window={{size=1x{length} pad=0_0x{pad}}},
+                       to_apply={reducer}"
+                ),
+                |rng| rng.i32(-300..300).into(),
+            );
+        }
+    }
+}

@@ -135,3 +135,40 @@ fn later_keys_break_ties() {
                   g = pred[] compare(a0, b0), direction=GT  t = pred[] and(e, g)  ROOT p = pred[] or(l, t)";
     sort("s32", [2, 300, 300], 2, coarse, close);
 }
+
+#[test]
+fn many_short_rows_sort_by_exchanges() {
+    let by_size = "a = f32[] abs(a0)  b = f32[] abs(b0)  ROOT p = pred[] compare(a, b), direction=GT";
+    for shape in [[35, 2, 2], [35, 9, 5], [35, 12, 12]] {
+        sort("f32", shape, 1, by_size, |rng| rng.i32(-2..3).into());
+    }
+}
+
+#[test]
+fn only_what_is_read_of_a_sort_is_sorted() {
+    let reversed = "r = s32[2,500] reverse(p), dimensions={1}";
+    for reads in [
+        "a = s32[2,7] slice(p), slice={[0:2], [493:500]}  b = s32[2,7] slice(p), slice={[0:2], [480:500:3]}".to_owned(),
+        format!(
+            "{reversed}  a = s32[2,7] slice(r), slice={{[0:2], [0:7]}}  b = s32[2,7] slice(p), slice={{[0:2], [490:497]}}"
+        ),
+        format!(
+            "{reversed}  a = s32[2,7] slice(r), slice={{[0:2], [0:7]}}  b = s32[2,7] slice(p), slice={{[0:2], [0:7]}}"
+        ),
+        format!(
+            "{reversed}  a = s32[2,7] slice(r), slice={{[0:2], [493:500]}}  b = s32[2,7] slice(p), slice={{[0:2], [9:16]}}"
+        ),
+    ] {
+        check_module(
+            &format!(
+                "HloModule m
+                 less {{ a = f32[] parameter(0)  b = f32[] parameter(1)  i = s32[] parameter(2)  j = s32[] parameter(3)
+                   ROOT p = pred[] compare(a, b), direction=LT }}
+                 ENTRY main {{ x = f32[2,500] parameter(0)  i = s32[2,500] iota(), iota_dimension=1
+                   s = (f32[2,500], s32[2,500]) sort(x, i), dimensions={{1}}, is_stable=true, to_apply=less
+                   p = s32[2,500] get-tuple-element(s), index=1  {reads}  ROOT t = (s32[2,7], s32[2,7]) tuple(a, b) }}"
+            ),
+            close,
+        );
+    }
+}

@@ -7,6 +7,7 @@ mod bitcast;
 mod convolution;
 mod dot;
 mod empty;
+mod exchanges;
 mod factor;
 mod multiply_add;
 mod ranks;
@@ -30,7 +31,7 @@ use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
 /// With `optimise` off, it builds nothing that is good only once fused.
 pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
     let root = map_functions(&dce(&rewrite(root, empty::without_empty_arrays)), |body, _| {
-        let reads = sort::leading_reads(body);
+        let reads = sort::reads(body);
         rebuild(body, |_, instruction, x| match &instruction.op {
             Op::Bitcast(element) if element.bits() != x[0].element().bits() => one(bitcast::regroup(x[0], *element)),
             Op::ReduceWindow { window, body } => Some(windows::reduce_window(x, window, body)),
@@ -42,8 +43,8 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
                 scatter::as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
             }
             Op::Sort { dimension, comparator } => {
-                let kept = reads.get(&instruction.results[0]).copied().unwrap_or(1);
-                Some(sort::Rows { dimension: *dimension, kept, optimise }.sorted_and_padded(x, comparator))
+                let read = reads.get(&instruction.results[0]).map_or(0..1, Clone::clone);
+                Some(sort::partly(x, *dimension, comparator, read, optimise))
             }
             &Op::TopK { k, largest } => sort::Rows { dimension: x[0].rank() - 1, kept: k, optimise }.top(x[0], largest),
             _ => None,

@@ -1,12 +1,16 @@
 //! Sorts run along the rows of matrices. Under a comparator that compares keys, their order is found by counting or
 //! by `top_k`, and each operand is gathered in that order. A lone operand that its keys determine needs no order.
 
+use std::ops::Range;
+
 use hlolift_frontend::ElementType::{self, Pred, S32};
 use hlolift_frontend::{
-    ArrayType, BinaryOp, Body, Builder, Comparison, Function, Op, PadDim, Term, Terms, Value, inverse, other_dims, pick,
+    ArrayType, BinaryOp, Body, Builder, Comparison, Function, Instruction, Op, PadDim, Term, Terms, Value, inverse,
+    other_dims, pick,
 };
 use rustc_hash::FxHashMap;
 
+use super::exchanges;
 use super::ranks::{self, taken};
 use super::sort_keys::{Key, decoded, keys};
 use crate::plan::{POSITION_BITS, candidates};
@@ -14,24 +18,56 @@ use crate::plan::{POSITION_BITS, candidates};
 /// Fewer floats than this are not worth a second way to sort them.
 const FEWEST_CHECKED: usize = 1024;
 
-/// For the first result of each sort, how many of the leading elements along its dimension anything reads.
-pub fn leading_reads(function: &Function) -> FxHashMap<Value, usize> {
-    let mut reads = FxHashMap::default();
-    let operands =
-        function.instructions().iter().flat_map(|i| i.operands.iter().map(move |&value| (value, Some(&i.op))));
+/// For the first result of each sort, the part of its dimension that anything reads.
+pub fn reads(function: &Function) -> FxHashMap<Value, Range<usize>> {
+    // The sort that a value comes from, and whether it is reversed along that dimension.
+    let source = |value: Value| {
+        let (value, reversed) = match function.producer(value) {
+            Some(Instruction { op: Op::Reverse(dimensions), operands, .. }) => (operands[0], &dimensions[..]),
+            _ => (value, &[][..]),
+        };
+        let sort = function.producer(value)?;
+        let Op::Sort { dimension, .. } = sort.op else { return None };
+        Some((sort.results[0], dimension, reversed.contains(&dimension)))
+    };
+    let mut reads: FxHashMap<Value, Range<usize>> = FxHashMap::default();
+    let readers =
+        function.instructions().iter().filter(|i| !matches!(i.op, Op::Reverse(_)) || source(i.result()).is_none());
+    let operands = readers.flat_map(|i| i.operands.iter().map(move |&value| (value, Some(&i.op))));
     for (value, reader) in operands.chain(function.results().iter().map(|&value| (value, None))) {
-        if let Some(sort) = function.producer(value)
-            && let Op::Sort { dimension, .. } = sort.op
-        {
-            let read = match reader {
-                Some(Op::Slice(dims)) => dims[dimension].limit,
-                _ => function.ty(value).shape[dimension],
-            };
-            let most = reads.entry(sort.results[0]).or_insert(1);
-            *most = read.max(*most);
-        }
+        let Some((sort, dimension, is_reversed)) = source(value) else { continue };
+        let length = function.ty(value).shape[dimension];
+        let read = match reader {
+            Some(Op::Slice(dims)) if is_reversed => length - dims[dimension].limit..length - dims[dimension].start,
+            Some(Op::Slice(dims)) => dims[dimension].start..dims[dimension].limit,
+            _ => 0..length,
+        };
+        reads.entry(sort).and_modify(|all| *all = all.start.min(read.start)..all.end.max(read.end)).or_insert(read);
     }
     reads
+}
+
+/// The results of a sort, with zeros in place of some that are not read.
+pub fn partly<'b>(
+    x: &[Term<'b>],
+    dimension: usize,
+    comparator: &Body,
+    read: Range<usize>,
+    optimise: bool,
+) -> Terms<'b> {
+    let length = x[0].shape()[dimension];
+    let last = length - read.start;
+    if candidates(length, last) < candidates(length, read.end) {
+        // The last few are the first few of the opposite order, in which ties are turned round too.
+        let opposite = Builder::function("opposite", &comparator.types(comparator.parameters()), |builder, p| {
+            builder.inline(comparator, &(0..p.len()).map(|i| p[i ^ 1]).collect::<Terms>()).to_vec()
+        });
+        let reversed = |x: &[Term<'b>]| x.iter().map(|x| x.reverse(&[dimension])).collect::<Terms>();
+        return reversed(&partly(&reversed(x), dimension, &opposite, 0..last, optimise));
+    }
+    let pad = PadDim { high: (length - read.end) as i64, ..PadDim::default() };
+    let sorted = Rows { dimension, kept: read.end, optimise }.sorted(x, comparator);
+    sorted.iter().map(|x| x.pad_along(dimension, 0.0, pad)).collect()
 }
 
 /// Where to sort, and how many of the first are wanted.
@@ -44,12 +80,6 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// The results of a sort, with anything in place of those not kept.
-    pub fn sorted_and_padded<'b>(self, x: &[Term<'b>], comparator: &Body) -> Terms<'b> {
-        let pad = PadDim { high: (x[0].shape()[self.dimension] - self.kept) as i64, ..PadDim::default() };
-        self.sorted(x, comparator).iter().map(|x| x.pad_along(self.dimension, 0.0, pad)).collect()
-    }
-
     /// A `top_k` as a sort, unless its own kernel suits it.
     pub fn top(self, x: Term<'_>, largest: bool) -> Option<Terms<'_>> {
         let length = x.shape()[self.dimension];
@@ -76,6 +106,13 @@ impl Rows {
     fn sorted<'b>(self, x: &[Term<'b>], comparator: &Body) -> Terms<'b> {
         let (builder, mut shape) = (x[0].builder, x[0].shape());
         let (mut order, length) = (other_dims(shape.len(), &[self.dimension]), shape[self.dimension]);
+        if let &[lone] = x
+            && self.optimise
+            && exchanges::suits(lone, self.dimension)
+            && let Some(&[key]) = keys(comparator, x).as_deref()
+        {
+            return [exchanges::sorted(lone, key.rising(), self.dimension, self.kept)][..].into();
+        }
         order.push(self.dimension);
         let rows: Terms = x.iter().map(|x| x.transpose(&order).reshape(&[x.count() / length, length])).collect();
         let sorted: Terms = match keys(comparator, &rows).as_deref() {
