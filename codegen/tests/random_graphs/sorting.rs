@@ -38,6 +38,7 @@ fn each_type_sorts_and_selects_in_both_directions() {
         for largest in [true, false] {
             top_k(element, [2, 203, 150], largest, "negate(r)");
             top_k(element, [2, 203, 9], largest, "negate(r)");
+            top_k(element, [2, 45, 3], largest, "negate(r)");
         }
     }
 }

@@ -15,7 +15,8 @@ const ARENA_TASKS: usize = 16;
 pub fn candidates(length: usize, k: usize) -> usize {
     // Of a row in random order, about `1.5 k` elements pass the threshold that this many columns give.
     let some = (k + 3 * k / 4 + SELECTION_STEP).next_power_of_two().max(2 * SELECTION_STEP);
-    if 2 * some <= length { some } else { length }
+    // The two sorts and the search between them cost more than a short row does whole.
+    if 2 * some <= length && length > 128 && length.saturating_mul(k + 1) > 1024 { some } else { length }
 }
 
 /// Whether it sorts nothing but one array of s32 or s64, by `<`.

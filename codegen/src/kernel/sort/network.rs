@@ -52,6 +52,11 @@ fn ordered(e: &mut Emitter, a: &Pack, b: &Pack) -> [Pack; 2] {
     [BinaryOp::Minimum, BinaryOp::Maximum].map(|op| e.binary(op, a, b))
 }
 
+/// The pack in which each lane has changed places with the one whose number differs in these bits.
+fn flipped(e: &mut Emitter, x: &Pack, bits: usize) -> Pack {
+    e.permute(x, &(0..x.lanes).map(|lane| lane ^ bits).collect::<Vec<_>>())
+}
+
 impl Network {
     pub fn new(e: &Emitter, length: usize, entries: List) -> Self {
         let lanes = e.lanes_per_register(entries.element);
@@ -87,7 +92,7 @@ impl Network {
     }
 
     pub fn sort(&self, e: &mut Emitter, source: Source) {
-        self.fill(e, source);
+        self.fill(e, source, self.bytes);
         let chunk = self.bytes.min(CHUNK);
         let [zero, used, bytes, least] = [0, self.used, self.bytes, 16 * self.vector()].map(|n| e.word(n as i64));
         e.for_steps(zero..used, 8 * self.vector(), |e, first| {
@@ -111,12 +116,46 @@ impl Network {
         });
     }
 
-    /// Stores the entries, and after them the greatest that there can be.
-    fn fill(&self, e: &mut Emitter, source: Source) {
-        let (element, count) = (self.entries.element, self.bytes / self.entries.element.bytes());
+    /// Lists the least few entries in order, with a pass for each. They must be positive, and no two equal.
+    pub fn list_least(&self, e: &mut Emitter, source: Source, count: usize, list: List) {
+        let (element, width) = (self.entries.element, 4 * self.lanes);
+        let padded = self.length.next_multiple_of(width);
+        self.fill(e, source, padded * element.bytes());
+        let [zero, count, end] = [0, count, padded].map(|n| e.word(n as i64));
+        let [none, greatest] = [0, self.greatest()].map(|bits| e.constants(element, &vec![bits; self.lanes]));
+        let (ranks, rank, state) = e.begin_loop(zero, count, 1, &Carried::packs([none]));
+        let (pass, first, so_far) = e.begin_loop(zero, end, width as i64, &Carried::packs([greatest.clone()]));
+        let entries = self.entries.load(e, first, width);
+        let [a, b, c, d] = std::array::from_fn(|i| {
+            let vector = e.slice(&entries, i * self.lanes, self.lanes);
+            let is_left = e.compare(Comparison::Gt, &vector, &state.packs[0]);
+            e.select(&is_left, &vector, &greatest)
+        });
+        let lesser = |e: &mut Emitter, a: &Pack, b: &Pack| ordered(e, a, b)[0].clone();
+        let (a, c) = (lesser(e, &a, &b), lesser(e, &c, &d));
+        let a = lesser(e, &a, &c);
+        let a = lesser(e, &a, &so_far.packs[0]);
+        let mut least = e.end_loop(pass, &Carried::packs([a])).packs.remove(0);
+        for level in 0..self.lanes.ilog2() {
+            let other = flipped(e, &least, 1 << level);
+            least = lesser(e, &least, &other);
+        }
+        let found = e.lane(&least, 0);
+        list.store(e, rank, &found);
+        e.end_loop(ranks, &Carried::packs([least]));
+    }
+
+    /// The bits of the greatest entry that there can be.
+    fn greatest(&self) -> u64 {
+        let element = self.entries.element;
+        if element.is_float() { f64::MAX.to_bits() } else { u64::MAX >> (65 - element.bits()) }
+    }
+
+    /// Stores the entries, and pads them to so many bytes.
+    fn fill(&self, e: &mut Emitter, source: Source, bytes: usize) {
+        let count = bytes / self.entries.element.bytes();
         if self.length < count {
-            let greatest = if element.is_float() { f64::MAX.to_bits() } else { u64::MAX >> (65 - element.bits()) };
-            let padding = e.constants(self.integer(), &vec![greatest; self.lanes]);
+            let padding = e.constants(self.integer(), &vec![self.greatest(); self.lanes]);
             let [start, end] = [self.length / self.lanes * self.lanes, count].map(|n| e.word(n as i64));
             e.for_steps(start..end, self.lanes, |e, first| self.entries.store(e, first, &padding));
         }
@@ -203,9 +242,6 @@ impl Network {
 
     /// The steps between lanes of a merge whose runs span so many columns.
     fn cross(&self, e: &mut Emitter, span: usize) {
-        let flipped = |e: &mut Emitter, x: &Pack, flips: usize| {
-            e.permute(x, &(0..self.lanes).map(|lane| lane ^ flips).collect::<Vec<_>>())
-        };
         // The first of two packs in the lanes without a bit, and the second in those with it.
         let blended = |e: &mut Emitter, pair: [&Pack; 2], bit: usize| {
             e.collect(&(0..self.lanes).map(|lane| (pair[usize::from(lane & bit != 0)], lane)).collect::<Vec<_>>())

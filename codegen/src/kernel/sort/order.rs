@@ -1,4 +1,4 @@
-//! The stable order of some keys, from the sorting network.
+//! The stable order of some keys: from the sorting network, or for the first few by looking for each in turn.
 //!
 //! An entry has 32 bits of a key above a position, so no two are equal. Its bits are those of a normal f64, whose
 //! minimum and maximum are single instructions where those of an s64 are not.
@@ -20,13 +20,20 @@ pub struct Order {
     /// Keys of 64 bits are sorted by their low halves and then by their high ones. Between the two this list has each
     /// high half above its position.
     halfway: Option<List>,
+    /// How many entries are looked for in turn, and where they go.
+    few: Option<(usize, List)>,
 }
 
 impl Order {
-    pub fn new(e: &Emitter, length: usize, entries: Word, halfway: Option<Word>) -> Self {
+    /// For so many keys, of which only the first `wanted` are asked for.
+    pub fn new(e: &mut Emitter, length: usize, wanted: usize, entries: Word, halfway: Option<Word>) -> Self {
         // Selecting between scalar floats would branch.
         let entries = List { element: if e.bits() == 0 { S64 } else { F64 }, start: entries };
-        Self { network: Network::new(e, length, entries), halfway: halfway.map(|start| List { element: S64, start }) }
+        // Both sides are rough cycles, times the lanes.
+        let is_few = wanted * (length + 16 * e.lanes_per_register(F64)) <= 16 * length.next_power_of_two();
+        let list = |start| List { element: S64, start };
+        let few = (is_few && halfway.is_none()).then(|| (wanted, list(e.stack_slot(8 * wanted))));
+        Self { network: Network::new(e, length, entries), halfway: halfway.map(list), few }
     }
 
     /// Sorts signed keys, the least first.
@@ -52,12 +59,23 @@ impl Order {
 
     /// Sorts keys that are within the range of an s32.
     fn sort_narrow(&self, e: &mut Emitter, keys: Source) {
-        self.network.sort(e, &|e, first, lanes| {
+        let entries = |e: &mut Emitter, first: Word, lanes: usize| {
             let (keys, base, steps) = (keys(e, first, lanes), e.from_word(S64, first), e.iota(S64, lanes));
             e.formula([&keys, &base, &steps], |[keys, base, steps]| {
                 (keys.convert(S64) << SHIFT) + (base + (steps + BIAS))
             })
-        });
+        };
+        match self.few {
+            Some((count, list)) => self.network.list_least(e, &entries, count, list),
+            None => self.network.sort(e, &entries),
+        }
+    }
+
+    fn entries(&self, e: &mut Emitter, rank: Word, lanes: usize) -> Pack {
+        match self.few {
+            Some((_, list)) => list.load(e, rank, lanes),
+            None => self.network.sorted(e, rank, lanes),
+        }
     }
 
     /// The positions of the keys from a rank on, as [`Network::sorted`] takes it.
@@ -70,12 +88,12 @@ impl Order {
 
     /// The keys themselves, if they have 32 bits.
     pub fn keys(&self, e: &mut Emitter, rank: Word, lanes: usize) -> Option<Pack> {
-        let entries = self.halfway.is_none().then(|| self.network.sorted(e, rank, lanes))?;
+        let entries = self.halfway.is_none().then(|| self.entries(e, rank, lanes))?;
         Some(e.formula([&entries], |[entries]| (entries >> SHIFT).convert(S32) ^ i64::from(i32::MIN)))
     }
 
     fn last_positions(&self, e: &mut Emitter, rank: Word, lanes: usize) -> Pack {
-        let entries = self.network.sorted(e, rank, lanes);
+        let entries = self.entries(e, rank, lanes);
         e.formula([&entries], |[entries]| entries.convert(S32) & ((1 << SHIFT) - 1))
     }
 }

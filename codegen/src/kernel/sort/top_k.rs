@@ -25,7 +25,7 @@ impl TopK {
         let (listed, is_wide) = (candidates(self.length, self.k), self.elements.element.bits() == 64);
         let [halfway, keys, positions] = [0, usize::from(is_wide), usize::from(is_wide) + 1]
             .map(|list| e.add_constant(scratch, (sizes.entries + list * sizes.list) as i64));
-        let order = Order::new(e, listed, scratch, is_wide.then_some(halfway));
+        let order = Order::new(e, listed, self.k, scratch, is_wide.then_some(halfway));
         if listed == self.length {
             order.sort(e, &|e, first, lanes| self.keys(e, first, lanes));
             return self.write(e, &order, None);
