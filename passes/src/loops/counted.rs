@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use hlolift_frontend::{BinaryOp, Body, Comparison, ElementType, Function, Literal, Op, Origin, Term, Terms, Value};
 
+use super::grouped_trips::in_groups;
 use crate::cost::work;
 use crate::plan::fits_registers;
 use crate::rewrite::{one, rebuild, rewrite};
@@ -123,6 +124,7 @@ pub fn simplify_counted(root: &Body) -> Body {
                 .then(|| builder.scalar_bits(ElementType::Pred, outcomes[0].into()))
                 .and_then(one)
         });
-        Some(builder.push(Op::While { condition: condition.clone(), body: informed }, operands))
+        let grouped = usize::try_from(trips).ok().and_then(|trips| in_groups(condition, &informed, trips, operands));
+        grouped.or_else(|| Some(builder.push(Op::While { condition: condition.clone(), body: informed }, operands)))
     })
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod counted;
 mod fission;
+mod grouped_trips;
 mod invariants;
 
 pub use fission::split_loops;
