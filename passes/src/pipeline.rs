@@ -54,7 +54,9 @@ const INTEGERS: Pass =
         crate::integer_narrowing::narrow_integers(f)
     });
 const LAYOUT: Pass =
-    optional("layout-assignment", "Puts features last in and between convolutions", |f, _| layout::assign_layouts(f));
+    optional("layout-assignment", "Puts features last around convolutions, and a batch last in loops", |f, _| {
+        layout::assign_layouts(f)
+    });
 const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes until they cancel", |f, _| {
     reshape_mover::move_reshapes(f)
 });

@@ -36,39 +36,52 @@ pub fn transposed<'b>(term: Term<'b>, permutation: &[usize]) -> Term<'b> {
     }
 }
 
-fn sink_transpose<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>]) -> Option<Terms<'b>> {
+pub fn sink_transpose<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>]) -> Option<Terms<'b>> {
     let arrays = || x.iter().copied().filter(|term| term.rank() > 0);
     let permutation = arrays().find_map(permutation_of)?;
     let is_free =
         |term: &Term| matches!(term.producer(), Some((Op::Broadcast { .. } | Op::Iota { .. } | Op::Constant(_), _)));
     let (alike, unlike): (Vec<_>, Vec<_>) =
         arrays().filter(|term| !is_free(term)).partition(|&term| permutation_of(term).as_ref() == Some(&permutation));
-    if unlike.len() > alike.len() {
-        return None;
-    }
-    let places = inverse(&permutation);
+    let is_dynamic = matches!(op, Op::DynamicSlice(_) | Op::DynamicUpdateSlice);
+    if is_dynamic || unlike.len() > alike.len() { None } else { in_order(builder, op, x, &permutation) }
+}
+
+/// An operation on what its operands are this transpose of, and then a transpose of each result.
+pub fn in_order<'b>(builder: &'b Builder, op: &Op, x: &[Term<'b>], permutation: &[usize]) -> Option<Terms<'b>> {
+    let (places, mut x) = (inverse(permutation), Terms::from(x));
     fn moved<T: Copy>(entries: &[T], places: &[usize]) -> Vec<T> {
         places.iter().map(|&d| entries[d]).collect()
     }
-    let (mut op, mut after) = (op.clone(), permutation.clone());
+    let (mut op, mut after) = (op.clone(), Dims::from(permutation));
     match &mut op {
         Op::Pad(pads) => *pads = moved(pads, &places),
         Op::Slice(slices) => *slices = moved(slices, &places),
-        Op::Reverse(dimensions) => *dimensions = pick(&permutation, dimensions),
+        Op::DynamicSlice(sizes) => {
+            *sizes = pick(sizes, &places);
+            let starts = moved(&x[1..], &places);
+            x[1..].copy_from_slice(&starts);
+        }
+        Op::DynamicUpdateSlice => {
+            let starts = moved(&x[2..], &places);
+            x[2..].copy_from_slice(&starts);
+        }
+        Op::Reverse(dimensions) => *dimensions = pick(permutation, dimensions),
         Op::Concatenate(dimension) => *dimension = permutation[*dimension],
         // The order within a window changes, which only some reducers allow.
         Op::ReduceWindow { window, body } if body.as_reorderable().is_some() => *window = moved(window, &places),
-        Op::SelectAndScatter { window, .. } if is_order_kept(&permutation, |d| window[d].sliding.size > 1) => {
+        Op::SelectAndScatter { window, .. } if is_order_kept(permutation, |d| window[d].sliding.size > 1) => {
             *window = moved(window, &places);
         }
         Op::Reduce { dimensions, body }
-            if body.as_reorderable().is_some() || is_order_kept(&permutation, |d| dimensions.contains(&d)) =>
+            if body.as_reorderable().is_some() || is_order_kept(permutation, |d| dimensions.contains(&d)) =>
         {
-            let kept = pick(&permutation, &other_dims(permutation.len(), dimensions));
+            let kept = pick(permutation, &other_dims(permutation.len(), dimensions));
             after = kept.iter().map(|d| kept.iter().filter(|other| *other < d).count()).collect();
-            *dimensions = pick(&permutation, dimensions);
+            *dimensions = pick(permutation, dimensions);
             dimensions.sort_unstable();
         }
+        Op::Bitcast(element) if element.bits() == x[0].element().bits() => {}
         op if op.is_elementwise() => {}
         _ => return None,
     }

@@ -2,6 +2,7 @@
 //!
 //! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones.
 
+mod batched;
 mod chosen;
 mod generator;
 mod sorting;
@@ -152,6 +153,11 @@ fn compiled_code_agrees_with_the_evaluator() {
 #[test]
 fn compiled_loops_agree_with_the_evaluator() {
     compare_with_the_evaluator(0..150, (generator::looping, generator::literal));
+}
+
+#[test]
+fn compiled_loops_over_a_batch_agree_with_the_evaluator() {
+    compare_with_the_evaluator(0..60, (batched::program, generator::literal));
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod windows;
 pub(crate) use empty::without_empty_arrays;
 use hlolift_frontend::{Body, Dims, Op, Term};
 pub use multiply_add::fuse_multiply_adds;
+pub(crate) use scatter::as_update as scatter_as_update;
 
 use crate::dce::dce;
 use crate::machine::Machine;
@@ -40,7 +41,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
             }
             Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
             Op::Scatter { dims, body } => {
-                scatter::as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
+                scatter_as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
             }
             Op::Sort { dimension, comparator } => {
                 let read = reads.get(&instruction.results[0]).map_or(0..1, Clone::clone);

@@ -95,9 +95,11 @@ impl<'b> Simplifier<'b> {
                 return (effect.recipient == Recipient::SizeCheck && integer_splat(x[0])? == 1).then(Terms::new);
             }
             _ if x.iter().any(|term| term.count() == 0) => None,
-            _ if op.is_elementwise() => {
-                self.identity(op, x).or_else(|| self.before_broadcast(op, x)).or_else(|| self.scale_into_weights(op, x))
-            }
+            _ if op.is_elementwise() => self
+                .identity(op, x)
+                .or_else(|| self.before_broadcast(op, x))
+                .or_else(|| self.scale_into_weights(op, x))
+                .or_else(|| self.by_coordinates(op, x)),
             Op::Bitcast(element) => arithmetic::bitcast(x[0], *element),
             Op::Reduce { dimensions, body } => self.trivial_reduction(x, dimensions, body),
             Op::Iota { ty, dimension } if ty.rank() > 1 && ty.count() > 0 => Some(self.broadcast(

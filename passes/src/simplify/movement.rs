@@ -6,6 +6,10 @@ use hlolift_frontend::{ArrayType, Dims, Op, PadDim, SliceDim, Term, Terms, inver
 
 use super::{Simplifier, under_broadcast};
 
+/// A stack of up to this many parts, of at least this many elements, holds the coordinates of many points.
+const MOST_COORDINATES: usize = 8;
+const SHORTEST_COORDINATE: usize = 32;
+
 /// The dimensions that are longer than 1.
 fn long_dims(shape: &[usize]) -> Dims {
     (0..shape.len()).filter(|&d| shape[d] != 1).collect()
@@ -137,6 +141,24 @@ impl<'b> Simplifier<'b> {
             ((pad.interior == 0 || size == 1) && start < limit).then_some(SliceDim { start, limit, stride: 1 })
         };
         Some(self.apply(Op::Slice(pads.iter().zip(x.shape()).map(cropped).collect::<Option<_>>()?), &[x]))
+    }
+
+    /// Arithmetic on a stack of long coordinates is done on each, so that what takes them apart again finds them.
+    pub(super) fn by_coordinates(&self, op: &Op, x: &[Term<'b>]) -> Option<Term<'b>> {
+        let (dimension, count) = x.iter().find_map(|term| match term.producer()? {
+            (Op::Concatenate(d), parts) if parts.iter().all(|part| part.shape()[d] == 1) => Some((d, parts.len())),
+            _ => None,
+        })?;
+        if count > MOST_COORDINATES || x[0].count() < count * SHORTEST_COORDINATE {
+            return None;
+        }
+        let coordinate = |i: usize| {
+            let mut slices: Vec<_> = x[0].shape().iter().map(|&size| slice_of(0, size, 1)).collect();
+            slices[dimension] = slice_of(i, 1, 1);
+            let parts: Terms = x.iter().map(|&term| self.apply(Op::Slice(slices[..].into()), &[term])).collect();
+            self.apply(op.clone(), &parts)
+        };
+        Some(self.builder.concatenate(&(0..count).map(coordinate).collect::<Terms>(), dimension))
     }
 
     /// Neighbouring slices of one array become one slice.

@@ -101,3 +101,47 @@ fn a_loop_carries_features_last() {
     let body = &module.entry.instructions()[1].op.bodies()[1];
     assert!(body.instructions().iter().all(|instruction| instruction.op.name() != "transpose"));
 }
+
+/// A loop of eleven trips on one array, after a pass: that array's type, and the operations of a trip.
+fn loop_after(pass: &str, ty: &str, trip: &str) -> (String, Vec<&'static str>) {
+    let text = format!(
+        "more {{ s = (s32[], {ty}) parameter(0)  n = s32[] get-tuple-element(s), index=0
+           most = s32[] constant(11)  ROOT c = pred[] compare(n, most), direction=LT }}
+         trip {{ s = (s32[], {ty}) parameter(0)  n = s32[] get-tuple-element(s), index=0
+           x = {ty} get-tuple-element(s), index=1  {trip}
+           one = s32[] constant(1)  m = s32[] add(n, one)  ROOT t = (s32[], {ty}) tuple(m, y) }}
+         ENTRY main {{ x = {ty} parameter(0)  zero = s32[] constant(0)  s = (s32[], {ty}) tuple(zero, x)
+           w = (s32[], {ty}) while(s), condition=more, body=trip  ROOT y = {ty} get-tuple-element(w), index=1 }}"
+    );
+    let module = after(&format!("{pass},dce"), &text);
+    crate::assert_agree(&crate::module(&text), &module, 1e-6);
+    let body = module.entry.instructions().iter().find_map(|i| i.op.bodies().into_iter().nth(1)).expect("a loop");
+    (body.ty(body.parameters()[1]).to_string(), body.instructions().iter().map(|i| i.op.name()).collect())
+}
+
+#[test]
+fn a_loop_over_many_short_rows_carries_their_batch_last() {
+    let turn = |rows: usize, columns: usize| {
+        let (ty, rest) = (format!("f32[{rows},{columns}]"), columns - 1);
+        let trip = format!(
+            "a = f32[{rows},1] slice(x), slice={{[0:{rows}], [0:1]}}
+             b = f32[{rows},{rest}] slice(x), slice={{[0:{rows}], [1:{columns}]}}
+             y = {ty} concatenate(b, a), dimensions={{1}}"
+        );
+        loop_after("layout-assignment", &ty, &trip)
+    };
+    assert_eq!(turn(40, 3), ("f32[3,40]".to_owned(), vec!["slice", "slice", "concatenate", "constant", "add"]));
+    assert_eq!(turn(40, 8).0, "f32[40,8]");
+    assert_eq!(turn(20, 3).0, "f32[20,3]");
+    assert_eq!(loop_after("layout-assignment", "f32[40,3]", "y = f32[40,3] negate(x)").0, "f32[40,3]");
+}
+
+#[test]
+fn trips_of_an_elementwise_loop_run_as_one() {
+    let count = |ty: &str, trip: &str| {
+        loop_after("while-simplifier", ty, trip).1.into_iter().filter(|&name| name == "negate").count()
+    };
+    assert_eq!(count("f32[300]", "y = f32[300] negate(x)"), 5);
+    assert_eq!(count("f32[30]", "y = f32[30] negate(x)"), 1);
+    assert_eq!(count("f32[300]", "r = f32[300] reverse(x), dimensions={0}  y = f32[300] negate(r)"), 1);
+}

@@ -282,3 +282,16 @@ fn flooring_by_a_positive_constant_needs_no_correction() {
         check_unchanged("algebraic-simplifier", &flooring("s32", near_miss));
     }
 }
+
+#[test]
+fn a_coordinate_is_found_through_arithmetic_on_its_stack() {
+    let text = |rows: usize| {
+        format!(
+            "a = f32[{rows},1] parameter(0)  b = f32[{rows},1] parameter(1)
+             s = f32[{rows},2] concatenate(a, b), dimensions={{1}}  n = f32[{rows},2] negate(s)
+             ROOT y = f32[{rows},1] slice(n), slice={{[0:{rows}], [1:2]}}"
+        )
+    };
+    leaves(&text(40), &["negate"]);
+    leaves(&text(4), &["concatenate", "negate", "slice"]);
+}
