@@ -36,12 +36,14 @@ impl<'f> Exponent<'f> {
         (self.biased.bits() << FRACTION_BITS.of(self.n)).as_float()
     }
 
-    /// `y 2^n` for `y` near 1 and `|n|` up to twice the bias, rounded once. Each half of `n` makes a power of two; for the
-    /// least `n` they are 0, so that masked-out inputs never make a subnormal on their way to 0.
+    /// `y 2^n` for `y` near 1 and `|n|` up to twice the bias, rounded once. For the least `n` a factor is 0, as an
+    /// underflow costs Intel's cores over a hundred cycles, and masked-out inputs are common.
     pub fn scale(self, y: Term<'f>) -> Term<'f> {
         if y.with(|e| e.bits() == 512) {
-            return y.apply([y, self.n], |e, [y, n]| e.scale_by_power_of_two(y, n));
+            let vanishes = self.n.lt(-(EXPONENT_BIAS.of(y) + FRACTION_BITS.of(y)) as f64);
+            return y.apply([y.unless(vanishes, 0.0), self.n], |e, [y, n]| e.scale_by_power_of_two(y, n));
         }
+        // Each half of `n` makes a power of two.
         let (bits, shift) = (self.biased.bits(), FRACTION_BITS.of(y));
         let half = bits >> 1 << shift;
         y * half.as_float() * ((bits << shift) - half).as_float()

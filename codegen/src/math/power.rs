@@ -10,7 +10,7 @@ use super::coefficients::{ATANH_SHORT, ATANH_TAIL, EXP_FULL, EXP2_SHORT};
 use super::exact::{cancelling_mul_add, ordered_sum, product};
 use super::exp::{Exponent, LN2_HIGH, LN2_LOW, clamp_for_exp, exp2};
 use super::log::{decompose, log2};
-use super::{is_single, polynomial};
+use super::{EXPONENT_BIAS, is_single, polynomial};
 use crate::emit::formula::Term;
 
 /// With the special cases of C's `pow`.
@@ -29,7 +29,8 @@ fn single_power<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
     let s = f / (f + 2.0);
     let z = s * s;
     let log2 = (s * LOG2_E).mul_add(z.mul_add(polynomial(z, ATANH_SHORT.1), 2.0), k);
-    let scaled = (log2 * y.convert(F64)).at_least(-200.0).at_most(200.0);
+    // At this bound the exponent's power is 0, so that a power of 0 does not underflow, which is slow.
+    let scaled = (log2 * y.convert(F64)).at_least(-EXPONENT_BIAS.1 as f64).at_most(200.0);
     let exponent = Exponent::nearest(scaled, 1.0, 0);
     let r = scaled - exponent.n;
     (polynomial(r, EXP2_SHORT.1).mul_add(r, 1.0) * exponent.power()).convert(F32)
