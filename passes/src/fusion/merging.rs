@@ -1,6 +1,6 @@
 //! Merges loops of one size that feed each other or share an input.
 
-use hlolift_frontend::Value;
+use hlolift_frontend::{Op, Value};
 use rustc_hash::FxHashMap;
 
 use super::groups::{Group, Grouping, Kind, MOST_MEMBERS, MOST_READS, Read};
@@ -8,6 +8,8 @@ use crate::cost::is_movement;
 use crate::plan::is_small;
 
 const MOST_RESULTS: usize = 8;
+/// An array of fewer elements stays in the first cache from one loop to the next.
+const LEAST_SLICED: usize = 4096;
 
 impl Grouping<'_> {
     /// Groups come latest first, so each one's readers have found their final places. A merged group runs where its
@@ -15,6 +17,8 @@ impl Grouping<'_> {
     pub(super) fn merge_loops(&mut self) {
         // For each large array, the earliest loop so far that reads it from memory in step with its own results.
         let mut sharers = FxHashMap::<Value, usize>::default();
+        // Likewise for the loops of each shape that read slices of it, such as a stencil's or a point's coordinates.
+        let mut slicers = FxHashMap::default();
         for index in 0..self.groups.len() {
             let group = &self.groups[index];
             if group.kind != Kind::Loop || is_small(group.count) {
@@ -28,7 +32,12 @@ impl Grouping<'_> {
                 let reads = &self.reads[value.index()];
                 reads.len() <= 8 * MOST_READS && reads.iter().any(|read| read.group == index && read.path == 0)
             };
-            let inputs: Vec<Value> = instructions.flat_map(|i| i.operands.iter().copied()).filter(in_step).collect();
+            let operands = instructions.clone().flat_map(|i| i.operands.iter().copied());
+            let sliced = instructions.filter(|i| matches!(i.op, Op::Slice(_))).map(|i| i.operands[0]);
+            let is_large = |value: &Value| self.function.ty(*value).count() >= group.count.max(LEAST_SLICED);
+            let inputs: Vec<Value> = operands.filter(in_step).collect();
+            let sliced: Vec<Value> = sliced.filter(is_large).collect();
+            let shape = &self.function.ty(group.results[0]).shape;
             let readers = || group.results.iter().flat_map(|value| &self.reads[value.index()]);
             let leader = |read: &Read| self.groups[read.group].leader;
             let needed_at = group.results.iter().filter_map(|value| self.needed_at[value.index()]).min();
@@ -42,7 +51,8 @@ impl Grouping<'_> {
                         if leader(read) == other { read.path == 0 } else { self.groups[leader(read)].root > *root }
                     })
             };
-            let siblings = inputs.iter().filter_map(|value| sharers.get(value).copied());
+            let neighbours = sliced.iter().filter_map(|&value| slicers.get(&(value, shape)));
+            let siblings = inputs.iter().filter_map(|value| sharers.get(value)).chain(neighbours).copied();
             let host = readers().map(leader).max().into_iter().chain(siblings).find(suits);
             if let Some(host) = host {
                 let is_used_outside = |value: &&Value| {
@@ -59,6 +69,7 @@ impl Grouping<'_> {
                 self.function.position(**value).is_none_or(|p| !self.function.instructions()[p].operands.is_empty())
             };
             sharers.extend(inputs.iter().filter(is_array).map(|&value| (value, host.unwrap_or(index))));
+            slicers.extend(sliced.iter().map(|&value| ((value, shape), host.unwrap_or(index))));
         }
     }
 }

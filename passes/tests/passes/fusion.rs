@@ -49,6 +49,16 @@ fn siblings_share_a_loop() {
 }
 
 #[test]
+fn slices_of_a_large_array_share_a_loop_if_they_have_one_shape() {
+    let text = "x = f32[2100,2] parameter(0)
+        u = f32[2100,1] slice(x), slice={[0:2100], [0:1]}  v = f32[2100,1] slice(x), slice={[0:2100], [1:2]}
+        w = f32[1050,2] slice(x), slice={[0:1050], [0:2]}
+        a = f32[2100,1] sine(u)  b = f32[2100,1] cosine(v)  c = f32[1050,2] tanh(w)
+        ROOT t = (f32[2100,1], f32[2100,1], f32[1050,2]) tuple(a, b, c)";
+    check_kernels(text, expect!["(slice sine slice cosine) (slice tanh)"]);
+}
+
+#[test]
 fn a_result_that_is_read_out_of_step_has_its_own_loop() {
     let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  r = f32[99] reverse(a), dimensions={0}
         b = f32[99] add(r, x)  ROOT t = (f32[99], f32[99]) tuple(a, b)";
