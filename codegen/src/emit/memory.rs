@@ -256,11 +256,6 @@ impl Emitter {
             return Pack { element, lanes, parts: parts.collect() };
         }
         if stride.unsigned_abs() as usize > per_part.min(lanes + 1) / 2 {
-            if self.bits == 512 && width(element) >= 32 && lanes > 4 && (stride * lanes as i64).abs() < 1 << 31 {
-                let offsets: Vec<u64> = (0..lanes as i64).map(|lane| (lane * stride) as u64).collect();
-                let offsets = self.constants(if width(element) == 64 { S64 } else { S32 }, &offsets);
-                return self.gather(element, address, &offsets, access);
-            }
             let addresses: Vec<Address> = (0..lanes as i64).map(|lane| at(lane * stride)).collect();
             return self.load_each(element, &addresses, access);
         }

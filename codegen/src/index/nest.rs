@@ -45,6 +45,8 @@ pub struct Nest {
     pub axes: Vec<Axis>,
     /// An estimate for the whole nest.
     pub cycles: f64,
+    /// Whether its stores, and the squares that it transposes, should ask for their lines early.
+    pub prefetches: bool,
 }
 
 /// What a nest's points are to each other.

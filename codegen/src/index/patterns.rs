@@ -38,16 +38,20 @@ impl Trial<'_> {
         self.counters.iter().position(suits).filter(|_| is_plain && self.survey.accumulators == 0)
     }
 
-    /// A short axis along which a store is contiguous, if its copies fill the gaps that it leaves along `vector`.
+    /// A short axis along which an access is contiguous, if its copies fill the gaps that it leaves along `vector`.
     pub(super) fn interleaved(&self, access: &Access, vector: Atom) -> Option<usize> {
         let algebra = &*self.survey.algebra;
         let stride = algebra.stride(access.offset, vector).filter(|stride| (2..=MOST_INTERLEAVED).contains(stride))?;
         let fills =
             |&counter: &Atom| algebra.stride(access.offset, counter) == Some(1) && algebra.max(counter) + 1 == stride;
-        self.counters
-            .iter()
-            .position(fills)
-            .filter(|_| access.is_store && self.survey.size * stride as usize <= MOST_CODE / 4)
+        let is_short = self.survey.size * stride as usize <= MOST_CODE / 4;
+        self.counters.iter().position(fills).filter(|_| is_short && (access.is_store || self.survey.accumulators == 0))
+    }
+
+    /// Whether `count` points store too much for a core's own caches.
+    pub(super) fn is_large(&self, count: f64) -> bool {
+        let stores = self.survey.accesses.iter().filter(|access| access.is_store);
+        count * stores.map(|access| access.bytes as f64).sum::<f64>() >= STREAMED_BYTES
     }
 
     /// Where a load's runs along the vector axis are short, and go on along an outer axis: that axis, and how many

@@ -24,7 +24,7 @@ impl Trial<'_> {
                 Some(0) => 0.5,
                 Some(1) => 1.0,
                 Some(-1 | 2) => 2.0,
-                Some(_) if self.interleaved(access, counter).is_some() => 3.0,
+                Some(_) if access.is_store && self.interleaved(access, counter).is_some() => 3.0,
                 Some(_) if extent >= lanes && self.transposable(access, lanes).is_some() => 4.0,
                 Some(_) if access.is_store => 1.5 * one_by_one,
                 Some(3 | 4) => one_by_one.min(4.0),
@@ -80,6 +80,7 @@ impl Trial<'_> {
             return Nest {
                 axes: outer.chain([Axis::new(whole, 1, Role::Lanes, step, &[])]).collect(),
                 cycles: cycles * count,
+                prefetches: self.is_large(count),
             };
         }
         let vector = self.counters.iter().position(|&counter| counter == best);
@@ -157,6 +158,6 @@ impl Trial<'_> {
             };
             axes.insert(0, Axis::new(extents[axis], strides[axis], role, step, &cuts));
         }
-        Nest { axes, cycles: cycles * count }
+        Nest { axes, cycles: cycles * count, prefetches: self.is_large(count) }
     }
 }

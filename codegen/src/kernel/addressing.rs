@@ -8,6 +8,11 @@ use super::elements::{Elements, Mode, Source};
 use crate::emit::{Access, Address, Cache, Carried, Emitter, Likelihood, Pack, Word};
 use crate::index::{Atom, Condition, Expr, Kind, Sum};
 
+/// How far a large nest prefetches: in squares where it transposes, and else in bytes. Stores leave a core in order,
+/// so without it each waits for its line in turn.
+const SQUARES_AHEAD: usize = 2;
+const STORED_AHEAD: usize = 1024;
+
 /// How the lanes' elements lie, from the address that they share.
 enum Spread {
     Strided {
@@ -353,6 +358,13 @@ impl Elements<'_> {
             return None;
         };
         let (length, step) = (self.algebra.max(counter) as usize + 1, stride * element.bytes() as i64);
+        if self.prefetches && self.abreast.is_some() {
+            // The ends of the rows, as their starts share a line with the square beside.
+            let end = address.plus((length * element.bytes()) as i64 - 1);
+            for lane in SQUARES_AHEAD * lanes..(SQUARES_AHEAD + 1) * lanes {
+                self.e.prefetch(end.plus(lane as i64 * step), Cache::First);
+            }
+        }
         let rows: Vec<Pack> =
             (0..lanes as i64).map(|lane| self.e.load(element, length, address.plus(lane * step), access)).collect();
         let columns = self.e.transpose(&rows);
@@ -362,7 +374,13 @@ impl Elements<'_> {
     pub fn store(&mut self, pack: &Pack, base: Address, offset: Expr) {
         match self.locate(base, pack.element, offset) {
             (address, Spread::Strided { lanes, stride }) => {
-                let pack = self.e.splat(pack, lanes);
+                let (pack, bytes) = (self.e.splat(pack, lanes), lanes * pack.element.bytes());
+                if self.prefetches && stride == 1 && 2 * bytes >= Cache::LINE {
+                    let ahead = if self.squares.is_some() { SQUARES_AHEAD * Cache::LINE } else { STORED_AHEAD };
+                    for offset in (ahead..ahead + bytes).step_by(Cache::LINE) {
+                        self.e.prefetch(address.plus(offset as i64), Cache::First);
+                    }
+                }
                 self.store_interleaved(pack, address, stride);
             }
             (address, Spread::Fixed(offsets)) => {

@@ -51,14 +51,14 @@ impl Elements<'_> {
                 Axis::new(inner, 1, Role::Lanes, 4 * width, &[]),
             ],
         };
-        let nest = Nest { axes, cycles: c.ty.count() as f64 / 2.0 };
+        let nest = Nest { axes, cycles: c.ty.count() as f64 / 2.0, prefetches: false };
         let (tasks, share) = if is_parallel { self.share(&nest) } else { (1, None) };
         // As in a reduction, a sum starts from +0.
         let neutral = if c.op == BinaryOp::Add { 0 } else { c.op.identity(element).expect("a core type") };
         self.walk(&nest, share, &mut Vec::new(), &mut |this, runs, _| {
             let neutral = this.e.constant(element, neutral);
             let block = if is_along || inner == 1 && runs.lanes > 1 { width } else { 1 };
-            let along = Nest { axes: vec![Axis::new(length, 1, Role::Lanes, block, &[])], cycles: 0.0 };
+            let along = Nest { axes: vec![Axis::new(length, 1, Role::Lanes, block, &[])], ..Nest::default() };
             let lane = this.algebra.lane(runs.lanes);
             let first_run =
                 this.algebra.linear(0, [(runs.position, 1), (lane, if inner == 1 { -(length as i64) } else { -1 })]);

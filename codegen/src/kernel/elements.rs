@@ -59,6 +59,8 @@ pub struct Elements<'a> {
     pub abreast: Option<(Atom, Totals)>,
     /// While set, the next load also asks for the cache lines that lie this many bytes further on.
     pub ahead: Vec<Word>,
+    /// See [`Nest::prefetches`](crate::index::Nest::prefetches).
+    pub(super) prefetches: bool,
     /// If the packs are dense, the width of the lanes that nests are planned for.
     pub(super) dense_lane_bits: Option<usize>,
     pub(super) stores: Option<Stores>,
@@ -89,6 +91,7 @@ impl<'a> Elements<'a> {
             squares: None,
             abreast: None,
             ahead: Vec::new(),
+            prefetches: false,
             dense_lane_bits: None,
             stores: None,
             waiting: None,

@@ -44,7 +44,7 @@ pub fn sequential(shape: &[usize], unrolled: usize, step: usize) -> Nest {
         copies = extent.saturating_mul(copies);
         axes.insert(0, Axis::new(extent, stride, Role::Copies, step, &[]));
     }
-    Nest { axes, cycles: 0.0 }
+    Nest { axes, ..Nest::default() }
 }
 
 /// How many tasks are worth making of this much work.

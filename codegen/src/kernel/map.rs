@@ -78,6 +78,7 @@ impl Elements<'_> {
     /// Returns the number of tasks.
     pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
         let nest = self.plan_map(self.width());
+        self.prefetches = nest.prefetches;
         let (tasks, share) = if is_parallel { self.share(&nest) } else { (1, None) };
         self.walk(&nest, share, &mut Vec::new(), &mut |this, point, _| this.store_results(results, point.position));
         tasks

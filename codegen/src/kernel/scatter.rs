@@ -191,7 +191,7 @@ impl Elements<'_> {
     fn stage(&mut self, element: ElementType, length: usize, at: &dyn Fn(&mut Self, Expr) -> Pack) -> Address {
         let slot = Address::from(self.e.stack_slot((length + WINDOWS_AHEAD) * element.bytes()));
         let axis = Axis::new(length, 1, Role::Lanes, 2 * self.e.lanes_per_register(element), &[]);
-        self.walk(&Nest { axes: vec![axis], cycles: 0.0 }, None, &mut Vec::new(), &mut |this, point, _| {
+        self.walk(&Nest { axes: vec![axis], ..Nest::default() }, None, &mut Vec::new(), &mut |this, point, _| {
             let pack = at(this, point.position);
             this.store(&pack, slot, point.position);
         });

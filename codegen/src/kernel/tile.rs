@@ -65,7 +65,7 @@ impl Elements<'_> {
                 let length = count(&c.depth) / streams;
                 let axes = [(length, 1, 1), (streams, length, streams)];
                 let axes = axes.map(|(extent, stride, step)| Axis::new(extent, stride, Role::Copies, step, &[]));
-                (Nest { axes: axes.into(), cycles: 0.0 }, Vec::new())
+                (Nest { axes: axes.into(), ..Nest::default() }, Vec::new())
             }
             None => {
                 let nest = match rows.len() * sums[0].registers() {
