@@ -12,6 +12,9 @@ use crate::link::FunctionId;
 /// That of the compiled function: `int32_t (args, results, arena, context)`.
 pub const SIGNATURE: Signature = Signature { words: 4, status: true };
 
+/// A fixed array of up to this many elements is loaded and shuffled before its loop. A larger one would only be spilled.
+const MOST_HOISTED: usize = 128;
+
 /// The elements of a small array, in row-major order. In scalar code each is a pack of its own.
 pub type Registers = Vec<Pack>;
 
@@ -43,6 +46,8 @@ pub struct Driver<'d, 'a> {
     /// Room on the stack for the pointers of any launch.
     pub table: Word,
     pub constants: Address,
+    /// The bases of memory that nothing writes while a loop's own function runs.
+    pub fixed: Vec<Word>,
 }
 
 impl<'p> Frame<'p> {
@@ -96,14 +101,14 @@ impl<'d, 'a> Driver<'d, 'a> {
         // One word before the table numbers an instrumented launch.
         let slot = e.stack_slot(8 * (words + 1));
         let table = e.add_constant(slot, 8);
-        Self { assembly, constants: e.constants_address().into(), e, context: None, table }
+        Self { assembly, constants: e.constants_address().into(), e, context: None, table, fixed: Vec::new() }
     }
 
     /// For a function that calls nothing, and so may have wide vectors. It must be told where the constants are.
     pub fn leaf(assembly: &'d mut Assembly<'a>, bits: u32, signature: Signature) -> Self {
         let mut e = Emitter::new(assembly.target, bits, signature);
         let nowhere = e.word(0);
-        Self { assembly, constants: nowhere.into(), e, context: None, table: nowhere }
+        Self { assembly, constants: nowhere.into(), e, context: None, table: nowhere, fixed: Vec::new() }
     }
 
     /// The addresses in the list that a parameter points to.
@@ -146,7 +151,11 @@ impl<'d, 'a> Driver<'d, 'a> {
             (_, Some(Place::Constant(position))) if is_small(ty.count()) => {
                 (0..ty.count()).map(|i| self.e.constant(ty.element, Self::literal(frame, position).bits(i))).collect()
             }
-            _ => return Source::Memory(self.address(frame, value), Access::Ordered),
+            _ => {
+                let address = self.address(frame, value);
+                let is_hoisted = self.fixed.contains(&address.base) && ty.count() <= MOST_HOISTED;
+                return Source::Memory(address, if is_hoisted { Access::ReadOnly } else { Access::Ordered });
+            }
         };
         Source::Held(packs, place.filter(|_| self.e.bits() > 0).map(|place| self.place(frame, place)))
     }

@@ -70,7 +70,7 @@ impl Loop<'_> {
         contents.add(self.condition).and_then(|()| contents.add(self.body))?;
         let fits = contents.instructions <= MOST_INSTRUCTIONS && contents.launches <= MOST_LAUNCHES;
         // Scalars fill whole registers here, and 512-bit instructions have fewer ports and a slower divider.
-        let bits = if contents.longest <= 64 { widest.min(256) } else { widest };
+        let bits = if contents.longest <= 32 { widest.min(256) } else { widest };
         (fits && contents.gains_from_vectors && bits > 0).then_some(bits)
     }
 
@@ -277,7 +277,9 @@ fn function(assembly: &mut Assembly, plans: Loop, bits: u32) -> Launchable {
         true => Argument { address: None, registers: Some(driver.load(plans.ty(i), table.plus(8 * starts[i] as i64))) },
         false => word(&mut driver, starts[i]).into(),
     };
-    let state = (0..starts.len() - 1).map(argument).collect();
+    let state: Vec<Argument> = (0..starts.len() - 1).map(argument).collect();
+    let fixed = state.iter().enumerate().filter_map(|(i, part)| part.address.filter(|_| plans.is_fixed(i)));
+    driver.fixed = fixed.chain([driver.constants]).map(|address| address.base).collect();
     for (i, packs) in driver.iterate(plans, state, arena).iter().enumerate() {
         if let Some(packs) = packs.as_ref().filter(|_| plans.is_in_registers(i)) {
             driver.store(packs, table.plus(8 * starts[i] as i64));

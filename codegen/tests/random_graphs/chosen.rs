@@ -40,7 +40,7 @@ pub fn check_module(text: &str, element: fn(&mut Rng) -> f64) {
     }
 }
 
-fn small(rng: &mut Rng) -> f64 {
+pub fn small(rng: &mut Rng) -> f64 {
     rng.i32(-3..4).into()
 }
 
@@ -214,26 +214,6 @@ fn one_plus_an_exponential_has_the_same_bits_whether_or_not_that_is_shared() {
 }
 
 #[test]
-fn a_counter_wraps_in_the_indices_that_follow_from_it() {
-    check_module(
-        "HloModule m
-         more { s = (s32[], f32[40], f32[9,40]) parameter(0)  i = s32[] get-tuple-element(s), index=0
-           end = s32[] constant(-2147483643)  ROOT c = pred[] compare(i, end), direction=NE }
-         step { s = (s32[], f32[40], f32[9,40]) parameter(0)  i = s32[] get-tuple-element(s), index=0
-           sum = f32[40] get-tuple-element(s), index=1  rows = f32[9,40] get-tuple-element(s), index=2
-           zero = s32[] constant(0)  one = s32[] constant(1)  twice = s32[] add(i, i)  back = s32[] subtract(one, twice)
-           low = pred[] compare(i, zero), direction=LE  at = s32[] select(low, twice, back)
-           row = f32[1,40] dynamic-slice(rows, at, zero), dynamic_slice_sizes={1,40}  flat = f32[40] reshape(row)
-           next = s32[] add(i, one)  total = f32[40] add(sum, flat)
-           ROOT t = (s32[], f32[40], f32[9,40]) tuple(next, total, rows) }
-         ENTRY main { x = f32[40] parameter(0)  rows = f32[9,40] parameter(1)  first = s32[] constant(2147483641)
-           s = (s32[], f32[40], f32[9,40]) tuple(first, x, rows)
-           ROOT w = (s32[], f32[40], f32[9,40]) while(s), condition=more, body=step }",
-        small,
-    );
-}
-
-#[test]
 fn large_sliding_windows_go_in_steps() {
     for (window, shape) in [("1x23 pad=0_0x4_-2", "12,70"), ("5x25 pad=2_2x0_0", "12,66"), ("6x4", "7,87")] {
         for body in ["add", "max"] {
@@ -377,4 +357,14 @@ fn a_few_long_rows_keep_their_running_totals_across_vectors() {
             );
         }
     }
+}
+
+#[test]
+fn large_arrays_are_transposed_and_split_into_planes() {
+    check(
+        "x = f32[701,750] parameter(0)  t = f32[750,701] transpose(x), dimensions={1,0}
+         y = f32[101,3] parameter(1)  planes = f32[3,101] transpose(y), dimensions={1,0}
+         ROOT both = (f32[750,701], f32[3,101]) tuple(t, planes)",
+        small,
+    );
 }

@@ -5,6 +5,7 @@
 mod batched;
 mod chosen;
 mod generator;
+mod loops;
 mod sorting;
 
 use std::ops::Range;

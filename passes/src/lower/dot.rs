@@ -133,7 +133,7 @@ impl<'b> Product<'b> {
         let count: usize = shape.iter().product();
         let is_tiny = depth == 1 || rows.max(columns) < 4 || fits_registers(count, count.saturating_mul(depth));
         if is_tiny || self.element == ElementType::Pred {
-            return self.as_reduction();
+            return Self { lhs: self.lhs.for_vectors(), rhs: self.rhs.for_vectors(), ..self.clone() }.as_reduction();
         }
         if rows.min(columns) == 1 {
             // Each element of the matrix is used once. Packing pays only when it is free, and adds no copy of a

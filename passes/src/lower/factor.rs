@@ -1,8 +1,9 @@
 //! One operand of a dot, and what its place in memory allows.
 
-use hlolift_frontend::{Dims, DotSide, Op, Term, pick};
+use hlolift_frontend::{Dims, DotSide, Op, Term, inverse, pick};
 
 use super::{cut, past};
+use crate::plan::is_small;
 
 /// An operand as it is stored: under its transposes and widening conversions.
 #[derive(Clone)]
@@ -67,6 +68,17 @@ impl<'b> Factor<'b> {
     /// Whether packing it costs next to nothing.
     pub fn is_constant(&self) -> bool {
         self.is_invariant || matches!(self.source(), (source, false) if source.literal().is_some())
+    }
+
+    /// Stores a small, fixed matrix so that vectors run along its free dimensions, if its sums are too short for them.
+    pub fn for_vectors(&self) -> Self {
+        let (free, depth) = (self.count(&self.free), self.count(&self.contracting));
+        if !self.is_constant() || is_small(free * depth) || free < 4 || !(2..=2 * free).contains(&depth) {
+            return self.clone();
+        }
+        let places = inverse(&self.order());
+        let [batch, contracting, free] = [&self.batch, &self.contracting, &self.free].map(|dims| pick(&places, dims));
+        Self { stored: self.stored.builder.apply(Op::Barrier, &[self.ordered()]), batch, contracting, free, ..*self }
     }
 
     /// How far apart the elements of one sum lie.

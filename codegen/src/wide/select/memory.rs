@@ -6,7 +6,7 @@ use regalloc2::VReg;
 
 use super::Selector;
 use super::vector::lane;
-use crate::emit::{Cache, Intrinsic};
+use crate::emit::{ANY_LANE, Cache, Intrinsic};
 use crate::wide::machine::{Arg, Base, Constant, MASK, Memory, Role, VECTOR, View};
 use crate::wide::table;
 
@@ -186,13 +186,22 @@ impl Selector<'_> {
         Some(())
     }
 
-    /// AVX2's masked store is microcoded on AMD's cores, so there the bytes go in pieces.
+    /// The bytes go in pieces: AVX2's masked store is microcoded on AMD's cores, and a load soon after AVX-512's has to
+    /// wait for the cache.
     fn store_low(&mut self, memory: Memory, mut register: VReg, bytes: usize) {
         if self.kernel.avx512 && !bytes.is_power_of_two() {
-            let (mask, bytewise) = self.prefix_mask(bytes);
-            let code = if bytewise { Code::EVEX_Vmovdqu8_zmmm512_k1z_zmm } else { self.code(table::STORE) };
-            self.push(code, Role::Store, &[Arg::Memory(memory), Arg::Use(register, View::Zmm)]).mask =
-                Some((mask, false));
+            if !bytes.is_multiple_of(4) {
+                let (mask, operands) =
+                    (self.prefix_mask(bytes).0, [Arg::Memory(memory), Arg::Use(register, View::Zmm)]);
+                self.push(Code::EVEX_Vmovdqu8_zmmm512_k1z_zmm, Role::Store, &operands).mask = Some((mask, false));
+                return;
+            }
+            for (size, offset) in pieces(bytes) {
+                let pattern: [u8; 16] =
+                    std::array::from_fn(|lane| if lane < size / 4 { (offset / 4 + lane) as u8 } else { ANY_LANE });
+                let piece = self.shuffle(register, register, &pattern);
+                self.store_low(memory.plus(offset), piece, size);
+            }
             return;
         }
         for (size, offset) in pieces(bytes) {
