@@ -149,7 +149,7 @@ fn the_total_order_tells_zeros_and_nans_apart() {
 fn a_large_top_k_gives_ties_to_the_earlier_element() {
     let mut random = fastrand::Rng::with_seed(1);
     let (rows, length, k) = (3, 2003, 130);
-    // The last rows are mostly the worst value of one order each, which ties with whatever fills up the last block.
+    // The last rows are mostly the worst value of one order each, which ties with the padding of the last block.
     let [lowest, highest] = [u32::MAX, u32::MAX >> 1].map(f32::from_bits);
     let mut element = |i: usize| match i / length {
         row if row == 0 || i % length >= length - 20 => [-0.0, 0.0, f32::from(random.i8(..))][random.usize(..3)],
