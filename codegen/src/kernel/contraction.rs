@@ -14,7 +14,8 @@ use super::tile::Tile;
 use crate::emit::{Address, Likelihood};
 use crate::index::{Expr, Index, Kind, Survey};
 
-/// The bytes of the left operand in one block of rows.
+/// The bytes of the left operand in one block of rows. Cores with AVX-512 mostly have a second cache of 1 MiB or more,
+/// and take twice as many.
 const BLOCK_BYTES: usize = 200 << 10;
 /// A larger right operand is prefetched.
 const STREAMED_BYTES: usize = 256 << 10;
@@ -110,7 +111,8 @@ impl Elements<'_> {
         let (tiles, panels) = (rows / size.rows, columns.div_ceil(size.columns));
         // Windows overlap, so rows may share what they read.
         let row_bytes = depth.min(self.stored_type(dot.operands[0]).count().div_ceil(batch * rows)) * element.bytes();
-        let mut block = (BLOCK_BYTES / (row_bytes * size.rows)).max(4);
+        let block_bytes = if machine.vector_bits < 512 { BLOCK_BYTES } else { 2 * BLOCK_BYTES };
+        let mut block = (block_bytes / (row_bytes * size.rows)).max(4);
         if is_parallel {
             block = block.min((tiles * batch * panels / THREADS).max(8));
         }
