@@ -13,7 +13,7 @@ const RUN_BYTES: usize = 512;
 /// A core reads memory half as fast again in this many streams, far apart, as in one. An array of fewer bytes than
 /// the second number is likely to be in a cache.
 pub const STREAMS: usize = 4;
-const STREAMED_BYTES: f64 = (2 << 20) as f64;
+pub const STREAMED_BYTES: usize = 2 << 20;
 
 /// How many neighbouring reductions share their loads.
 pub const ABREAST: usize = 6;
@@ -51,7 +51,7 @@ impl Trial<'_> {
     /// Whether `count` points store too much for a core's own caches.
     pub(super) fn is_large(&self, count: f64) -> bool {
         let stores = self.survey.accesses.iter().filter(|access| access.is_store);
-        count * stores.map(|access| access.bytes as f64).sum::<f64>() >= STREAMED_BYTES
+        count * stores.map(|access| access.bytes as f64).sum::<f64>() >= STREAMED_BYTES as f64
     }
 
     /// Where a load's runs along the vector axis are short, and go on along an outer axis: that axis, and how many
@@ -87,7 +87,7 @@ impl Trial<'_> {
     pub(super) fn streamed(&self, count: f64) -> Option<usize> {
         let is_large = |access: &Access| {
             let bytes = access.count * access.bytes as f64;
-            bytes >= RUN_BYTES as f64 && bytes * count >= STREAMED_BYTES
+            bytes >= RUN_BYTES as f64 && bytes * count >= STREAMED_BYTES as f64
         };
         let is_long = |&counter: &Atom| self.survey.algebra.max(counter) + 1 >= 4 * STREAMS as i64;
         self.counters

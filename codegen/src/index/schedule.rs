@@ -9,6 +9,8 @@ use super::survey::Access;
 use super::{Atom, Axis, Nest, Points, Role, STREAMS, Width};
 
 const SHORT_BODY: usize = 40;
+/// Lanes at known places are shuffled out of whole vectors if those hold at most this many elements for each.
+pub const WIDEST_SPREAD: usize = 4;
 
 impl Trial<'_> {
     /// The cycles for one point if vectors run along this counter.
@@ -38,29 +40,33 @@ impl Trial<'_> {
         (survey.accesses.iter().map(access).sum::<f64>() + outside + survey.work.1 * registers) / 2.0
     }
 
-    /// The cycles for one point if vectors run through a short last axis and on along the one before it. Then a value
-    /// for each row, or for each column, is a load and a shuffle.
-    fn cycles_across_rows(&self, lanes: usize) -> Option<f64> {
+    /// The cycles for one point if vectors run through the short axes after `outer`, which make a row, and on along it.
+    /// Then a value for each row, or for each column, is a load and a shuffle, as is an element of a small matrix.
+    fn cycles_across_rows(&self, extents: &[usize], outer: usize, lanes: usize) -> Option<f64> {
         let (survey, algebra) = (&self.survey, &*self.survey.algebra);
-        let &[.., outer, inner] = &self.counters[..] else { return None };
-        let length = algebra.max(inner) + 1;
-        if length >= lanes.min(16) as i64
-            || (algebra.max(outer) + 1) * length < 2 * lanes as i64
+        let (short, length) = (&extents[outer + 1..], extents[outer + 1..].iter().product::<usize>());
+        if *short.last()? >= lanes
+            || length >= 16
+            || extents[outer] * length < 2 * lanes
             || survey.accumulators > 0
             || !survey.conditions.is_empty()
         {
             return None;
         }
         let cost = |access: &Access| {
-            Some(
-                access.count
-                    * match (algebra.stride(access.offset, outer)?, algebra.stride(access.offset, inner)?) {
-                        (0, _) => 0.5,
-                        (row, 1) if row == length => 1.0,
-                        (row, column) if !access.is_store && row.abs() <= length && column.abs() <= 1 => 3.0,
-                        _ => return None,
-                    },
-            )
+            let stride = |&counter: &Atom| algebra.stride(access.offset, counter);
+            let strides: Vec<i64> = self.counters[outer..].iter().map(stride).collect::<Option<_>>()?;
+            let is_dense = strides.iter().map(|&stride| stride as usize).eq(row_major_strides(&extents[outer..]));
+            let row = length.max(strides[0].unsigned_abs() as usize);
+            let reach = strides[1..].iter().zip(short).map(|(stride, n)| stride.unsigned_abs() as usize * (n - 1));
+            let is_near = !access.is_store && reach.sum::<usize>() < row && row <= WIDEST_SPREAD * length;
+            let cost = match strides[0] {
+                0 => 0.5,
+                _ if is_dense => 1.0,
+                _ if is_near => 1.0 + 2.0 * row as f64 / length as f64,
+                _ => return None,
+            };
+            Some(access.count * cost)
         };
         let accesses: f64 = survey.accesses.iter().map(cost).sum::<Option<f64>>()?;
         Some((accesses + survey.work.0 + survey.work.1) / lanes as f64 / 2.0)
@@ -72,9 +78,10 @@ impl Trial<'_> {
         let inner = survey.reduction_axes.iter().filter(|_| is_free);
         let costs = self.counters.iter().rev().chain(inner).map(|&counter| (counter, self.cycles(counter, lanes)));
         let Some((best, cycles)) = costs.min_by(|a, b| a.1.total_cmp(&b.1)) else { return Nest::default() };
-        if let Some(cycles) = self.cycles_across_rows(lanes).filter(|&across| across < cycles && is_free) {
-            let (strides, rows) = (row_major_strides(extents), extents.len() - 2);
-            let (length, whole) = (extents[rows + 1], extents[rows] * extents[rows + 1]);
+        let across = (0..extents.len()).find_map(|rows| Some((rows, self.cycles_across_rows(extents, rows, lanes)?)));
+        if let Some((rows, cycles)) = across.filter(|across| across.1 < cycles && is_free) {
+            let strides = row_major_strides(extents);
+            let (length, whole) = (strides[rows], extents[rows] * strides[rows]);
             let step = length * lanes / gcd(length as i64, lanes as i64) as usize;
             let outer = (0..rows).map(|axis| Axis::new(extents[axis], strides[axis], Role::Copies, 1, &[]));
             return Nest {

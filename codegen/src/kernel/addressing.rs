@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::elements::{Elements, Mode, Source};
 use crate::emit::{Access, Address, Cache, Carried, Emitter, Likelihood, Pack, Word};
-use crate::index::{Atom, Condition, Expr, Kind, Sum};
+use crate::index::{Atom, Condition, Expr, Kind, STREAMED_BYTES, Sum, WIDEST_SPREAD};
 
 /// How far a large nest prefetches: in squares where it transposes, and else in bytes. Stores leave a core in order,
 /// so without it each waits for its line in turn.
@@ -250,7 +250,7 @@ impl Elements<'_> {
                 let (low, high) = offsets
                     .iter()
                     .fold((i64::MAX, i64::MIN), |(low, high), &offset| (low.min(offset), high.max(offset)));
-                if high - low >= 2 * offsets.len() as i64 {
+                if high - low >= (WIDEST_SPREAD * offsets.len()) as i64 {
                     return self.e.load_each(element, &at_offsets(address, element, &offsets), access);
                 }
                 let span =
@@ -327,13 +327,28 @@ impl Elements<'_> {
 
     /// Reads a parameter.
     pub fn read(&mut self, parameter: usize, offset: Expr) -> Pack {
-        let element = self.function.ty(self.function.parameters()[parameter]).element;
+        let ty = self.function.ty(self.function.parameters()[parameter]);
+        let element = ty.element;
         match self.sources[parameter].clone() {
             Source::Registers(packs) => self.pick(&packs, offset),
             Source::Held(packs, address) => self.read_held(&packs, address, element, offset),
-            Source::Memory(base, access) => self
-                .read_square(parameter, base, element, offset, access)
-                .unwrap_or_else(|| self.load(base, element, offset, access)),
+            Source::Memory(base, access) => {
+                if self.runs_down_strips && ty.bytes() >= STREAMED_BYTES {
+                    self.prefetch_next_strip(base, element, offset);
+                }
+                self.read_square(parameter, base, element, offset, access)
+                    .unwrap_or_else(|| self.load(base, element, offset, access))
+            }
+        }
+    }
+
+    /// Asks for the lanes that follow these in their row.
+    fn prefetch_next_strip(&mut self, base: Address, element: ElementType, offset: Expr) {
+        let (shared, terms) = self.parts(offset);
+        let Some(lanes) = self.counting_lanes(&terms) else { return };
+        let (address, bytes) = (self.address(base, element, shared), lanes * element.bytes() as i64);
+        for ahead in (bytes..2 * bytes).step_by(Cache::LINE) {
+            self.e.prefetch(address.plus(ahead), Cache::Second);
         }
     }
 

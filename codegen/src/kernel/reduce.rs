@@ -10,6 +10,9 @@ use crate::index::{Atom, Expr, Index, Order, Points, Role, UNROLLED, is_of_short
 
 /// How many independent registers hide the latency of an addition.
 const CHAINS: usize = 4;
+/// A core's own prefetcher follows one stream in a page, and about this many pages. Long rows hardly share pages.
+const FOLLOWED_ROWS: usize = 32;
+const LONG_ROW: usize = 2048;
 
 struct Reduction<'r> {
     inputs: &'r [Value],
@@ -102,7 +105,12 @@ impl Elements<'_> {
             });
         };
         if self.mode == Mode::Loops && count > UNROLLED {
+            let (ty, last) = (self.function.ty(inputs[0]), reduction.dimensions[sizes.len() - 1]);
+            let row_bytes = ty.shape[last + 1..].iter().product::<usize>() * ty.element.bytes();
+            let is_unfollowed = lanes > 1 && count > FOLLOWED_ROWS && row_bytes >= LONG_ROW;
+            let outer = std::mem::replace(&mut self.runs_down_strips, is_unfollowed);
             self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
+            self.runs_down_strips = outer;
         } else if reduction.is_of_short_rows
             && lanes > 1
             && self.sources.iter().all(|source| matches!(source, Source::Memory(..)))

@@ -128,6 +128,32 @@ fn short_rows_are_stored_interleaved() {
 }
 
 #[test]
+fn vectors_run_through_many_small_matrices() {
+    for (element, [m, k, n]) in [("f32", [3, 3, 3]), ("f64", [2, 2, 2]), ("s32", [3, 4, 1]), ("s16", [2, 3, 3])] {
+        let text = format!(
+            "a = {element}[77,{m},{k}] parameter(0)  b = {element}[77,{n},{k}] parameter(1)
+             r = {element}[77,{n},{k}] reverse(b), dimensions={{0,2}}
+             ROOT d = {element}[77,{m},{n}] dot(a, r), lhs_batch_dims={{0}}, rhs_batch_dims={{0}},
+               lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}"
+        );
+        check(&text, small);
+    }
+}
+
+#[test]
+fn a_gather_computes_its_indices_and_clamps_them() {
+    for element in ["f32", "f64", "u8"] {
+        let text = format!(
+            "table = {element}[9] parameter(0)  i = s32[203] parameter(1)  j = s32[203] parameter(2)
+             k = s32[203] subtract(i, j)
+             ROOT g = {element}[203] gather(table, k), offset_dims={{}}, collapsed_slice_dims={{0}},
+               start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1}}"
+        );
+        check(&text, |rng| rng.i32(0..14).into());
+    }
+}
+
+#[test]
 fn groups_of_few_features_are_summed_in_two_steps() {
     check(
         "x = f32[2,70,5,3] parameter(0)  seven = f32[] constant(7)
