@@ -350,6 +350,8 @@ impl Grouping<'_> {
             }
             Op::Transpose(_) => (true, false),
             Op::Broadcast { .. } | Op::Windows(_) => (false, to > from),
+            // Each element of a slice looks up its start again.
+            Op::Gather { slice_sizes, .. } if slot > 0 => (false, slice_sizes.iter().any(|&size| size > 1)),
             Op::Gather { .. } | Op::DynamicSlice(_) | Op::Pad(_) => {
                 (false, slot > 0 || to > from && !matches!(instruction.op, Op::Pad(_)))
             }

@@ -42,6 +42,19 @@ fn costly_work_is_never_repeated() {
 }
 
 #[test]
+fn indices_join_a_gather_of_elements_but_not_one_of_rows() {
+    let gather = |length| {
+        format!(
+            "x = f32[9,4] parameter(0)  i = s32[30] parameter(1)  j = s32[30] parameter(2)  k = s32[30] add(i, j)
+             ROOT g = f32[30,{length}] gather(x, k), offset_dims={{1}}, collapsed_slice_dims={{0}},
+               start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,{length}}}"
+        )
+    };
+    check_kernels(&gather(1), expect!["(add gather)"]);
+    check_kernels(&gather(4), expect!["(add) (gather)"]);
+}
+
+#[test]
 fn siblings_share_a_loop() {
     let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  b = f32[99] cosine(x)
         ROOT t = (f32[99], f32[99]) tuple(a, b)";
