@@ -10,7 +10,7 @@ use crate::emit::{Access, Address, Carried, Emitter, Word};
 use crate::kernel::{self, Elements, Kernel, Mode, Source, regrouped, scalars};
 
 /// A kernel with more work than this might be shared among threads, and a call costs it little.
-const MOST_WORK: usize = 1 << 16;
+pub const MOST_WORK: usize = 1 << 16;
 /// The most instructions and launches in one function. Past that, the register allocator is slow, and kernels are
 /// better compiled side by side, and once if they are equal.
 const MOST_INSTRUCTIONS: usize = 1500;
@@ -65,7 +65,7 @@ impl Contents {
 
 impl Loop<'_> {
     /// The width of the vectors of a function for the whole loop, if it should have one.
-    fn vector_bits(self, widest: u32) -> Option<u32> {
+    pub fn vector_bits(self, widest: u32) -> Option<u32> {
         let mut contents = Contents::default();
         contents.add(self.condition).and_then(|()| contents.add(self.body))?;
         let fits = contents.instructions <= MOST_INSTRUCTIONS && contents.launches <= MOST_LAUNCHES;

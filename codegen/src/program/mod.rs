@@ -7,6 +7,7 @@ mod launch;
 mod loops;
 mod report;
 mod tiles;
+mod width;
 
 use std::sync::Arc;
 
@@ -49,6 +50,7 @@ struct Launchable {
 struct Assembly<'a> {
     target: &'a Target,
     options: Options,
+    kernel_bits: u32,
     /// The kernels that the wide back end could not compile in an earlier attempt.
     narrowed: &'a FxHashSet<Kernel>,
     functions: Vec<(String, Emitted)>,
@@ -77,6 +79,7 @@ pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compila
         let mut assembly = Assembly {
             target,
             options,
+            kernel_bits: width::kernel_bits(&plans, target.vector_bits()),
             narrowed: &narrowed,
             functions: Vec::new(),
             kernels: FxHashMap::default(),
@@ -123,7 +126,7 @@ impl Assembly<'_> {
             return compiled;
         }
         let (function, tasks) =
-            kernel.emit(self.target, if self.narrowed.contains(&kernel) { 128 } else { self.target.vector_bits() });
+            kernel.emit(self.target, if self.narrowed.contains(&kernel) { 128 } else { self.kernel_bits });
         let compiled =
             Launchable { bits: function.bits(), tasks, id: self.define(&report::name(&kernel.op), function) };
         *self.kernels.entry(kernel).or_insert(compiled)

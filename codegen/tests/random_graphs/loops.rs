@@ -1,6 +1,9 @@
 //! Loops of small kernels that become one function.
 
+use hlolift_frontend::{ImportOptions, import};
+
 use crate::chosen::{check_module, small};
+use crate::{Target, compiled};
 
 /// The inner loop's matrix is fixed for it, but changes with each trip of the outer one. `b` never changes.
 #[test]
@@ -54,4 +57,21 @@ fn a_counter_wraps_in_the_indices_that_follow_from_it() {
            ROOT w = (s32[], f32[40], f32[9,40]) while(s), condition=more, body=step }",
         small,
     );
+}
+
+#[test]
+fn only_light_kernels_beside_a_scalar_loop_forgo_512_bits() {
+    let target = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v4"), None).expect("it is supported");
+    for (operation, bits) in [("negate", 256), ("sine", 512)] {
+        let text = format!(
+            "HloModule m
+             more {{ x = f32[] parameter(0)  end = f32[] constant(100)  ROOT c = pred[] compare(x, end), direction=LT }}
+             step {{ x = f32[] parameter(0)  ROOT y = f32[] add(x, x) }}
+             ENTRY main {{ x = f32[] parameter(0)  y = f32[90000] parameter(1)  z = f32[90000] {operation}(y)
+               w = f32[] while(x), condition=more, body=step  ROOT t = (f32[], f32[90000]) tuple(w, z) }}"
+        );
+        let mut module = import(&text, &ImportOptions::default()).expect("the text is valid");
+        let launches = compiled(&mut module, &target, false).launches;
+        assert_eq!(launches.iter().map(|launch| launch.vector_bits).collect::<Vec<_>>(), [bits]);
+    }
 }

@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use hlolift_codegen::target::Target;
-use hlolift_codegen::{CodegenOptions, compile, machine};
+use hlolift_codegen::{CodegenOptions, Compilation, compile, machine};
 use hlolift_frontend::{ArrayType, Body, Donation, Literal, Module, Parameter, print};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_passes::pipeline::{self, Options};
@@ -89,12 +89,16 @@ fn bytes_of(buffer: &[Line]) -> Vec<u8> {
     buffer.iter().flat_map(|line| line.0).collect()
 }
 
+fn compiled(module: &mut Module, target: &Target, unoptimised: bool) -> Compilation {
+    let options = Options { machine: machine(target), unoptimised, ..Options::default() };
+    pipeline::run(module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
+    compile(std::slice::from_ref(module), target, CodegenOptions::default())
+}
+
 /// Compiles and calls a module. Each donated argument shares its result's buffer.
 fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal], pool: &ThreadPool) -> Vec<Literal> {
-    let (mut module, options) =
-        (module.clone(), Options { machine: machine(target), unoptimised, ..Options::default() });
-    pipeline::run(&mut module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
-    let compilation = compile(std::slice::from_ref(&module), target, CodegenOptions::default());
+    let mut module = module.clone();
+    let compilation = compiled(&mut module, target, unoptimised);
     assert!(
         compilation.launches.iter().all(|launch| launch.vector_bits != 128 || target.vector_bits() == 128),
         "a kernel fell back"
