@@ -100,7 +100,7 @@ fn transforms_with_large_prime_factors_match_the_definition() {
 
 #[test]
 fn transforms_of_several_dimensions_match_the_definition() {
-    check_all(&[(2, &[128, 70]), (1, &[2048, 3]), (2, &[5, 6, 4]), (1, &[256, 256])]);
+    check_all(&[(2, &[128, 70]), (1, &[2048, 3]), (2, &[5, 6, 4]), (1, &[256, 256]), (1, &[1024, 38])]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ const CACHED_BYTES: usize = 32 << 10;
 const UNCACHED_BYTES: usize = 1 << 20;
 /// The most that a group may take, so that it fits a tile's scratch twice.
 const GROUP_BYTES: usize = TILE_SCRATCH / 2;
+const PAGE_BYTES: usize = 4096;
 /// The rough cost of whole transforms side by side, over that of one at a time: where rows must be transposed for it,
 /// and where columns are spared their transposes.
 const TURNED_ROWS: f64 = 1.15;
@@ -47,6 +48,14 @@ impl Transform {
     /// Whether columns are better left as they are than transposed into rows.
     pub(super) fn prefers_columns(self, columns: usize, rows: usize) -> bool {
         self.fills_better(columns, KEPT_COLUMNS) && (columns >= self.lanes || !self.prefers_groups_of(rows * columns))
+    }
+
+    /// The lanes of half a long vector, if only that spares many columns their transposes into rows that lie whole pages
+    /// apart, and so share one set of the first cache.
+    pub(super) fn half_vectors_for(self, columns: usize) -> Option<usize> {
+        let fits_only_halved = (GROUP_BYTES + 1..=2 * GROUP_BYTES).contains(&self.bytes(self.lanes));
+        let rows_collide = (self.length * self.element.bytes()).is_multiple_of(PAGE_BYTES);
+        (self.lanes >= 16 && columns >= self.lanes && fits_only_halved && rows_collide).then_some(self.lanes / 2)
     }
 
     /// How many columns a group has, if there are too many for one.

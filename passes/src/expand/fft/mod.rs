@@ -127,6 +127,9 @@ impl Transform {
         let mut shape = parts[0].shape();
         let (rows, columns) = (shape[..dimension].iter().product(), shape[dimension + 1..].iter().product());
         let core = self.of_length(self.working_length(parts.len()));
+        if let Some(lanes) = core.half_vectors_for(columns) {
+            return Self { lanes, ..self }.along(parts, dimension);
+        }
         let transformed = if columns == 1 && core.prefers_groups_of(rows) {
             self.across_rows(parts, rows)
         } else if columns == 1 {
