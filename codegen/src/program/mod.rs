@@ -74,12 +74,13 @@ struct Assembly<'a> {
 pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compilation {
     let plans: Vec<Plan> = modules.iter().map(plan).collect();
     let arena_bytes = plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0);
+    let kernel_bits = width::kernel_bits(&plans, target.vector_bits());
     let mut narrowed = FxHashSet::default();
     loop {
         let mut assembly = Assembly {
             target,
             options,
-            kernel_bits: width::kernel_bits(&plans, target.vector_bits()),
+            kernel_bits,
             narrowed: &narrowed,
             functions: Vec::new(),
             kernels: FxHashMap::default(),

@@ -349,12 +349,11 @@ impl Grouping<'_> {
                 return read;
             }
             Op::Transpose(_) => (true, false),
-            Op::Broadcast { .. } | Op::Windows(_) => (false, to > from),
             // Each element of a slice looks up its start again.
             Op::Gather { slice_sizes, .. } if slot > 0 => (false, slice_sizes.iter().any(|&size| size > 1)),
-            Op::Gather { .. } | Op::DynamicSlice(_) | Op::Pad(_) => {
-                (false, slot > 0 || to > from && !matches!(instruction.op, Op::Pad(_)))
-            }
+            Op::Broadcast { .. } | Op::Windows(_) | Op::Gather { .. } => (false, to > from),
+            Op::DynamicSlice(_) => (false, slot > 0 || to > from),
+            Op::Pad(_) => (false, slot > 0),
             Op::DynamicUpdateSlice => (false, slot > 1),
             Op::Reduce { .. } => (false, 2 * slot >= instruction.operands.len()),
             Op::Dot { .. } => (false, true),
