@@ -43,6 +43,7 @@ pub struct Target {
     features: Arc<[&'static str]>,
     family: Family,
     cpu: String,
+    is_amd: bool,
     vector_bits: u32,
 }
 
@@ -73,7 +74,8 @@ impl Target {
         enable_cpu(&mut builder, family, cpu)?;
         let isa = builder.finish(shared_flags(&triple)).map_err(|_| unsupported())?;
 
-        let mut target = Target { features: features_of(&*isa), isa, family, cpu: cpu.to_owned(), vector_bits: 0 };
+        let (features, is_amd) = (features_of(&*isa), cpu.starts_with("znver") || cpu == "native" && host_is_amd());
+        let mut target = Target { features, isa, family, cpu: cpu.to_owned(), is_amd, vector_bits: 0 };
         let has_all = |flags: &[&str]| flags.iter().all(|flag| target.has(flag));
         let widest = match family {
             Family::X86 if !has_all(X86_V2) => return Err(TargetError::TooOld(target.cpu)),
@@ -125,6 +127,12 @@ impl Target {
         self.family != Family::X86 || self.has("has_fma")
     }
 
+    /// The size of the last cache, if what does not fit it is best stored past it. That halves the time on AMD's Zen
+    /// cores, eight of which share 32 MiB.
+    pub(crate) fn cache_to_bypass(&self) -> Option<usize> {
+        self.is_amd.then_some(32 << 20)
+    }
+
     /// Whether the target has this machine's architecture and operating system.
     pub fn is_host(&self) -> bool {
         is_host(self.triple())
@@ -158,6 +166,14 @@ fn is_host(triple: &Triple) -> bool {
     let host = Triple::host();
     let both_apple = triple.operating_system.is_like_darwin() && host.operating_system.is_like_darwin();
     triple.architecture == host.architecture && (triple.operating_system == host.operating_system || both_apple)
+}
+
+fn host_is_amd() -> bool {
+    // No other maker's processors have this extension.
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn features_of(isa: &dyn TargetIsa) -> Arc<[&'static str]> {

@@ -333,6 +333,26 @@ impl Emitter {
         }
     }
 
+    /// Whether the pack's registers are whole cache lines, as they lie in memory.
+    pub fn can_stream(&self, pack: &Pack) -> bool {
+        let bytes = pack.lanes * pack.element.bytes();
+        let is_whole = bytes == pack.parts.len() * self.bits as usize / 8 && bytes.is_multiple_of(Cache::LINE);
+        self.is_wide() && pack.element != Pred && is_whole
+    }
+
+    /// Stores such a pack at the start of a line, past the caches. [`Emitter::fence`] must follow before the return.
+    pub fn stream(&mut self, pack: &Pack, address: Address) {
+        for (index, &part) in (0..).zip(&pack.parts) {
+            let [base, offset] = self.intrinsic_address(address.plus(index * i64::from(self.bits / 8)));
+            self.intrinsic_effect(Intrinsic::Stream, &[base, offset, part]);
+        }
+    }
+
+    /// Makes what was streamed visible to a thread that sees any later store.
+    pub fn fence(&mut self) {
+        self.intrinsic_effect(Intrinsic::Fence, &[]);
+    }
+
     /// Stores the first lanes of one register as elements of `size` bytes.
     fn store_part(&mut self, register: Value, size: usize, lanes: usize, address: Address) {
         let (ty, bytes) = (self.type_of(register), lanes * size);

@@ -29,6 +29,10 @@ pub(crate) enum Intrinsic {
     /// From the base, the offset and a register of element indices, only that many lanes.
     Gather(u8),
     Prefetch(Cache),
+    /// The third operand to an address that is aligned to its size, past the caches and in no order with other stores.
+    Stream,
+    /// Orders such stores before all later ones. It has no operands.
+    Fence,
     /// Widens integers of that many bits, which lie packed at the low end, to the result's lanes.
     Extend {
         bits: u8,
@@ -82,7 +86,7 @@ pub(crate) enum Intrinsic {
 
 impl Intrinsic {
     pub(crate) fn has_effect(self) -> bool {
-        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_))
+        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) | Intrinsic::Stream | Intrinsic::Fence)
     }
 }
 

@@ -61,6 +61,8 @@ pub struct Elements<'a> {
     pub ahead: Vec<Word>,
     /// See [`Nest::prefetches`](crate::index::Nest::prefetches).
     pub(super) prefetches: bool,
+    /// Whether whole lines of the results are stored past the caches.
+    pub(super) streams: bool,
     /// Whether a reduction is going down a strip of columns, through rows that the core does not prefetch by itself.
     pub(super) runs_down_strips: bool,
     /// If the packs are dense, the width of the lanes that nests are planned for.
@@ -94,6 +96,7 @@ impl<'a> Elements<'a> {
             abreast: None,
             ahead: Vec::new(),
             prefetches: false,
+            streams: false,
             runs_down_strips: false,
             dense_lane_bits: None,
             stores: None,

@@ -3,8 +3,8 @@
 use hlolift_frontend::{Function, Op, Value};
 use hlolift_passes::plan::{is_stack, updates_in_place};
 
-use super::elements::{Elements, Mode};
-use crate::emit::{Address, Pack};
+use super::elements::{Elements, Mode, Source};
+use crate::emit::{Access, Address, Pack};
 use crate::index::{Algebra, Expr, Index, MANY_PARTS, Nest, Points, Width, start};
 
 /// A value that a kernel stores: a result, the update that a result takes in place, or one part of a stack.
@@ -78,10 +78,26 @@ impl Elements<'_> {
     /// Returns the number of tasks.
     pub(super) fn map(&mut self, results: &[Address], is_parallel: bool) -> usize {
         let nest = self.plan_map(self.width());
-        self.prefetches = nest.prefetches;
+        (self.prefetches, self.streams) = (nest.prefetches, self.overflows_caches());
         let (tasks, share) = if is_parallel { self.share(&nest) } else { (1, None) };
         self.walk(&nest, share, &mut Vec::new(), &mut |this, point, _| this.store_results(results, point.position));
+        if self.streams {
+            self.e.fence();
+        }
         tasks
+    }
+
+    /// Whether the results would mostly leave the caches before anything reads them. A result that takes an operand's
+    /// place does not count, as its lines are at hand already.
+    fn overflows_caches(&self) -> bool {
+        let Some(cache) = self.e.target().cache_to_bypass().filter(|_| self.e.bits() > 128) else { return false };
+        let (function, stored) = (self.function, stored(self.function));
+        let points = function.ty(stored[0].value).count();
+        let bytes = |value: Value| function.ty(value).count().min(points) * function.ty(value).element.bytes();
+        let read: usize = function.parameters().iter().map(|&parameter| bytes(parameter)).sum();
+        let written: usize = stored.iter().map(|part| bytes(part.value)).sum();
+        let is_apart = self.sources.iter().all(|source| matches!(source, Source::Memory(_, Access::ReadOnly)));
+        is_apart && read + written >= cache / 4 * 3
     }
 
     /// Computes all results at a position before it stores any, since a result may take an operand's place. A stack

@@ -261,6 +261,7 @@ pub const LOAD: ByLane = [
     Row(VEX_Vmovupd_ymm_ymmm256, EVEX_Vmovupd_zmm_k1z_zmmm512),
 ];
 pub const STORE: Row = Row(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm);
+pub const STREAM: Row = Row(VEX_Vmovntps_m256_ymm, EVEX_Vmovntps_m512_zmm);
 pub const COPY: Row = Row(VEX_Vmovaps_ymm_ymmm256, EVEX_Vmovaps_zmm_k1z_zmmm512);
 pub const ZERO: Row = Row(VEX_Vxorps_xmm_xmm_xmmm128, EVEX_Vxorps_xmm_k1z_xmm_xmmm128b32);
 pub const BROADCAST: ByLane = [

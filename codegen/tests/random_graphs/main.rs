@@ -7,6 +7,7 @@ mod chosen;
 mod generator;
 mod loops;
 mod sorting;
+mod streaming;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -85,7 +85,8 @@ fn a_decoder_reads_back_every_vector_instruction_and_every_kind_of_scalar_one() 
         let name = format!("{code:?}");
         ["VEX_V", "VEX_K", "EVEX_V"].iter().any(|start| name.starts_with(start)) && FORMS[*code as usize].is_some()
     };
-    let codes: Vec<Code> = Code::values().filter(is_vector).chain(scalar.into_iter().flatten()).collect();
+    let codes: Vec<Code> =
+        Code::values().filter(is_vector).chain(scalar.into_iter().flatten()).chain([Sfence]).collect();
     assert!(codes.len() > 2000);
     let mut rng = Rng::with_seed(1);
     for code in codes {

@@ -174,11 +174,19 @@ impl Selector<'_> {
     }
 
     pub(super) fn intrinsic_effect(&mut self, intrinsic: Intrinsic, args: &[Value]) -> Option<()> {
+        if intrinsic == Intrinsic::Fence {
+            self.push(Code::Sfence, Role::Store, &[]);
+            return Some(());
+        }
         let memory = self.address(args[0], self.integer(args[1])? as i32);
         match intrinsic {
             Intrinsic::Prefetch(cache) => {
                 let code = if cache == Cache::First { Code::Prefetcht0_m8 } else { Code::Prefetcht1_m8 };
                 self.push(code, Role::Store, &[Arg::Memory(memory)]);
+            }
+            Intrinsic::Stream => {
+                let operands = [Arg::Memory(memory), Arg::Use(self.register(args[2]), self.kernel.full())];
+                self.push(self.code(table::STREAM), Role::Store, &operands);
             }
             Intrinsic::StoreLow(bytes) => self.store_low(memory, self.register(args[2]), bytes.into()),
             _ => return None,

@@ -110,7 +110,7 @@ impl Selector<'_> {
             Intrinsic::LoadSplat | Intrinsic::LoadLow(_) | Intrinsic::Gather(_) => {
                 self.intrinsic_load(intrinsic, ty, args)?
             }
-            Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) => return None,
+            Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) | Intrinsic::Stream | Intrinsic::Fence => return None,
             Intrinsic::Shuffle(pattern) => self.shuffle(a, b, &pattern[..self.dword_count()]),
             Intrinsic::PickBytes => self.on_bytes(Code::VEX_Vpshufb_ymm_ymm_ymmm256, a, b),
             Intrinsic::Interleave { bits, high } => self.interleave(bits, high, a, b),
