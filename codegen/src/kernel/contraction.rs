@@ -21,7 +21,7 @@ const BLOCK_BYTES: usize = 200 << 10;
 const STREAMED_BYTES: usize = 256 << 10;
 /// Up to this many tiles of rows all take their turn at a streamed panel before the next.
 const FEW_TILES: usize = 64;
-/// Beside this many whole tiles or panels, a partial one hardly counts.
+/// Beside this many times its rows or columns, a partial tile hardly counts.
 const MANY: usize = 12;
 /// Enough tasks for this many threads, if the work allows.
 const THREADS: usize = 64;
@@ -140,13 +140,13 @@ impl Elements<'_> {
                 this.when(is_this, Likelihood::Even, |this| {
                     let panel = if is_whole { this.bind(panel, whole_panels) } else { this.bind(bound, 1) };
                     let column = this.algebra.linear(0, [(panel, size.columns as i64)]);
-                    let tile = |row, rows, turn| Tile {
+                    let tile = |row, height, turn| Tile {
                         batch,
                         row,
                         column,
-                        size: RegisterTile { rows, columns: width },
+                        size: RegisterTile { rows: height, columns: width },
                         turn: (turn, turns),
-                        is_rare: !is_whole && whole_panels >= MANY || rows < size.rows && tiles >= MANY,
+                        is_rare: !is_whole && columns >= MANY * width || height < size.rows && rows >= MANY * height,
                     };
                     let first = this.e.mul_constant(this_block, block as i64);
                     let (end, all) = (this.e.add_constant(first, block as i64), this.e.word(tiles as i64));
