@@ -127,6 +127,11 @@ impl Target {
         self.family != Family::X86 || self.has("has_fma")
     }
 
+    /// Whether kernels of this width have VNNI's `vpdpbusd`.
+    pub(crate) fn sums_four_bytes(&self, bits: u32) -> bool {
+        bits > 128 && self.has("has_avx512vnni") || bits == 256 && self.has("has_avx_vnni")
+    }
+
     /// The size of the last cache, if what does not fit it is best stored past it. That halves the time on AMD's Zen
     /// cores, eight of which share 32 MiB.
     pub(crate) fn cache_to_bypass(&self) -> Option<usize> {

@@ -8,6 +8,8 @@ pub struct Machine {
     pub vector_bits: usize,
     pub vector_registers: usize,
     pub has_fma: bool,
+    /// Whether one instruction adds the products of four unsigned and four signed bytes to each lane.
+    pub sums_four_bytes: bool,
     /// Programs of several sizes go into one object, so how weights are stored must not depend on the other operand.
     pub shares_weights: bool,
 }
@@ -15,7 +17,7 @@ pub struct Machine {
 impl Default for Machine {
     /// AVX2.
     fn default() -> Self {
-        Self { vector_bits: 256, vector_registers: 16, has_fma: true, shares_weights: false }
+        Self { vector_bits: 256, vector_registers: 16, has_fma: true, sums_four_bytes: false, shares_weights: false }
     }
 }
 

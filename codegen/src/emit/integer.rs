@@ -17,6 +17,21 @@ impl Emitter {
         ElementType::integer(false, self.bits_per_lane(pack) as _)
     }
 
+    /// Adds the products of each lane's narrow integers to a sum: two of s16, or four of u8 in `a` and s8 in `b`.
+    pub fn add_products(&mut self, group: usize, [a, b]: [&Pack; 2], sum: &Pack) -> Pack {
+        let has_vex = self.target.has("has_avx_vnni");
+        let intrinsic = if group == 4 { Intrinsic::AddByteProducts { has_vex } } else { Intrinsic::AddPairProducts };
+        self.map(S32, [a, b, sum], |e, operands| e.intrinsic(intrinsic, e.type_of(operands[0]), &operands))
+    }
+
+    /// Widens both bytes of each u16 to 16 bits, in a wide function.
+    pub fn widen_pairs(&mut self, pairs: &Pack, signed: bool) -> Pack {
+        self.map(S32, [pairs], |e, [pairs]| {
+            let bytes = e.pack_low(16, pairs);
+            e.intrinsic(Intrinsic::ExtendPairs { signed }, e.type_of(pairs), &[bytes])
+        })
+    }
+
     /// Restores the extension of a narrow type from its own bits.
     pub(super) fn wrap(&mut self, element: ElementType, value: Value) -> Value {
         self.extend_from(width(element), extends_sign(element), value)

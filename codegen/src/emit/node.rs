@@ -80,6 +80,17 @@ pub(crate) enum Intrinsic {
     Greater,
     /// The full product of the low halves of 64-bit lanes.
     MultiplyHalves,
+    /// The third operand, plus the two products of each lane's signed halves in the first and the second.
+    AddPairProducts,
+    /// The third operand, plus the four products of each lane's unsigned bytes in the first and signed bytes in the
+    /// second. With VNNI only, which some cores have in AVX-512's encoding alone.
+    AddByteProducts {
+        has_vex: bool,
+    },
+    /// Widens each byte of the low half to 16 bits.
+    ExtendPairs {
+        signed: bool,
+    },
     /// `a * 2^floor(b)`, with AVX-512 only.
     Scale,
 }

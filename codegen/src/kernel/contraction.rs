@@ -9,6 +9,7 @@ use hlolift_frontend::{ArrayType, Comparison, Dims, DotDims, DotSide, ElementTyp
 use hlolift_passes::machine::RegisterTile;
 
 use super::elements::Elements;
+use super::groups::Group;
 use super::loops::PARALLEL_CYCLES;
 use super::tile::Tile;
 use crate::emit::{Address, Likelihood};
@@ -35,6 +36,8 @@ pub struct Contraction<'c> {
     pub rows: Dims,
     pub columns: Dims,
     pub depth: Dims,
+    /// For narrow integers, a last dimension that `depth` leaves out.
+    pub group: Option<Group>,
     pub results: &'c [Address],
     /// The instructions in the epilogue for one register, and a place on the stack for a tile.
     pub epilogue: usize,
@@ -45,6 +48,13 @@ pub struct Contraction<'c> {
     pub streamed_row: Option<usize>,
     /// Whether vectors run along the sum, and not along the columns.
     pub is_along_depth: bool,
+}
+
+impl Contraction<'_> {
+    /// How many terms one step of the sum takes.
+    fn terms(&self) -> usize {
+        self.group.map_or(1, |group| group.size)
+    }
 }
 
 pub fn count(sizes: &[usize]) -> usize {
@@ -79,6 +89,7 @@ impl Elements<'_> {
             rows: pick(&lhs.shape, &dims.lhs.free(lhs.rank())),
             columns: pick(&rhs.shape, &dims.rhs.free(rhs.rank())),
             depth: pick(&lhs.shape, &dims.lhs.contracting),
+            group: self.group(dot, dims),
             results,
             epilogue: 0,
             spill: results[0],
@@ -86,10 +97,11 @@ impl Elements<'_> {
             streamed_row: None,
             is_along_depth: false,
         };
+        c.depth.truncate(c.depth.len() - usize::from(c.group.is_some()));
         let (batch, rows, columns, depth) = (count(&c.batch), count(&c.rows), count(&c.columns), count(&c.depth));
         let machine = super::machine(self.e.target(), self.e.bits());
         let mut size = machine.register_tile(element, rows, columns);
-        let is_by_columns = dims.rhs.contracting.last().is_some_and(|&d| d + 1 == rhs.rank());
+        let is_by_columns = c.group.is_none() && dims.rhs.contracting.last().is_some_and(|&d| d + 1 == rhs.rank());
         if let Some(tile) =
             c.depth.last().filter(|_| is_by_columns).and_then(|&run| machine.depth_tile(element, columns, run))
         {
@@ -97,7 +109,7 @@ impl Elements<'_> {
         } else if let Some(panel) = self.panel_width(&c).filter(|&panel| panel <= 16 * machine.lanes(element)) {
             size = RegisterTile { rows: machine.tile_rows(element, panel).min(rows), columns: panel };
             let stored = self.stored_type(dot.operands[1]);
-            c.streamed_row = (stored.bytes() > STREAMED_BYTES).then(|| panel * stored.element.bytes());
+            c.streamed_row = (stored.bytes() > STREAMED_BYTES).then(|| panel * c.terms() * stored.element.bytes());
         }
         c.epilogue = self
             .surveyed(function.results()[0], |survey, position| drop(survey.read_at(function.results()[0], position)))
@@ -181,11 +193,12 @@ impl Elements<'_> {
     fn panel_width(&mut self, c: &Contraction) -> Option<usize> {
         let (zero, column) = (self.algebra.constant(0), self.algebra.variable(count(&c.columns)));
         let free = self.algebra.index_at(column, &c.columns);
-        let index = assembled(&c.dims.rhs, &vec![zero; c.batch.len()], &vec![zero; c.depth.len()], &free);
+        let index =
+            assembled(&c.dims.rhs, &vec![zero; c.batch.len()], &vec![zero; c.dims.rhs.contracting.len()], &free);
         let offsets = self.surveyed(c.dot.operands[1], |survey, _| survey.read(c.dot.operands[1], index)).1;
         offsets.iter().flat_map(|&offset| &self.algebra.sum(offset).terms).find_map(|term| {
             match *self.algebra.kind(term.0) {
-                Kind::Remainder(x, width) if x == column && term.1 == 1 => Some(width as usize),
+                Kind::Remainder(x, width) if x == column && term.1 == c.terms() as i64 => Some(width as usize),
                 _ => None,
             }
         })

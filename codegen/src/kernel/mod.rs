@@ -9,6 +9,7 @@ mod contraction;
 mod cumulative;
 mod dense;
 mod elements;
+mod groups;
 mod held;
 mod interleave;
 mod loops;
@@ -51,6 +52,7 @@ pub fn machine(target: &Target, bits: u32) -> Machine {
         vector_bits: bits as usize,
         vector_registers: target.vector_registers(),
         has_fma: target.has_fma(),
+        sums_four_bytes: target.sums_four_bytes(bits),
         ..Machine::default()
     }
 }

@@ -5,6 +5,7 @@ use hlolift_passes::machine::RegisterTile;
 
 use super::contraction::{Contraction, assembled, count};
 use super::elements::Elements;
+use super::groups::Group;
 use super::loops::sequential;
 use crate::emit::{Access, Cache, Pack, Word};
 use crate::index::{Axis, Expr, Index, Nest, Role, STREAMS};
@@ -78,14 +79,24 @@ impl Elements<'_> {
             }
         };
         self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
-            let depth = this.algebra.index_at(point.position, &c.depth);
+            let mut depth = this.algebra.index_at(point.position, &c.depth);
+            depth.extend(c.group.map(|_| this.algebra.constant(0)));
             if point.copy == 0 {
                 this.ahead.clone_from(&ahead);
             }
-            let right = this.value(c.dot.operands[1], &assembled(&c.dims.rhs, batch, &depth, column));
+            let factor = |this: &mut Self, operand: usize, index: Index| match c.group {
+                None => this.value(c.dot.operands[operand], &index),
+                Some(group) => this.groups(c.dot.operands[operand], index, group.size),
+            };
+            let right = factor(this, 1, assembled(&c.dims.rhs, batch, &depth, column));
             for (sum, row) in sums[point.copy % c.chains * rows.len()..].iter_mut().zip(rows) {
-                let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));
-                *sum = this.e.multiply_add(&left, &right, sum);
+                let left = factor(this, 0, assembled(&c.dims.lhs, batch, &depth, row));
+                *sum = match c.group {
+                    None => this.e.multiply_add(&left, &right, sum),
+                    Some(Group { size, is_exchanged }) => {
+                        this.e.add_products(size, if is_exchanged { [&right, &left] } else { [&left, &right] }, sum)
+                    }
+                };
             }
         });
         while sums.len() > rows.len() {

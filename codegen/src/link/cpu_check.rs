@@ -14,28 +14,30 @@ const EAX: Operand = Register(0, View::Dword);
 const ECX: Operand = Register(1, View::Dword);
 const EBX: Operand = Register(3, View::Dword);
 
-/// For each feature that code may use, the CPUID leaf, the register and the bits that show it (Intel's manual, volume 2).
-const FEATURES: &[(&str, u32, Operand, u32)] = &[
-    ("has_sse3", 1, ECX, 1),
-    ("has_ssse3", 1, ECX, 1 << 9),
-    ("has_fma", 1, ECX, 1 << 12),
-    ("has_sse41", 1, ECX, 1 << 19),
-    ("has_sse42", 1, ECX, 1 << 20),
-    ("has_popcnt", 1, ECX, 1 << 23),
+/// For each feature that code may use, the CPUID leaf and subleaf, the register and the bits that show it (Intel's manual, volume 2).
+const FEATURES: &[(&str, [u32; 2], Operand, u32)] = &[
+    ("has_sse3", [1, 0], ECX, 1),
+    ("has_ssse3", [1, 0], ECX, 1 << 9),
+    ("has_fma", [1, 0], ECX, 1 << 12),
+    ("has_sse41", [1, 0], ECX, 1 << 19),
+    ("has_sse42", [1, 0], ECX, 1 << 20),
+    ("has_popcnt", [1, 0], ECX, 1 << 23),
     // With OSXSAVE, without which XGETBV would fault.
-    ("has_avx", 1, ECX, 1 << 28 | 1 << 27),
+    ("has_avx", [1, 0], ECX, 1 << 28 | 1 << 27),
     // F16C, which wide kernels take for granted.
-    ("has_avx2", 1, ECX, 1 << 29),
-    ("has_bmi1", 7, EBX, 1 << 3),
-    ("has_avx2", 7, EBX, 1 << 5),
-    ("has_bmi2", 7, EBX, 1 << 8),
-    ("has_avx512f", 7, EBX, 1 << 16),
+    ("has_avx2", [1, 0], ECX, 1 << 29),
+    ("has_bmi1", [7, 0], EBX, 1 << 3),
+    ("has_avx2", [7, 0], EBX, 1 << 5),
+    ("has_bmi2", [7, 0], EBX, 1 << 8),
+    ("has_avx512f", [7, 0], EBX, 1 << 16),
     // With AVX512BW, likewise.
-    ("has_avx512dq", 7, EBX, 1 << 17 | 1 << 30),
-    ("has_avx512vl", 7, EBX, 1 << 31),
-    ("has_avx512vbmi", 7, ECX, 1 << 1),
-    ("has_avx512bitalg", 7, ECX, 1 << 12),
-    ("has_lzcnt", EXTENDED, ECX, 1 << 5),
+    ("has_avx512dq", [7, 0], EBX, 1 << 17 | 1 << 30),
+    ("has_avx512vl", [7, 0], EBX, 1 << 31),
+    ("has_avx512vbmi", [7, 0], ECX, 1 << 1),
+    ("has_avx512vnni", [7, 0], ECX, 1 << 11),
+    ("has_avx512bitalg", [7, 0], ECX, 1 << 12),
+    ("has_avx_vnni", [7, 1], EAX, 1 << 4),
+    ("has_lzcnt", [EXTENDED, 0], ECX, 1 << 5),
 ];
 
 pub(super) fn cpu_check(target: &Target) -> Result<MachineCode, LinkError> {
@@ -57,8 +59,8 @@ fn assemble(target: &Target, end: usize) -> Result<(Vec<u8>, usize), String> {
     // CPUID overwrites `rbx`, which the caller owns; `r8` is free in both calling conventions.
     let (mut code, rbx, r8) = (Assembler::default(), Register(3, View::Qword), Register(8, View::Qword));
     code.push(Code::Mov_r64_rm64, &[r8, rbx])?;
-    let require = |code: &mut Assembler, query, register, bits: u32| {
-        code.push(Code::Xor_r32_rm32, &[ECX, ECX])?;
+    let require = |code: &mut Assembler, query, which: u32, register, bits: u32| {
+        code.push(Code::Mov_r32_imm32, &[ECX, Immediate(which.into())])?;
         code.push(query, &[])?;
         code.push(Code::Not_rm32, &[register])?;
         code.push(Code::Test_rm32_imm32, &[register, Immediate(bits.into())])?;
@@ -67,13 +69,14 @@ fn assemble(target: &Target, end: usize) -> Result<(Vec<u8>, usize), String> {
     for group in FEATURES.chunk_by(|a, b| (a.1, a.2) == (b.1, b.2)) {
         let bits = group.iter().filter(|feature| target.has(feature.0)).fold(0, |bits, feature| bits | feature.3);
         if bits != 0 {
-            code.push(Code::Mov_r32_imm32, &[EAX, Immediate(group[0].1.into())])?;
-            require(&mut code, Code::Cpuid, group[0].2, bits)?;
+            let (_, [leaf, subleaf], register, _) = group[0];
+            code.push(Code::Mov_r32_imm32, &[EAX, Immediate(leaf.into())])?;
+            require(&mut code, Code::Cpuid, subleaf, register, bits)?;
         }
     }
     if target.has("has_avx") {
         // The system must save the vector registers, and for AVX-512 the masks and the upper parts too.
-        require(&mut code, Code::Xgetbv, EAX, if target.has("has_avx512f") { 0xe6 } else { 0x06 })?;
+        require(&mut code, Code::Xgetbv, 0, EAX, if target.has("has_avx512f") { 0xe6 } else { 0x06 })?;
     }
     let (end, al) = (code.bytes.len(), Register(0, View::Byte));
     code.push(Code::Sete_rm8, &[al])?;
@@ -92,7 +95,7 @@ mod tests {
     fn it_agrees_with_the_standard_library() {
         let here = Target::native().unwrap();
         let cpus: &[&str] = if here.family() == Family::X86 {
-            &["x86-64-v2", "x86-64-v3", "x86-64-v4", "icelake"]
+            &["x86-64-v2", "x86-64-v3", "x86-64-v4", "icelake", "alderlake", "native"]
         } else {
             &["generic"]
         };

@@ -7,7 +7,7 @@
 //! 3. `allocate` runs `regalloc2`.
 //! 4. `encode` writes the frame, the instructions and the constant pool, and `assemble` makes their bytes.
 //!
-//! 256-bit code uses only VEX encodings and 16 vector registers; 512-bit code uses only EVEX encodings and 32.
+//! 256-bit code uses VEX encodings and 16 vector registers; 512-bit code uses EVEX encodings and 32.
 //! Only 256-bit code has lanes of 8 and 16 bits.
 
 mod allocate;

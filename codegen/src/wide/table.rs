@@ -166,6 +166,12 @@ pub const MULTIPLY: ByLane = [
 pub const ABS: ByLane =
     [Row(VEX_Vpabsd_ymm_ymmm256, EVEX_Vpabsd_zmm_k1z_zmmm512b32), Row(INVALID, EVEX_Vpabsq_zmm_k1z_zmmm512b64)];
 pub const MULTIPLY_HALVES: Row = Row(VEX_Vpmuludq_ymm_ymm_ymmm256, EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64);
+pub const MULTIPLY_PAIRS: Row = Row(VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
+/// Without AVX-VNNI and with it.
+pub const ADD_BYTE_PRODUCTS: [Row; 2] = [
+    Row(EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32),
+    Row(VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32),
+];
 pub const SIGNED_MIN: ByLane = [
     Row(VEX_Vpminsd_ymm_ymm_ymmm256, EVEX_Vpminsd_zmm_k1z_zmm_zmmm512b32),
     Row(INVALID, EVEX_Vpminsq_zmm_k1z_zmm_zmmm512b64),
@@ -253,7 +259,10 @@ pub const SIGN_EXTEND: [Row; 3] = [
     Row(VEX_Vpmovsxdq_ymm_xmmm128, EVEX_Vpmovsxdq_zmm_k1z_ymmm256),
 ];
 /// To 16 bits, with zeros and with the sign.
-pub const EXTEND_BYTES: [Row; 2] = [Row(VEX_Vpmovzxbw_ymm_xmmm128, INVALID), Row(VEX_Vpmovsxbw_ymm_xmmm128, INVALID)];
+pub const EXTEND_BYTES: [Row; 2] = [
+    Row(VEX_Vpmovzxbw_ymm_xmmm128, EVEX_Vpmovzxbw_zmm_k1z_ymmm256),
+    Row(VEX_Vpmovsxbw_ymm_xmmm128, EVEX_Vpmovsxbw_zmm_k1z_ymmm256),
+];
 
 // Moves.
 pub const LOAD: ByLane = [

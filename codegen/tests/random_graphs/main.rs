@@ -5,6 +5,7 @@
 mod batched;
 mod chosen;
 mod generator;
+mod integer_dots;
 mod loops;
 mod sorting;
 mod streaming;
@@ -94,6 +95,10 @@ fn compiled(module: &mut Module, target: &Target, unoptimised: bool) -> Compilat
     let options = Options { machine: machine(target), unoptimised, ..Options::default() };
     pipeline::run(module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
     compile(std::slice::from_ref(module), target, CodegenOptions::default())
+}
+
+fn listing(Compilation { program, .. }: &Compilation) -> String {
+    program.functions.iter().map(|function| function.code.disassembly(&program.target)).collect()
 }
 
 /// Compiles and calls a module. Each donated argument shares its result's buffer.

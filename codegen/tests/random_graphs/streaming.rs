@@ -5,7 +5,7 @@ use hlolift_codegen::target::Target;
 use hlolift_frontend::{ImportOptions, import};
 use hlolift_runtime::ThreadPool;
 
-use crate::compiled;
+use crate::{compiled, listing};
 
 const X86: Option<&str> = Some("x86_64-unknown-linux-gnu");
 
@@ -31,8 +31,7 @@ fn only_large_new_results_go_past_the_caches() {
         ("x86-64-v4", 3200, "", false),
     ] {
         let target = Target::new(X86, Some(cpu), None).unwrap();
-        let functions = doubling(&target, (rows, 1024, 0), header).program.functions;
-        let listing: String = functions.iter().map(|function| function.code.disassembly(&target)).collect();
+        let listing = listing(&doubling(&target, (rows, 1024, 0), header));
         assert_eq!([listing.contains("vmovntps"), listing.contains("sfence")], [streams; 2], "{cpu} {rows}{header}");
     }
 }

@@ -8,8 +8,9 @@
 use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, PadDim, Term, inverse, pick};
 
 use super::factor::Factor;
+use super::integer_dot;
 use crate::machine::Machine;
-use crate::plan::fits_registers;
+use crate::plan::{fits_registers, is_small};
 
 /// A sum of several times this length is split into such parts, for the caches' sake and the threads'.
 const PART_LENGTH: usize = 1024;
@@ -226,6 +227,15 @@ impl<'b> Product<'b> {
     fn split_and_tiled(&self, machine: Machine) -> Term<'b> {
         let (rows, columns, depth) = self.extents();
         let sizes = self.lhs.sizes(&self.lhs.contracting);
+        let types = [&self.lhs, &self.rhs].map(|factor| factor.stored.element());
+        if self.element == ElementType::S32
+            && !is_small(rows * depth)
+            && (self.rhs.is_constant() || rows >= integer_dot::FEWEST_ROWS)
+            && let Some(left_type) = sizes.last().and_then(|&run| integer_dot::left_type(machine, types, run, columns))
+        {
+            let width = machine.register_tile(self.element, rows, columns).columns.min(columns);
+            return integer_dot::grouped(&self.lhs, &self.rhs, left_type, width).reshape(&self.shape());
+        }
         let outer = sizes.iter().position(|&size| size > 1).unwrap_or(0);
         let exact = self
             .exact_in_floats()
@@ -276,7 +286,7 @@ impl<'b> Product<'b> {
         let ordered = self.rhs.ordered();
         let mut rhs = ordered.reshape(&[&ordered.shape()[..inner], &[columns]].concat());
         if let Some(width) = self.panel_width(machine) {
-            rhs = packed(rhs, batch, width);
+            rhs = packed(rhs, batch, inner, width);
         }
         let side = |contracting: std::ops::Range<usize>| DotSide {
             batch: (0..batch).collect(),
@@ -287,15 +297,15 @@ impl<'b> Product<'b> {
     }
 }
 
-/// `x` again, but stored as `[batch..., panel, contracting..., column in the panel]`.
-fn packed(x: Term<'_>, batch: usize, width: usize) -> Term<'_> {
-    let (mut shape, last) = (x.shape(), x.rank() - 1);
-    let (columns, panels) = (shape[last], shape[last].div_ceil(width));
+/// `x` again, but stored as `[batch..., panel, contracting..., column in the panel, any further dimensions...]`.
+pub fn packed(x: Term<'_>, batch: usize, column: usize, width: usize) -> Term<'_> {
+    let mut shape = x.shape();
+    let (columns, panels) = (shape[column], shape[column].div_ceil(width));
     let zero = x.builder.scalar_bits(x.element(), 0);
-    let padded = x.pad_along(last, zero, PadDim { low: 0, high: (panels * width - columns) as i64, interior: 0 });
-    shape[last] = panels;
-    shape.push(width);
-    let order: Dims = (0..batch).chain([last]).chain(batch..last).chain([last + 1]).collect();
+    let padded = x.pad_along(column, zero, PadDim { low: 0, high: (panels * width - columns) as i64, interior: 0 });
+    shape[column] = panels;
+    shape.insert(column + 1, width);
+    let order: Dims = (0..batch).chain([column]).chain(batch..column).chain(column + 1..shape.len()).collect();
     let stored = x.builder.apply(Op::Barrier, &[padded.reshape(&shape).transpose(&order)]);
-    stored.transpose(&inverse(&order)).reshape(&padded.shape()).slice_along(last, 0..columns, 1)
+    stored.transpose(&inverse(&order)).reshape(&padded.shape()).slice_along(column, 0..columns, 1)
 }

@@ -9,6 +9,7 @@ mod dot;
 mod empty;
 mod exchanges;
 mod factor;
+mod integer_dot;
 mod multiply_add;
 mod ranks;
 mod reduce;
@@ -39,7 +40,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
             Op::SelectAndScatter { window, select, scatter } => {
                 one(windows::select_and_scatter(x, window, select, scatter))
             }
-            Op::Convolution { dims, element } => one(convolution::as_dot(x[0], x[1], dims, *element)),
+            Op::Convolution { dims, element } => one(convolution::as_dot([x[0], x[1]], dims, *element, machine)),
             Op::Scatter { dims, body } => {
                 scatter_as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
             }

@@ -14,13 +14,17 @@ const SHORTEST_DOUBLED: usize = 32;
 /// A smaller window costs less than a pass over memory would.
 const FEWEST_SHARED: usize = 20;
 
-fn padded<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
+pub fn padded<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
     x.pad(padding, &window.iter().map(|w| w.pad).collect::<Vec<_>>())
 }
 
 /// The result has the windows' positions, then the positions within a window.
-pub fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
-    x.builder.apply(Op::Windows(window.iter().map(|w| w.sliding).collect()), &[padded(x, padding, window)])
+pub fn windows_of<'b>(padded: Term<'b>, window: &[WindowDim]) -> Term<'b> {
+    padded.builder.apply(Op::Windows(window.iter().map(|w| w.sliding).collect()), &[padded])
+}
+
+fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
+    windows_of(padded(x, padding, window), window)
 }
 
 pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Terms<'b> {

@@ -122,6 +122,17 @@ impl Selector<'_> {
             Intrinsic::Lesser => self.binary(table::LESSER, ty, a, b),
             Intrinsic::Greater => self.binary(table::GREATER, ty, a, b),
             Intrinsic::MultiplyHalves => self.binary([table::MULTIPLY_HALVES; 2], ty, a, b),
+            Intrinsic::AddByteProducts { has_vex } => {
+                let code = self.code(table::ADD_BYTE_PRODUCTS[usize::from(has_vex)]);
+                self.update(code, full, b, &[Arg::Use(a, full), Arg::any(self.register(args[1]), full)])
+            }
+            Intrinsic::AddPairProducts => {
+                let factors = [Arg::Use(a, full), Arg::any(self.register(args[1]), full)];
+                // A sum that stays in its register leaves the allocator no way to run out of them.
+                let products = self.define(self.code(table::MULTIPLY_PAIRS), full, &factors);
+                self.update(self.code(table::ADD[0]), full, b, &[Arg::Use(b, full), Arg::Use(products, full)])
+            }
+            Intrinsic::ExtendPairs { signed } => convert(self, table::EXTEND_BYTES[usize::from(signed)], full, half),
             Intrinsic::TruncateToInteger => convert(self, table::TRUNCATE_TO_INTEGER, full, full),
             Intrinsic::Promote => convert(self, table::PROMOTE, full, half),
             Intrinsic::Demote => convert(self, table::DEMOTE, half, full),
