@@ -2,9 +2,10 @@
 //!
 //! `convert<u8>((convert<s32>(a) + convert<s32>(b)) >> 1)` on bytes adds and shifts in s16. Wide values that meet in
 //! an instruction form a group, which is narrowed whole or not at all: it must come from narrow values and constants
-//! alone, and end in comparisons and narrow values alone. So no conversion is added.
+//! alone, and end in comparisons and narrow values alone. So no conversion is added, except to the operands of a
+//! dot or a convolution, such as bytes less their zero point, since narrow factors are multiplied several at a time.
 
-use hlolift_frontend::ElementType::{self, S8, S16, U8, U16};
+use hlolift_frontend::ElementType::{self, S8, S16, S32, U8, U16};
 use hlolift_frontend::{BinaryOp, Body, Function, Instruction, Op, Term, Terms, UnaryOp, Value};
 
 use crate::rewrite::{Role, map_functions, rebuild};
@@ -172,11 +173,35 @@ fn wide_values<'f>(function: &'f Function, instruction: &'f Instruction) -> impl
     values.copied().filter(|&value| is_wide(function.ty(value).element))
 }
 
+/// Passes the factors of each product in s32 through a narrow type, if both fit one.
+fn with_narrow_factors(body: &Body) -> Body {
+    let is_product = |op: &Op| matches!(op, Op::Dot { element: S32, .. } | Op::Convolution { element: S32, .. });
+    if !body.instructions().iter().any(|instruction| is_product(&instruction.op)) {
+        return body.clone();
+    }
+    let ranges = Groups::new(body).ranges;
+    let narrowest = |value: Value| {
+        let range = match body.producer(value).map(|instruction| &instruction.op) {
+            _ if is_narrow(body.ty(value).element) => return Some(body.ty(value).element),
+            Some(Op::Constant(literal)) => hull((0..literal.ty().count()).filter_map(|i| literal.integer(i))),
+            _ => ranges[value.index()],
+        };
+        [S8, U8, S16].into_iter().find(|&element| range.is_some_and(|range| fits(range, element)))
+    };
+    rebuild(body, |builder, instruction, x| {
+        is_product(&instruction.op).then_some(())?;
+        let types = [narrowest(instruction.operands[0])?, narrowest(instruction.operands[1])?];
+        let factors = [0, 1].map(|i| x[i].convert(types[i]).convert(x[i].element()));
+        Some(builder.push(instruction.op.clone(), &factors))
+    })
+}
+
 pub fn narrow_integers(root: &Body) -> Body {
     map_functions(root, |body, role| {
         if role != Role::Control {
             return body.clone();
         }
+        let body = &with_narrow_factors(body);
         let mut groups = Groups::new(body);
         let types = groups.types(body);
         if types.iter().all(Option::is_none) {

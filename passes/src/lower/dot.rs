@@ -197,7 +197,11 @@ impl<'b> Product<'b> {
         };
         let stores = if stores_in_order { 0.0 } else { 1.5 * (rows * columns) as f64 };
         let tile = machine.register_tile(self.element, rows, columns);
-        machine.tile_cycles(self.element, tile, rows, columns) * depth as f64 + packing + stores
+        let sums = machine.tile_cycles(self.element, tile, rows, columns) * depth as f64;
+        let Some(left_type) = self.grouped_type(machine) else { return sums + packing + stores };
+        let lies_in_rows = self.lhs.is_constant() || self.lhs.source().1 || self.lhs.ends_in(&self.lhs.contracting);
+        let turning = if lies_in_rows { 0.0 } else { 0.4 * (rows * depth) as f64 };
+        sums * left_type.bytes() as f64 / 4.0 + packing + stores + turning
     }
 
     /// The width of the panels to copy the right operand into, if that pays.
@@ -214,6 +218,14 @@ impl<'b> Product<'b> {
         }
     }
 
+    /// The type of the left operand, if narrow integers are to be summed in groups.
+    fn grouped_type(&self, machine: Machine) -> Option<ElementType> {
+        let ((rows, columns, depth), run) = (self.extents(), *self.lhs.sizes(&self.lhs.contracting).last()?);
+        let pays = !is_small(rows * depth) && (self.rhs.is_constant() || rows >= integer_dot::FEWEST_ROWS);
+        let types = [&self.lhs, &self.rhs].map(|factor| factor.stored.element());
+        integer_dot::left_type(machine, types, run, columns).filter(|_| pays && self.element == ElementType::S32)
+    }
+
     /// The longest sum of products of these bytes that f32 always holds exactly. Its multiply-add is the faster.
     fn exact_in_floats(&self) -> Option<usize> {
         let bits = |factor: &Factor| match factor.stored.element() {
@@ -227,12 +239,7 @@ impl<'b> Product<'b> {
     fn split_and_tiled(&self, machine: Machine) -> Term<'b> {
         let (rows, columns, depth) = self.extents();
         let sizes = self.lhs.sizes(&self.lhs.contracting);
-        let types = [&self.lhs, &self.rhs].map(|factor| factor.stored.element());
-        if self.element == ElementType::S32
-            && !is_small(rows * depth)
-            && (self.rhs.is_constant() || rows >= integer_dot::FEWEST_ROWS)
-            && let Some(left_type) = sizes.last().and_then(|&run| integer_dot::left_type(machine, types, run, columns))
-        {
+        if let Some(left_type) = self.grouped_type(machine) {
             let width = machine.register_tile(self.element, rows, columns).columns.min(columns);
             return integer_dot::grouped(&self.lhs, &self.rhs, left_type, width).reshape(&self.shape());
         }

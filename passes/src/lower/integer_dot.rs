@@ -29,6 +29,7 @@ pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, left_type: ElementType, w
     let (group, column) = (4 / left_type.bytes(), batch + summed);
     let a = lhs.stored.transpose(&[&lhs.batch[..], &lhs.free, &lhs.contracting].concat());
     let b = rhs.ordered().reshape(&[&rhs.ordered().shape()[..column], &[rhs.count(&rhs.free)]].concat());
+    let (last, groups) = (a.rank() - 1, a.shape()[a.rank() - 1].div_ceil(group));
 
     // Of four bytes, one side must be signed and the other not. If they are alike, one is moved by 128.
     let (are_alike, moves_left) = (group == 4 && a.element() == b.element(), lhs.is_constant());
@@ -37,18 +38,18 @@ pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, left_type: ElementType, w
         true if moves_left => (with_other_sign(a), b),
         true => (a, with_other_sign(b)),
     };
-    let in_groups = |x: Term<'b>, d: usize| {
-        let (run, zero) = (x.shape()[d], x.builder.scalar_bits(x.element(), 0));
-        let pad = PadDim { low: 0, high: (run.next_multiple_of(group) - run) as i64, interior: 0 };
-        cut(x.pad_along(d, zero, pad), d, run.div_ceil(group))
+    let padded = |x: Term<'b>, d: usize| {
+        let pad = PadDim { low: 0, high: (groups * group - a.shape()[last]) as i64, interior: 0 };
+        x.pad_along(d, x.builder.scalar_bits(x.element(), 0), pad)
     };
-    let mut left = in_groups(left, a.rank() - 1);
+    let mut rows = padded(left, last);
     // Windows of whole groups are read where they lie.
-    if !(lhs.source().1 && left.count() == a.count() && left.element() == a.element()) {
-        left = a.builder.apply(Op::Barrier, &[left]);
+    if !(lhs.source().1 && rows.ty() == a.ty()) {
+        rows = a.builder.apply(Op::Barrier, &[rows]);
     }
+    let left = cut(rows, last, groups);
     let group_last: Dims = (0..column).chain([column + 1, column]).collect();
-    let right = packed(in_groups(right, column - 1).transpose(&group_last), batch, column, width);
+    let right = packed(cut(padded(right, column - 1), column - 1, groups).transpose(&group_last), batch, column, width);
     let (batches, left_sums): (Dims, Dims) = ((0..batch).collect(), (batch + free..left.rank()).collect());
     let right_sums: Dims = (batch..column).chain([column + 1]).collect();
     let product = left.convert(S32).dot(
@@ -59,14 +60,9 @@ pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, left_type: ElementType, w
     if !are_alike {
         return product;
     }
-    let run = a.shape()[a.rank() - 1].next_multiple_of(group);
     let (other, sums, kept): (_, _, Dims) = match moves_left {
         true => (b, &right_sums[..summed], (0..batch).chain([batch + free]).collect()),
-        false => (
-            left.reshape(&[&a.shape()[..a.rank() - 1], &[run]].concat()),
-            &left_sums[..summed],
-            (0..batch + free).collect(),
-        ),
+        false => (rows, &left_sums[..summed], (0..batch + free).collect()),
     };
     let moved_by = if a.element() == S8 { 128 } else { -128 };
     product - (other.convert(S32).reduce(BinaryOp::Add, sums) * moved_by).broadcast(&product.shape(), &kept)

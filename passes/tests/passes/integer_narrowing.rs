@@ -1,6 +1,6 @@
 //! `integer-narrowing`.
 
-use hlolift_frontend::ElementType::{self, S16, U8, U16};
+use hlolift_frontend::ElementType::{self, S8, S16, U8, U16};
 use hlolift_frontend::Literal;
 use hlolift_passes::evaluate::evaluate;
 
@@ -53,4 +53,27 @@ fn what_may_overflow_or_leaves_wide_stays() {
     ] {
         check_unchanged("integer-narrowing", &text(near_miss));
     }
+}
+
+#[test]
+fn factors_less_their_zero_points_are_narrowed_if_both_fit() {
+    let text = |zero_point: i32| {
+        format!(
+            "a = u8[16,16] parameter(0)  x = s32[16,16] convert(a)
+             c = s32[] constant({zero_point})  cs = s32[16,16] broadcast(c), dimensions={{}}  y = s32[16,16] subtract(x, cs)
+             w = s32[16,2] constant({{{}}})
+             ROOT d = s32[16,2] dot(y, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}",
+            ["{200, 3}"; 16].join(", ")
+        )
+    };
+    for (zero_point, wanted) in [(3, S16), (128, S8)] {
+        let entry = after("integer-narrowing,dce", &text(zero_point)).entry;
+        let dot = entry.instructions().last().expect("the dot");
+        let stored = |i: usize| entry.ty(entry.producer(dot.operands[i]).expect("a conversion").operands[0]).element;
+        assert_eq!([stored(0), stored(1)], [wanted, U8]);
+        let bytes = Literal::from_f64(entry.ty(entry.parameters()[0]).clone(), (0..256).map(f64::from));
+        let last = evaluate(&entry, &[bytes]).expect("in the core")[0].integer(30);
+        assert_eq!(last, Some((200 * (240..256).map(|x| x - zero_point).sum::<i32>()).into()));
+    }
+    check_unchanged("integer-narrowing", &text(40_000));
 }
