@@ -6,7 +6,7 @@ use hlolift_frontend::{Builder, ImportOptions, Literal, Module, import};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_runtime::ThreadPool;
 
-use crate::{assert_same, compiled, generator, listing, run, targets};
+use crate::{assert_same, compiled, generator, listing, run, seeds, targets};
 
 fn module(instructions: &str) -> Module {
     import(&format!("HloModule m ENTRY main {{ {instructions} }}"), &ImportOptions::default()).expect("it is valid")
@@ -47,7 +47,7 @@ fn they_agree_with_the_evaluator() {
             .flatten()
             .filter(Target::runs_here),
     );
-    for seed in 0..80 {
+    for seed in seeds(0..80) {
         let mut rng = Rng::with_seed(seed);
         let ([a, b], root) = product(&mut rng);
         let mut module = module(&format!("a = {a} parameter(0)  b = {b} parameter(1)  ROOT c = {root}"));
