@@ -28,7 +28,8 @@ impl Emitter {
     pub fn widen_pairs(&mut self, pairs: &Pack, signed: bool) -> Pack {
         self.map(S32, [pairs], |e, [pairs]| {
             let bytes = e.pack_low(16, pairs);
-            e.intrinsic(Intrinsic::ExtendPairs { signed }, e.type_of(pairs), &[bytes])
+            let halves = e.intrinsic(Intrinsic::Extend { bits: 8, signed }, e.register_of(types::I16), &[bytes]);
+            e.cast(e.type_of(pairs), halves)
         })
     }
 

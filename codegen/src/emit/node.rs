@@ -87,10 +87,6 @@ pub(crate) enum Intrinsic {
     AddByteProducts {
         has_vex: bool,
     },
-    /// Widens each byte of the low half to 16 bits.
-    ExtendPairs {
-        signed: bool,
-    },
     /// `a * 2^floor(b)`, with AVX-512 only.
     Scale,
 }

@@ -5,7 +5,7 @@ use hlolift_frontend::{BinaryOp, Comparison};
 use smallvec::SmallVec;
 
 use super::elements::{Elements, Mode, Source};
-use crate::emit::{Access, Address, Cache, Carried, Emitter, If, Likelihood, Pack, Word};
+use crate::emit::{Access, Address, Cache, Carried, Emitter, Likelihood, Pack, Word};
 use crate::index::{Atom, Condition, Expr, Kind, STREAMED_BYTES, Sum, WIDEST_SPREAD};
 
 /// How far a large nest prefetches: in squares where it transposes, and else in bytes. Stores leave a core in order,
@@ -386,8 +386,8 @@ impl Elements<'_> {
         Some(self.squares.as_mut()?.1.entry((parameter, offset)).or_insert(columns)[0].clone())
     }
 
-    /// If the pack may go past the caches, stores it so where the array is aligned, and opens the arm for where it is not.
-    fn stream_if_aligned(&mut self, pack: &Pack, base: Address, offset: Expr, address: Address) -> Option<If> {
+    /// If the pack may go past the caches, whether it starts on a line, which the array's own alignment then decides.
+    fn streaming_test(&mut self, pack: &Pack, base: Address, offset: Expr) -> Option<Word> {
         let (sum, size) = (self.algebra.sum(offset), pack.element.bytes() as i64);
         let keeps_alignment = |&(atom, factor): &(Atom, i64)| {
             *self.algebra.kind(atom) == Kind::Lane || factor * size % Cache::LINE as i64 == 0
@@ -396,26 +396,31 @@ impl Elements<'_> {
         let first = self.e.address_word(base.plus(sum.constant * size % Cache::LINE as i64));
         let (mask, zero) = (self.e.word(Cache::LINE as i64 - 1), self.e.word(0));
         let past = self.e.and(first, mask);
-        let is_aligned = self.e.compare_words(Comparison::Eq, past, zero);
-        let mut branch = self.e.begin_if(is_aligned, Likelihood::Even);
-        self.e.stream(pack, address);
-        self.e.begin_else(&mut branch, &Carried::default());
-        Some(branch)
+        Some(self.e.compare_words(Comparison::Eq, past, zero))
+    }
+
+    fn store_through_caches(&mut self, pack: Pack, address: Address, stride: i64) {
+        let bytes = pack.lanes * pack.element.bytes();
+        if self.prefetches && stride == 1 && 2 * bytes >= Cache::LINE {
+            let ahead = if self.squares.is_some() { SQUARES_AHEAD * Cache::LINE } else { STORED_AHEAD };
+            for offset in (ahead..ahead + bytes).step_by(Cache::LINE) {
+                self.e.prefetch(address.plus(offset as i64), Cache::First);
+            }
+        }
+        self.store_interleaved(pack, address, stride);
     }
 
     pub fn store(&mut self, pack: &Pack, base: Address, offset: Expr) {
         match self.locate(base, pack.element, offset) {
             (address, Spread::Strided { lanes, stride }) => {
-                let (pack, bytes) = (self.e.splat(pack, lanes), lanes * pack.element.bytes());
-                let misaligned = (stride == 1).then(|| self.stream_if_aligned(&pack, base, offset, address)).flatten();
-                if self.prefetches && stride == 1 && 2 * bytes >= Cache::LINE {
-                    let ahead = if self.squares.is_some() { SQUARES_AHEAD * Cache::LINE } else { STORED_AHEAD };
-                    for offset in (ahead..ahead + bytes).step_by(Cache::LINE) {
-                        self.e.prefetch(address.plus(offset as i64), Cache::First);
-                    }
-                }
-                self.store_interleaved(pack, address, stride);
-                misaligned.into_iter().for_each(|branch| drop(self.e.end_if(branch, &Carried::default())));
+                let pack = self.e.splat(pack, lanes);
+                let test = if stride == 1 { self.streaming_test(&pack, base, offset) } else { None };
+                let Some(is_aligned) = test else { return self.store_through_caches(pack, address, stride) };
+                let mut branch = self.e.begin_if(is_aligned, Likelihood::Even);
+                self.e.stream(&pack, address);
+                self.e.begin_else(&mut branch, &Carried::default());
+                self.store_through_caches(pack, address, stride);
+                self.e.end_if(branch, &Carried::default());
             }
             (address, Spread::Fixed(offsets)) => {
                 let pack = self.e.splat(pack, offsets.len());

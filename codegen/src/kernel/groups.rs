@@ -34,8 +34,8 @@ impl Elements<'_> {
                 self.function.ty(operand).shape.iter().map(|&size| self.algebra.variable(size)).collect();
             let term = index[*side.contracting.last()?];
             let stored = self.stored(operand, index)?;
-            (self.algebra.divide(stored.offset, group as i64).1 == term).then_some(())?;
-            let start = self.algebra.divide(stored.offset, group as i64).0;
+            let (start, place) = self.algebra.divide(stored.offset, group as i64);
+            (place == term).then_some(())?;
             (self.algebra.stride(start, self.algebra.as_atom(term)?) == Some(0)).then_some(stored.element)
         };
         match (group, element(dot.operands[0], &dims.lhs)?, element(dot.operands[1], &dims.rhs)?) {

@@ -6,7 +6,7 @@ use hlolift_frontend::{Builder, ImportOptions, Literal, Module, import};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_runtime::ThreadPool;
 
-use crate::{assert_same, compiled, generator, listing, run, seeds, targets};
+use crate::{assert_same, compiled, generator, listing, run, runnable, seeds, targets};
 
 fn module(instructions: &str) -> Module {
     import(&format!("HloModule m ENTRY main {{ {instructions} }}"), &ImportOptions::default()).expect("it is valid")
@@ -40,13 +40,7 @@ fn they_agree_with_the_evaluator() {
     let (mut targets, pool) = (targets(), ThreadPool::new(3));
     // These may take other instructions than this machine's own target does.
     let others = [("x86-64-v3", 256), ("x86-64-v4", 512), ("cascadelake", 256)];
-    targets.extend(
-        others
-            .map(|(cpu, bits)| Target::new(None, Some(cpu), Some(bits)))
-            .into_iter()
-            .flatten()
-            .filter(Target::runs_here),
-    );
+    targets.extend(others.into_iter().filter_map(|(cpu, bits)| runnable(cpu, Some(bits))));
     for seed in seeds(0..80) {
         let mut rng = Rng::with_seed(seed);
         let ([a, b], root) = product(&mut rng);

@@ -147,6 +147,15 @@ fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal
         .collect()
 }
 
+/// A CPU as a target, if this machine can run its code.
+fn runnable(cpu: &str, bits: Option<u32>) -> Option<Target> {
+    let target = Target::new(None, Some(cpu), bits).ok().filter(Target::runs_here);
+    if target.is_none() {
+        println!("this machine cannot run {cpu}");
+    }
+    target
+}
+
 /// This machine, at each vector width that it has.
 fn targets() -> Vec<Target> {
     let native = Target::native().expect("this machine is supported");

@@ -5,7 +5,7 @@ use hlolift_codegen::target::Target;
 use hlolift_frontend::{ImportOptions, import};
 use hlolift_runtime::ThreadPool;
 
-use crate::{compiled, listing};
+use crate::{compiled, listing, runnable};
 
 const X86: Option<&str> = Some("x86_64-unknown-linux-gnu");
 
@@ -40,10 +40,7 @@ fn only_large_new_results_go_past_the_caches() {
 fn they_are_right_at_any_alignment() {
     let pool = ThreadPool::new(3);
     for cpu in ["native", "znver3", "znver4"] {
-        let Some(target) = Target::new(None, Some(cpu), None).ok().filter(Target::runs_here) else {
-            println!("this machine cannot run {cpu}");
-            continue;
-        };
+        let Some(target) = runnable(cpu, None) else { continue };
         for shape @ (rows, columns, padding) in [(1, 3_200_007, 0), (3200, 1021, 3), (3200, 1001, 0)] {
             let loaded = doubling(&target, shape, "").program.load(&|_| None).expect("it needs nothing outside");
             let argument: Vec<i32> = (0..(rows * columns) as i32).collect();

@@ -1,5 +1,5 @@
-//! A convolution is a dot of its kernel with the `Windows` of its input. The windows are never stored: the
-//! contraction kernel reads them through their index map.
+//! A convolution is a dot of its kernel with the `Windows` of its input. The contraction kernel reads them through
+//! their index map, unless the dot has to pack them, or to pad their narrow integers to whole groups.
 
 use hlolift_frontend::{
     ConvolutionDims, Dims, DotSide, ElementType, Op, PadDim, Sliding, Term, WindowDim, inverse, pick,

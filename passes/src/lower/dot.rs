@@ -5,7 +5,7 @@
 //! its old shape again. So constant folding packs weights, the loop simplifier hoists packing, and fusion merges it
 //! with its producer.
 
-use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, PadDim, Term, inverse, pick};
+use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, Term, inverse, pick};
 
 use super::factor::Factor;
 use super::integer_dot;
@@ -179,7 +179,7 @@ impl<'b> Product<'b> {
     /// The kernel runs its vectors along the sum if the right operand is stored column after column.
     fn along_depth(&self) -> Term<'b> {
         let (rhs, batch, inner) = (&self.rhs, self.rhs.batch.len(), self.rhs.contracting.len());
-        let by_columns = rhs.stored.transpose(&[&rhs.batch[..], &rhs.free, &rhs.contracting].concat());
+        let by_columns = rhs.stored.transpose(&rhs.free_first());
         let stored = rhs.stored.builder.apply(Op::Barrier, &[by_columns.convert(self.element)]);
         let side =
             |first: usize| DotSide { batch: (0..batch).collect(), contracting: (first..first + inner).collect() };
@@ -282,16 +282,14 @@ impl<'b> Product<'b> {
         if !is_reread || !is_scattered && lhs.stored.element() == self.element {
             return lhs.ordered().convert(self.element);
         }
-        let by_rows = [&lhs.batch[..], &lhs.free, &lhs.contracting].concat();
+        let by_rows = lhs.free_first();
         let stored = lhs.stored.builder.apply(Op::Barrier, &[lhs.stored.transpose(&by_rows).convert(self.element)]);
         stored.transpose(&pick(&inverse(&by_rows), &lhs.order()))
     }
 
     fn tiled(&self, machine: Machine) -> Term<'b> {
-        let (_, columns, _) = self.extents();
         let (batch, inner) = (self.rhs.batch.len(), self.rhs.batch.len() + self.rhs.contracting.len());
-        let ordered = self.rhs.ordered();
-        let mut rhs = ordered.reshape(&[&ordered.shape()[..inner], &[columns]].concat());
+        let mut rhs = self.rhs.as_columns();
         if let Some(width) = self.panel_width(machine) {
             rhs = packed(rhs, batch, inner, width);
         }
@@ -308,8 +306,7 @@ impl<'b> Product<'b> {
 pub fn packed(x: Term<'_>, batch: usize, column: usize, width: usize) -> Term<'_> {
     let mut shape = x.shape();
     let (columns, panels) = (shape[column], shape[column].div_ceil(width));
-    let zero = x.builder.scalar_bits(x.element(), 0);
-    let padded = x.pad_along(column, zero, PadDim { low: 0, high: (panels * width - columns) as i64, interior: 0 });
+    let padded = super::rounded_up(x, column, width);
     shape[column] = panels;
     shape.insert(column + 1, width);
     let order: Dims = (0..batch).chain([column]).chain(batch..column).chain(column + 1..shape.len()).collect();

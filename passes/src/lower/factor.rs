@@ -54,6 +54,17 @@ impl<'b> Factor<'b> {
         self.stored.transpose(&self.order())
     }
 
+    /// In that order, with its free dimensions as one.
+    pub fn as_columns(&self) -> Term<'b> {
+        let outer = self.sizes(&[&self.batch[..], &self.contracting].concat());
+        self.ordered().reshape(&[&outer[..], &[self.count(&self.free)]].concat())
+    }
+
+    /// Its dimensions as batch, free, contracting.
+    pub fn free_first(&self) -> Dims {
+        [&self.batch[..], &self.free, &self.contracting].concat().into()
+    }
+
     /// What the data movement that defines it reads, and whether that movement takes windows.
     pub fn source(&self) -> (Term<'b>, bool) {
         let (mut term, mut has_windows) = (self.stored, false);

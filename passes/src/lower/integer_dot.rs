@@ -4,11 +4,11 @@
 //! operands, and that is what the contraction kernel looks for.
 
 use hlolift_frontend::ElementType::{self, S8, S16, S32, U8};
-use hlolift_frontend::{BinaryOp, Dims, DotSide, Op, PadDim, Term};
+use hlolift_frontend::{BinaryOp, Dims, DotSide, Op, Term};
 
-use super::cut;
 use super::dot::packed;
 use super::factor::Factor;
+use super::{cut, rounded_up};
 use crate::machine::Machine;
 
 /// Fewer rows do not pay for packing an operand that is not constant.
@@ -27,8 +27,7 @@ pub fn left_type(machine: Machine, types: [ElementType; 2], run: usize, columns:
 pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, left_type: ElementType, width: usize) -> Term<'b> {
     let (batch, free, summed) = (lhs.batch.len(), lhs.free.len(), lhs.contracting.len());
     let (group, column) = (4 / left_type.bytes(), batch + summed);
-    let a = lhs.stored.transpose(&[&lhs.batch[..], &lhs.free, &lhs.contracting].concat());
-    let b = rhs.ordered().reshape(&[&rhs.ordered().shape()[..column], &[rhs.count(&rhs.free)]].concat());
+    let (a, b) = (lhs.stored.transpose(&lhs.free_first()), rhs.as_columns());
     let (last, groups) = (a.rank() - 1, a.shape()[a.rank() - 1].div_ceil(group));
 
     // Of four bytes, one side must be signed and the other not. If they are alike, one is moved by 128.
@@ -38,18 +37,15 @@ pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, left_type: ElementType, w
         true if moves_left => (with_other_sign(a), b),
         true => (a, with_other_sign(b)),
     };
-    let padded = |x: Term<'b>, d: usize| {
-        let pad = PadDim { low: 0, high: (groups * group - a.shape()[last]) as i64, interior: 0 };
-        x.pad_along(d, x.builder.scalar_bits(x.element(), 0), pad)
-    };
-    let mut rows = padded(left, last);
+    let mut rows = rounded_up(left, last, group);
     // Windows of whole groups are read where they lie.
     if !(lhs.source().1 && rows.ty() == a.ty()) {
         rows = a.builder.apply(Op::Barrier, &[rows]);
     }
     let left = cut(rows, last, groups);
     let group_last: Dims = (0..column).chain([column + 1, column]).collect();
-    let right = packed(cut(padded(right, column - 1), column - 1, groups).transpose(&group_last), batch, column, width);
+    let right = cut(rounded_up(right, column - 1, group), column - 1, groups);
+    let right = packed(right.transpose(&group_last), batch, column, width);
     let (batches, left_sums): (Dims, Dims) = ((0..batch).collect(), (batch + free..left.rank()).collect());
     let right_sums: Dims = (batch..column).chain([column + 1]).collect();
     let product = left.convert(S32).dot(

@@ -22,7 +22,7 @@ mod update;
 mod windows;
 
 pub(crate) use empty::without_empty_arrays;
-use hlolift_frontend::{Body, Dims, Op, Term};
+use hlolift_frontend::{Body, Dims, Op, PadDim, Term};
 pub use multiply_add::fuse_multiply_adds;
 pub(crate) use scatter::as_update as scatter_as_update;
 
@@ -82,6 +82,12 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
 /// The largest divisor of `n` that is at most `limit`.
 fn divisor_up_to(n: usize, limit: usize) -> usize {
     (1..=limit.min(n)).rev().find(|d| n.is_multiple_of(*d)).unwrap_or(1)
+}
+
+/// Appends zeros along a dimension, up to a multiple of `step`.
+fn rounded_up(x: Term<'_>, dimension: usize, step: usize) -> Term<'_> {
+    let (size, zero) = (x.shape()[dimension], x.builder.scalar_bits(x.element(), 0));
+    x.pad_along(dimension, zero, PadDim { low: 0, high: (size.next_multiple_of(step) - size) as i64, interior: 0 })
 }
 
 /// Cuts a dimension into equal parts. Their number becomes a new dimension just before it.

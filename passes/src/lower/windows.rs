@@ -23,10 +23,6 @@ pub fn windows_of<'b>(padded: Term<'b>, window: &[WindowDim]) -> Term<'b> {
     padded.builder.apply(Op::Windows(window.iter().map(|w| w.sliding).collect()), &[padded])
 }
 
-fn padded_windows<'b>(x: Term<'b>, padding: Term<'b>, window: &[WindowDim]) -> Term<'b> {
-    windows_of(padded(x, padding, window), window)
-}
-
 pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> Terms<'b> {
     if let Some(results) = cumulative(x, window, body) {
         return results;
@@ -35,7 +31,8 @@ pub fn reduce_window<'b>(x: &[Term<'b>], window: &[WindowDim], body: &Body) -> T
         return smallvec::smallvec![reduced];
     }
     let (inputs, initial) = x.split_at(x.len() / 2);
-    let windows = inputs.iter().zip(initial).map(|(&input, &padding)| padded_windows(input, padding, window));
+    let windows =
+        inputs.iter().zip(initial).map(|(&input, &padding)| windows_of(padded(input, padding, window), window));
     let operands: Terms = windows.chain(initial.iter().copied()).collect();
     let dimensions = (window.len()..2 * window.len()).collect();
     x[0].builder.push(Op::Reduce { dimensions, body: body.clone() }, &operands)

@@ -132,7 +132,6 @@ impl Selector<'_> {
                 let products = self.define(self.code(table::MULTIPLY_PAIRS), full, &factors);
                 self.update(self.code(table::ADD[0]), full, b, &[Arg::Use(b, full), Arg::Use(products, full)])
             }
-            Intrinsic::ExtendPairs { signed } => convert(self, table::EXTEND_BYTES[usize::from(signed)], full, half),
             Intrinsic::TruncateToInteger => convert(self, table::TRUNCATE_TO_INTEGER, full, full),
             Intrinsic::Promote => convert(self, table::PROMOTE, full, half),
             Intrinsic::Demote => convert(self, table::DEMOTE, half, full),
