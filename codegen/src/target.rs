@@ -132,10 +132,11 @@ impl Target {
         bits > 128 && self.has("has_avx512vnni") || bits == 256 && self.has("has_avx_vnni")
     }
 
-    /// The size of the last cache, if what does not fit it is best stored past it. That halves the time on AMD's Zen
-    /// cores, eight of which share 32 MiB.
-    pub(crate) fn cache_to_bypass(&self) -> Option<usize> {
-        self.is_amd.then_some(32 << 20)
+    /// The size of the last cache, if a loop that fills this many arrays, which do not fit it, best stores past it. That
+    /// halves the time on AMD's Zen cores, eight of which share 32 MiB. But with several arrays Zen 3, the last without
+    /// AVX-512, takes three times as long when each starts a line further into its page, as an allocator's often do.
+    pub(crate) fn cache_to_bypass(&self, arrays: usize) -> Option<usize> {
+        (self.is_amd && (arrays == 1 || self.has("has_avx512f"))).then_some(32 << 20)
     }
 
     /// Whether the target has this machine's architecture and operating system.

@@ -111,18 +111,20 @@ impl Trial<'_> {
 
         // Independent registers hide latency, until they no longer fit or only make the code longer.
         let kept = points.accumulators().max(survey.accumulators);
+        let stores = survey.accesses.iter().filter(|access| access.is_store).count();
         let registers = match survey.size {
             _ if transposed.is_some() || interleaved.is_some() => 1,
             _ if reread.is_some() || survey.has_unrolled_rows => 1,
             0..=8 if kept == 1 && is_free => width.registers.min(16) / 2,
-            0..=24 if kept <= 1 => 4,
+            // Results wait for each other in registers, and a spill would queue behind the stores that miss the cache.
+            0..=24 if kept <= 1 && 4 * stores <= width.registers / 2 => 4,
             // A long chain of dependent steps fills the core's scheduler before the next trip can start.
             61..=400 if survey.accesses.len() <= 8 && survey.lane_bits() == 32 && kept == 0 => 4,
             0..=120 if survey.accesses.len() <= 24 => width.registers / 8,
             _ => width.registers / 16,
         };
         // A body with many results has its own independent work, and no registers to spare.
-        let is_crowded = survey.accesses.iter().filter(|access| access.is_store).count() > MANY_PARTS;
+        let is_crowded = stores > MANY_PARTS;
         let registers = if is_crowded { 1 } else { registers.clamp(1, if width.bits == 0 { 4 } else { 8 }) };
 
         let strides = row_major_strides(extents);

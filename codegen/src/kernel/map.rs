@@ -90,8 +90,9 @@ impl Elements<'_> {
     /// Whether the results would mostly leave the caches before anything reads them. A result that takes an operand's
     /// place does not count, as its lines are at hand already.
     fn overflows_caches(&self) -> bool {
-        let Some(cache) = self.e.target().cache_to_bypass().filter(|_| self.e.bits() > 128) else { return false };
         let (function, stored) = (self.function, stored(self.function));
+        let cache = self.e.target().cache_to_bypass(stored.len());
+        let Some(cache) = cache.filter(|_| self.e.bits() > 128) else { return false };
         let points = function.ty(stored[0].value).count();
         let bytes = |value: Value| function.ty(value).count().min(points) * function.ty(value).element.bytes();
         let read: usize = function.parameters().iter().map(|&parameter| bytes(parameter)).sum();

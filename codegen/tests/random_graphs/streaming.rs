@@ -37,6 +37,19 @@ fn only_large_new_results_go_past_the_caches() {
 }
 
 #[test]
+fn several_results_do_so_only_after_zen_3() {
+    let text = "HloModule m
+        ENTRY main { x = f32[3000000] parameter(0)  y = f32[3000000] parameter(1)  p = f32[3000000] multiply(x, y)
+          a = f32[3000000] add(p, x)  ROOT both = (f32[3000000], f32[3000000]) tuple(a, p) }";
+    for (cpu, streams) in [("znver3", false), ("znver4", true)] {
+        let mut module = import(text, &ImportOptions::default()).expect("the text is valid");
+        let compilation = compiled(&mut module, &Target::new(X86, Some(cpu), None).unwrap(), false);
+        assert_eq!(compilation.launches.len(), 1);
+        assert_eq!(listing(&compilation).contains("vmovntps"), streams, "{cpu}");
+    }
+}
+
+#[test]
 fn they_are_right_at_any_alignment() {
     let pool = ThreadPool::new(3);
     for cpu in ["native", "znver3", "znver4"] {
