@@ -8,6 +8,7 @@ mod fusion;
 mod integer_narrowing;
 mod layout;
 mod memory;
+mod multiply_add;
 mod simplifier;
 
 use expect_test::Expect;
