@@ -3,6 +3,8 @@
 mod arguments;
 mod depfile;
 mod host;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod paging;
 mod progress;
 #[cfg(feature = "mpi")]
 mod ranks;
@@ -21,23 +23,8 @@ const WRONG_COMMAND_LINE: u8 = 2;
 const OUR_BUG: u8 = 70;
 
 fn main() -> ExitCode {
-    // Otherwise glibc grows each thread's heap by a system call for every page, a quarter of a short compile, and
-    // hands each pass's large lists back to the system, only to fault them in again for the next.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, bytes) in
-        [(libc::M_TOP_PAD, 4 << 20), (libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)]
-    {
-        // SAFETY: it only sets a number in the allocator, and no other thread has started.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
-    // Any compile touches this much of the heap, and one call maps it faster than a fault for each page.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        let mut first = Vec::<u8>::with_capacity(8 << 16);
-        let page = first.as_mut_ptr().wrapping_add(first.as_ptr().align_offset(1 << 16));
-        // SAFETY: the range lies in the vector, and the advice changes none of its bytes.
-        unsafe { libc::madvise(page.cast(), 7 << 16, libc::MADV_POPULATE_WRITE) };
-    }
+    paging::prepare();
     let command_line = CommandLine::parse();
     let outcome = std::panic::catch_unwind(|| match command_line.command {
         None => compile(&command_line.compile),
