@@ -115,6 +115,7 @@ impl Trial<'_> {
         let registers = match survey.size {
             _ if transposed.is_some() || interleaved.is_some() => 1,
             _ if reread.is_some() || survey.has_unrolled_rows => 1,
+            0..=8 if kept == 1 && is_free && survey.has_float_extreme => width.registers / 4,
             0..=8 if kept == 1 && is_free => width.registers.min(16) / 2,
             // Results wait for each other in registers, and a spill would queue behind the stores that miss the cache.
             0..=24 if kept <= 1 && 4 * stores <= width.registers / 2 => 4,

@@ -71,6 +71,8 @@ pub struct Survey<'a> {
     pub accumulators: usize,
     /// Whether it has a reduction of which [`is_of_short_rows`] holds.
     pub has_unrolled_rows: bool,
+    /// Whether it reduces floats to their maximum or minimum, each step of which takes three registers.
+    pub(super) has_float_extreme: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -89,6 +91,7 @@ impl<'a> Survey<'a> {
             reduction_axes: Vec::new(),
             accumulators: 0,
             has_unrolled_rows: false,
+            has_float_extreme: false,
         }
     }
 
@@ -154,6 +157,8 @@ impl<'a> Survey<'a> {
                 let counters: Index = sizes.iter().map(|&size| self.algebra.variable(size)).collect();
                 let combined = sizes.iter().product::<usize>();
                 self.has_unrolled_rows |= is_of_short_rows(function, instruction);
+                self.has_float_extreme |= ty.element.is_float()
+                    && matches!(reduction_order(body), Order::Operation(BinaryOp::Maximum | BinaryOp::Minimum));
                 if combined > 4 {
                     self.accumulators = self.accumulators.max(instruction.results.len());
                     if reduction_order(body) != Order::Fixed {
