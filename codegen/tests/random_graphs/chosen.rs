@@ -394,3 +394,17 @@ fn large_arrays_are_transposed_and_split_into_planes() {
         small,
     );
 }
+
+#[test]
+fn long_columns_are_reduced_in_bands() {
+    check(
+        "x = f32[2,1,340,803] parameter(0)  v = f32[340] parameter(1)  m = f32[340,803] parameter(2)
+         five = f32[] constant(5)  low = f32[] constant(-inf)
+         sums = f32[2,803] reduce(x, five), dimensions={2,1}, to_apply=add
+         rows = f32[340,803] broadcast(v), dimensions={0}  scaled = f32[340,803] multiply(m, rows)
+         most = f32[803] reduce(scaled, low), dimensions={0}, to_apply=max
+         product = f32[803] dot(m, v), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+         ROOT all = (f32[2,803], f32[803], f32[803]) tuple(sums, most, product)",
+        |rng| rng.i32(-100..100).into(),
+    );
+}

@@ -8,7 +8,7 @@
 use hlolift_frontend::{BinaryOp, Dims, DotDims, DotSide, ElementType, Function, Op, Term, inverse, pick};
 
 use super::factor::Factor;
-use super::integer_dot;
+use super::{FEW_STREAMS, LARGE_OPERAND, integer_dot, reduce};
 use crate::machine::Machine;
 use crate::plan::{fits_registers, is_small};
 
@@ -16,8 +16,6 @@ use crate::plan::{fits_registers, is_small};
 const PART_LENGTH: usize = 1024;
 /// A right operand of up to this many bytes stays in the first cache however it is laid out.
 const SMALL_OPERAND: usize = 16 << 10;
-/// A larger one does not stay in the second.
-const LARGE_OPERAND: usize = 1 << 20;
 
 /// A packed copy of a loop's operand takes room in the arena.
 const LARGEST_INVARIANT: usize = 256 << 10;
@@ -26,8 +24,6 @@ const LARGEST_INVARIANT: usize = 256 << 10;
 const FAR_APART: usize = 1024;
 /// Rows of up to this many bytes are as good as a panel's.
 const SHORT_ROW: usize = 256;
-/// This many rows of a right operand stream in side by side as fast as one panel would.
-const FEW_STREAMS: usize = 16;
 /// From this many rows and terms on, a product of few columns pays for copying them, and for adding up each vector.
 const MANY_ROWS: usize = 16;
 const SHORTEST_ALONG_DEPTH: usize = 64;
@@ -142,7 +138,9 @@ impl<'b> Product<'b> {
             let matrix = if rows == 1 { &self.rhs } else { &self.lhs };
             let streams = depth >= 256 && matrix.ends_in(&matrix.contracting);
             if !matrix.is_constant() || streams {
-                return self.as_reduction();
+                let sum = self.as_reduction();
+                let Some((Op::Reduce { dimensions, body }, x)) = sum.producer() else { return sum };
+                return reduce::in_bands(&x, &dimensions, &body).map_or(sum, |banded| banded[0]);
             }
         }
         let swapped = Self { lhs: self.rhs.clone(), rhs: self.lhs.clone(), ..self.clone() };

@@ -30,6 +30,11 @@ use crate::dce::dce;
 use crate::machine::Machine;
 use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
 
+/// An operand of more bytes does not stay in the second cache.
+const LARGE_OPERAND: usize = 1 << 20;
+/// This many rows of one stream in side by side as fast as a single run would.
+const FEW_STREAMS: usize = 16;
+
 /// With `optimise` off, it builds nothing that is good only once fused.
 pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
     let root = map_functions(&dce(&rewrite(root, empty::without_empty_arrays)), |body, _| {

@@ -1,15 +1,21 @@
-//! Reductions that go in two steps: a large one with few results, so that threads can share the first; and one over
-//! outer dimensions and a short last one, as in group norm, so that the first has whole vectors.
+//! Reductions that go in two steps: a large one with few results, so that threads can share the first; one down the
+//! columns of a large array, so that it streams from memory; and one over outer dimensions and a short last one, as in
+//! group norm, so that the first has whole vectors.
 
-use hlolift_frontend::{Body, Dims, Op, Term, Terms, pick};
+use hlolift_frontend::{Body, Dims, Op, Term, Terms, other_dims, pick};
 
-use super::{cut, past};
+use super::{FEW_STREAMS, LARGE_OPERAND, cut, divisor_up_to, past};
 
 /// The fewest elements worth sharing, and the fewest for each partial result.
 const LARGE: usize = 1 << 16;
 const PART: usize = 64;
 
 const LONGEST_SHORT: usize = 16;
+
+/// Rows of this many bytes hardly share a page, so each is a stream of its own.
+const LONG_ROW: usize = 2048;
+/// How many values are searched for the array that a reduction reads.
+const MOST_SEARCHED: usize = 32;
 
 pub fn split<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<Terms<'b>> {
     outer_first(x, dimensions, body).or_else(|| in_parts(x, dimensions, body))
@@ -31,15 +37,55 @@ fn outer_first<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<
 }
 
 fn in_parts<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<Terms<'b>> {
-    let (op, shape) = (body.as_reorderable()?, x[0].shape());
-    let combined: usize = pick(&shape, dimensions).iter().product();
-    let outer = dimensions.iter().copied().filter(|&d| shape[d] > 1).min()?;
-    let rows: usize = shape[..outer].iter().product();
-    let parts = super::divisor_up_to(shape[outer], (combined / PART).min(64).min(x[0].count() / (LARGE / 16)));
-    if x[0].count() < LARGE || rows >= 4 || parts < 2 {
-        return None;
+    in_bands(x, dimensions, body).or_else(|| {
+        let shape = x[0].shape();
+        let combined: usize = pick(&shape, dimensions).iter().product();
+        let outer = dimensions.iter().copied().filter(|&d| shape[d] > 1).min()?;
+        let rows: usize = shape[..outer].iter().product();
+        let parts = divisor_up_to(shape[outer], (combined / PART).min(64).min(x[0].count() / (LARGE / 16)));
+        (x[0].count() >= LARGE && rows < 4).then(|| in_two_steps(x, dimensions, body, (outer, parts)))?
+    })
+}
+
+/// Reduces a few long rows at a time, as many as stream in side by side.
+pub fn in_bands<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<Terms<'b>> {
+    let shape = x[0].shape();
+    let long: Dims = dimensions.iter().copied().filter(|&d| shape[d] > 1).collect();
+    let (&[rows], Some(_)) = (&long[..], body.as_reorderable()) else { return None };
+    step_bytes(x[0], rows).filter(|&step| step >= LONG_ROW && step * shape[rows] > LARGE_OPERAND)?;
+    let parts = Some(divisor_up_to(shape[rows], shape[rows] / FEW_STREAMS)).filter(|&parts| parts > 2)?;
+    let order = [dimensions, &other_dims(shape.len(), dimensions)].concat();
+    let (first, outer): (Dims, _) = ((0..dimensions.len()).collect(), order.iter().position(|&d| d == rows)?);
+    in_two_steps(&[x[0].transpose(&order), x[1]], &first, body, (outer, parts))
+}
+
+/// How far apart the elements along a dimension lie in a stored array of the same size that `x` is computed from.
+fn step_bytes(x: Term<'_>, dimension: usize) -> Option<usize> {
+    let mut pending = vec![(x, dimension)];
+    for _ in 0..MOST_SEARCHED {
+        let (term, d) = pending.pop()?;
+        match term.producer() {
+            _ if term.count() < x.count() => {}
+            Some((Op::Iota { .. }, _)) => {}
+            Some((Op::Transpose(permutation), from)) => pending.push((from[0], permutation[d])),
+            Some((Op::Broadcast { dimensions, .. }, from)) => {
+                pending.extend(dimensions.iter().position(|&to| to == d).map(|d| (from[0], d)))
+            }
+            Some((op, from)) if op.is_elementwise() => pending.extend(from.iter().map(|&operand| (operand, d))),
+            _ => return Some(term.ty().strides()[d] * term.element().bytes()),
+        }
     }
-    let inner = past(dimensions, outer);
+    None
+}
+
+/// Cuts the outermost reduced dimension into parts, and reduces each of them first.
+fn in_two_steps<'b>(
+    x: &[Term<'b>],
+    dimensions: &[usize],
+    body: &Body,
+    (outer, parts): (usize, usize),
+) -> Option<Terms<'b>> {
+    let (op, inner) = (body.as_reorderable().filter(|_| parts > 1)?, past(dimensions, outer));
     let identity = x[0].builder.scalar_bits(x[0].element(), op.identity(x[0].element())?);
     let position = outer - dimensions.iter().filter(|&&d| d < outer).count();
     let partial =

@@ -9,6 +9,7 @@ mod integer_narrowing;
 mod layout;
 mod memory;
 mod multiply_add;
+mod reductions;
 mod simplifier;
 
 use expect_test::Expect;
