@@ -15,6 +15,9 @@ const RUN_BYTES: usize = 512;
 pub const STREAMS: usize = 4;
 pub const STREAMED_BYTES: usize = 2 << 20;
 
+/// Lines that lie a multiple of this many bytes apart fall into few sets of a cache.
+const CROWDING_BYTES: i64 = 1024;
+
 /// How many neighbouring reductions share their loads.
 pub const ABREAST: usize = 6;
 
@@ -52,6 +55,13 @@ impl Trial<'_> {
     pub(super) fn is_large(&self, count: f64) -> bool {
         let stores = self.survey.accesses.iter().filter(|access| access.is_store);
         count * stores.map(|access| access.bytes as f64).sum::<f64>() >= STREAMED_BYTES as f64
+    }
+
+    /// Whether a large nest loads lines along this counter that push each other out of the caches.
+    pub(super) fn crowds_caches(&self, counter: Atom, count: f64) -> bool {
+        let step = |access: &Access| Some(self.survey.algebra.stride(access.offset, counter)? * access.bytes as i64);
+        let mut steps = self.survey.accesses.iter().filter(|access| !access.is_store).filter_map(step);
+        self.is_large(count) && steps.any(|step| step != 0 && step % CROWDING_BYTES == 0)
     }
 
     /// Where a load's runs along the vector axis are short, and go on along an outer axis: that axis, and how many

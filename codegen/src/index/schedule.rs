@@ -99,8 +99,11 @@ impl Trial<'_> {
         let interleaved =
             survey.accesses.iter().find_map(|access| self.interleaved(access, best)).filter(|_| vector.is_some());
         let transposed = transposed.filter(|_| interleaved.is_none());
+        // A square's side of 256 bits is half a line, whose other half may be gone when its turn comes.
+        let takes_lines = width.bits == 256 && lanes <= 8 && survey.size <= 24 && self.crowds_caches(best, count);
+        let side = if takes_lines { 2 } else { 1 };
         let block = transposed
-            .map(|axis| (axis, lanes))
+            .map(|axis| (axis, side * lanes))
             .or_else(|| self.short_runs(vector.filter(|_| is_simple && interleaved.is_none())?));
 
         let reread = vector
@@ -113,8 +116,8 @@ impl Trial<'_> {
         let kept = points.accumulators().max(survey.accumulators);
         let stores = survey.accesses.iter().filter(|access| access.is_store).count();
         let registers = match survey.size {
-            _ if transposed.is_some() || interleaved.is_some() => 1,
-            _ if reread.is_some() || survey.has_unrolled_rows => 1,
+            _ if transposed.is_some() => side,
+            _ if interleaved.is_some() || reread.is_some() || survey.has_unrolled_rows => 1,
             0..=8 if kept == 1 && is_free && survey.has_float_extreme => width.registers / 4,
             0..=8 if kept == 1 && is_free => width.registers.min(16) / 2,
             // Results wait for each other in registers, and a spill would queue behind the stores that miss the cache.

@@ -408,3 +408,12 @@ fn long_columns_are_reduced_in_bands() {
         |rng| rng.i32(-100..100).into(),
     );
 }
+
+#[test]
+fn rows_that_crowd_the_caches_are_transposed_in_whole_lines() {
+    check(
+        "x = f32[1037,512] parameter(0)  part = f32[1037,507] slice(x), slice={[0:1037], [2:509]}
+         ROOT y = f32[507,1037] transpose(part), dimensions={1,0}",
+        |rng| rng.i32(-10000..10000).into(),
+    );
+}
