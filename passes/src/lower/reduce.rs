@@ -66,16 +66,24 @@ fn step_bytes(x: Term<'_>, dimension: usize) -> Option<usize> {
         let (term, d) = pending.pop()?;
         match term.producer() {
             _ if term.count() < x.count() => {}
-            Some((Op::Iota { .. }, _)) => {}
             Some((Op::Transpose(permutation), from)) => pending.push((from[0], permutation[d])),
             Some((Op::Broadcast { dimensions, .. }, from)) => {
                 pending.extend(dimensions.iter().position(|&to| to == d).map(|d| (from[0], d)))
             }
             Some((op, from)) if op.is_elementwise() => pending.extend(from.iter().map(|&operand| (operand, d))),
-            _ => return Some(term.ty().strides()[d] * term.element().bytes()),
+            _ if is_stored(term) => return Some(term.ty().strides()[d] * term.element().bytes()),
+            _ => {}
         }
     }
     None
+}
+
+/// Fusion may keep any other array, such as the distances of all pairs, out of memory, and a share of it may not fit.
+fn is_stored(mut x: Term<'_>) -> bool {
+    while let Some((Op::Reshape(_) | Op::Slice(_) | Op::DynamicSlice(_), from)) = x.producer() {
+        x = from[0];
+    }
+    matches!(x.producer(), None | Some((Op::Constant(_), _)))
 }
 
 /// Cuts the outermost reduced dimension into parts, and reduces each of them first.

@@ -22,7 +22,8 @@ fn long_rows_are_read_sixteen_at_a_time() {
 
 #[test]
 fn rows_that_lie_in_no_memory_are_not() {
-    let text = "v = f32[640] parameter(0)  x = f32[8,640,1024] broadcast(v), dimensions={1}
+    let text = "v = f32[640,3] parameter(0)  pairs = f32[8,640,1024,3] broadcast(v), dimensions={1,3}
+        x = f32[8,640,1024] reduce(pairs, zero), dimensions={3}, to_apply=add
         ROOT y = f32[8,1024] reduce(x, zero), dimensions={1}, to_apply=add";
-    assert_eq!(steps(text), [[8, 1024]]);
+    assert_eq!(steps(text), [vec![8, 640, 1024], vec![8, 1024]]);
 }
