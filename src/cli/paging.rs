@@ -7,7 +7,7 @@ pub fn prepare() {
     map_the_first_of_the_heap();
 }
 
-/// Linux would read this program from disk in small pieces, and map them one by one at every later start: a sixth of a
+/// Linux would read this program from disk in small pieces, and map them one by one at every later start: a tenth of a
 /// small compile. A kernel without huge pages refuses, to no harm.
 fn read_own_file_in_large_pieces() {
     // Linkers define these at the start of the program's image and at the end of its code.
