@@ -21,6 +21,9 @@ impl Default for Machine {
     }
 }
 
+/// Rows of this many bytes hardly share a page, so each is a stream of its own to a core's prefetcher.
+pub const LONG_ROW: usize = 2048;
+
 /// The block of a product's result that stays in registers while it is summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RegisterTile {

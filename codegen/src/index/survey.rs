@@ -155,13 +155,13 @@ impl<'a> Survey<'a> {
             Op::Reduce { dimensions, body } => {
                 let sizes = pick(&function.ty(operands[0]).shape, dimensions);
                 let counters: Index = sizes.iter().map(|&size| self.algebra.variable(size)).collect();
-                let combined = sizes.iter().product::<usize>();
+                let (combined, order) = (sizes.iter().product::<usize>(), reduction_order(body));
                 self.has_unrolled_rows |= is_of_short_rows(function, instruction);
-                self.has_float_extreme |= ty.element.is_float()
-                    && matches!(reduction_order(body), Order::Operation(BinaryOp::Maximum | BinaryOp::Minimum));
+                self.has_float_extreme |=
+                    ty.element.is_float() && matches!(order, Order::Operation(BinaryOp::Maximum | BinaryOp::Minimum));
                 if combined > 4 {
                     self.accumulators = self.accumulators.max(instruction.results.len());
-                    if reduction_order(body) != Order::Fixed {
+                    if order != Order::Fixed {
                         self.reduction_axes.extend(counters.iter().filter_map(|&x| self.algebra.as_atom(x)));
                     }
                 }

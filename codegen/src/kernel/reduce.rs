@@ -2,6 +2,7 @@
 //! order is free, the lanes run along the reduced elements and are combined at the end.
 
 use hlolift_frontend::{BinaryOp, Body, Comparison, Instruction, Op, Value, pick};
+use hlolift_passes::machine::LONG_ROW;
 
 use super::elements::{Elements, Mode, Source};
 use super::loops::{Point, sequential};
@@ -10,9 +11,8 @@ use crate::index::{Atom, Expr, Index, Order, Points, Role, UNROLLED, is_of_short
 
 /// How many independent registers hide the latency of an addition.
 const CHAINS: usize = 4;
-/// A core's own prefetcher follows one stream in a page, and about this many pages. Long rows hardly share pages.
+/// A core's own prefetcher follows one stream in a page, and about this many pages.
 const FOLLOWED_ROWS: usize = 32;
-const LONG_ROW: usize = 2048;
 
 struct Reduction<'r> {
     inputs: &'r [Value],

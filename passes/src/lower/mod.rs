@@ -32,7 +32,7 @@ use crate::rewrite::{Role, map_functions, one, rebuild, rewrite};
 
 /// An operand of more bytes does not stay in the second cache.
 const LARGE_OPERAND: usize = 1 << 20;
-/// This many rows of one stream in side by side as fast as a single run would.
+/// This many rows of such an operand stream in side by side as fast as a single run would.
 const FEW_STREAMS: usize = 16;
 
 /// With `optimise` off, it builds nothing that is good only once fused.

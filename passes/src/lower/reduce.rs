@@ -5,6 +5,7 @@
 use hlolift_frontend::{Body, Dims, Op, Term, Terms, other_dims, pick};
 
 use super::{FEW_STREAMS, LARGE_OPERAND, cut, divisor_up_to, past};
+use crate::machine::LONG_ROW;
 
 /// The fewest elements worth sharing, and the fewest for each partial result.
 const LARGE: usize = 1 << 16;
@@ -12,8 +13,6 @@ const PART: usize = 64;
 
 const LONGEST_SHORT: usize = 16;
 
-/// Rows of this many bytes hardly share a page, so each is a stream of its own.
-const LONG_ROW: usize = 2048;
 /// How many values are searched for the array that a reduction reads.
 const MOST_SEARCHED: usize = 32;
 
@@ -37,14 +36,18 @@ fn outer_first<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<
 }
 
 fn in_parts<'b>(x: &[Term<'b>], dimensions: &[usize], body: &Body) -> Option<Terms<'b>> {
-    in_bands(x, dimensions, body).or_else(|| {
-        let shape = x[0].shape();
-        let combined: usize = pick(&shape, dimensions).iter().product();
-        let outer = dimensions.iter().copied().filter(|&d| shape[d] > 1).min()?;
-        let rows: usize = shape[..outer].iter().product();
-        let parts = divisor_up_to(shape[outer], (combined / PART).min(64).min(x[0].count() / (LARGE / 16)));
-        (x[0].count() >= LARGE && rows < 4).then(|| in_two_steps(x, dimensions, body, (outer, parts)))?
-    })
+    if let Some(banded) = in_bands(x, dimensions, body) {
+        return Some(banded);
+    }
+    let shape = x[0].shape();
+    let combined: usize = pick(&shape, dimensions).iter().product();
+    let outer = dimensions.iter().copied().filter(|&d| shape[d] > 1).min()?;
+    let rows: usize = shape[..outer].iter().product();
+    let parts = divisor_up_to(shape[outer], (combined / PART).min(64).min(x[0].count() / (LARGE / 16)));
+    if x[0].count() < LARGE || rows >= 4 {
+        return None;
+    }
+    in_two_steps(x, dimensions, body, (outer, parts))
 }
 
 /// Reduces a few long rows at a time, as many as stream in side by side.
