@@ -8,7 +8,11 @@ use hlolift_codegen::link::{LinkError, NamedCode, Program};
 use hlolift_codegen::{CodegenOptions, Compilation, Launch};
 use hlolift_frontend::Module;
 
+use crate::graph::on_large_stack;
 use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
+
+/// A call fits a thread with 512 KiB of stack. The rest of that is for the runtime, and for the caller's own frames.
+const MOST_STACK_BYTES: usize = 448 << 10;
 
 /// A compiled program.
 pub struct Compiled {
@@ -22,7 +26,7 @@ impl From<LinkError> for Error {
     fn from(error: LinkError) -> Self {
         let kind = match error {
             LinkError::NameTaken(_) | LinkError::Foreign(_) => ErrorKind::Usage,
-            LinkError::Undefined(_) => ErrorKind::Unsupported,
+            LinkError::Undefined(_) | LinkError::TooLarge { .. } => ErrorKind::Unsupported,
             LinkError::Memory { .. } => ErrorKind::System,
             LinkError::Layout(_) => ErrorKind::Internal,
         };
@@ -35,6 +39,14 @@ impl Compiled {
         let start = Instant::now();
         let options = CodegenOptions { keep_clif: graph.dump.is_some(), instrument };
         let Compilation { program, launches, clif } = hlolift_codegen::compile(&graph.modules, &graph.target, options);
+        if program.stack_bytes() > MOST_STACK_BYTES {
+            let message = format!(
+                "the program holds so many arrays at once that its code would take {} KiB of stack, and the limit is {}; stack small arrays into larger ones",
+                program.stack_bytes().div_ceil(1024),
+                MOST_STACK_BYTES >> 10
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         graph.timings.push(("code generation", start.elapsed()));
         let listing =
             |function: &NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
@@ -117,7 +129,8 @@ impl Compiled {
     /// As [`Compiled::load`], with a function for each size. They share their weights and kernels.
     pub fn load_sizes(&self) -> Result<Vec<Function>> {
         let custom_call = hlolift_runtime::custom_call_as_request as *const u8;
-        let loaded = Arc::new(self.program.load(&|name| hlolift_runtime::symbol(name).or(Some(custom_call)))?);
+        let resolve = |name: &str| hlolift_runtime::symbol(name).or(Some(custom_call));
+        let loaded = Arc::new(on_large_stack(|| Ok(self.program.load(&resolve)?))?);
         let function = |(size, module): (usize, &Module)| {
             Function::new(loaded.clone(), size, self.signatures[size].clone(), module.entry.has_effects())
         };

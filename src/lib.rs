@@ -48,6 +48,7 @@ pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};
 pub use handlers::Handlers;
 pub use hlolift_frontend::{ArrayType, ElementType};
+pub use hlolift_passes::fast_math::FastMath;
 pub use hlolift_runtime::{Buffer, Kind as RequestKind, Number, Request, status};
 pub use jit::{Function, Input, Instance, Output};
 pub use options::{Options, Rounding};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use hlolift_codegen::target::Target;
+use hlolift_passes::fast_math::FastMath;
 use hlolift_passes::pipeline;
 use hlolift_passes::precision::{self, Precision};
 
@@ -41,6 +42,8 @@ pub struct Options {
     /// Whether a program that only has sharding annotations is split over its devices. By default it is one function
     /// on whole arrays, with a warning. A program with manual regions or collectives is always split.
     pub split_annotated: Option<bool>,
+    /// The rewrites that may change results for speed. The default is none.
+    pub fast_math: FastMath,
     /// Drop the roundings between operations on floats narrower than f32.
     pub excess_precision: bool,
     /// Keep weights, and values that only contractions read, as f16 or bf16.
@@ -147,6 +150,7 @@ impl Options {
                 unoptimised: self.unoptimised,
                 disabled: self.disabled_passes.clone(),
                 precision,
+                fast_math: self.fast_math,
             },
         ))
     }

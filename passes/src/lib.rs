@@ -6,6 +6,7 @@ mod cse;
 mod dce;
 pub mod evaluate;
 mod expand;
+pub mod fast_math;
 mod fold;
 mod fusion;
 mod inline;

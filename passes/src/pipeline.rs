@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use hlolift_frontend::{Body, Module, verify};
 
+use crate::fast_math::FastMath;
 use crate::machine::Machine;
 use crate::precision::Precision;
 use crate::{cse, dce, expand, fold, fusion, inline, layout, loops, lower, plan, reshape_mover, simplify};
@@ -17,6 +18,7 @@ pub struct Options {
     /// Names of optional passes to skip.
     pub disabled: Vec<String>,
     pub precision: Precision,
+    pub fast_math: FastMath,
 }
 
 pub struct Pass {
@@ -62,7 +64,7 @@ const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes unt
 });
 const CONTRACTIONS: Pass =
     optional("contraction-rewriter", "Saves arithmetic in convolutions and attention", |f, o| {
-        crate::contractions::rewrite_contractions(f, o.machine)
+        crate::contractions::rewrite_contractions(f, o.machine, o.fast_math)
     });
 const LOWER: Pass =
     required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
@@ -79,6 +81,9 @@ const SCHEDULE: Pass =
     optional("schedule", "Orders kernels for in-place updates and a low peak of memory", |f, _| plan::schedule(f));
 const BATCH_NORM: Pass =
     required("batchnorm-expander", "Writes batch normalisations as reductions", |f, _| expand::expand_batch_norms(f));
+const VARIADIC: Pass = required("reduce-expander", "Splits a reduction of several independent arrays", |f, _| {
+    expand::expand_variadic_reductions(f)
+});
 const RNG: Pass =
     required("rng-expander", "Writes ThreeFry and Philox as integer arithmetic", |f, _| expand::expand_random_bits(f));
 const FFT: Pass = required("fft-expander", "Writes Fourier transforms as stages of small transforms", |f, o| {
@@ -102,8 +107,8 @@ const ROUNDINGS: Pass =
     required("reduce-precision", "Applies --reduce-precision", |f, o| o.precision.insert_roundings(f));
 const STORE_AS: Pass = required("store-as", "Applies --store-as", |f, o| o.precision.narrow_storage(f));
 const SIMPLIFY: Pass =
-    optional("algebraic-simplifier", "Replaces instructions by cheaper ones that mean the same", |f, _| {
-        simplify::simplify(f)
+    optional("algebraic-simplifier", "Replaces instructions by cheaper ones that mean the same", |f, o| {
+        simplify::simplify(f, o.fast_math)
     });
 
 /// The way from an imported graph to one that can be planned.
@@ -115,6 +120,7 @@ const PIPELINE: &[&Pass] = &[
     &ROUNDINGS,
     // Each expander may build what a later one removes.
     &BATCH_NORM,
+    &VARIADIC,
     &RNG,
     &FFT,
     &SPECIAL,

@@ -191,6 +191,9 @@ pub struct Source {
     #[arg(long, value_name = "BITS", help_heading = "Target")]
     vector_bits: Option<u32>,
 
+    /// Allow rewrites that change results for speed: all of them, or those listed
+    #[arg(long, value_name = "winograd,finite", require_equals = true, help_heading = "Precision")]
+    fast_math: Option<Option<hlolift::FastMath>>,
     /// Drop the roundings between operations on half-precision floats
     #[arg(long, help_heading = "Precision")]
     excess_precision: bool,
@@ -276,6 +279,7 @@ impl Source {
         options.target = self.target.clone();
         options.cpu = self.cpu.clone().or(options.cpu);
         options.vector_bits = self.vector_bits;
+        options.fast_math = self.fast_math.map_or(options.fast_math, |list| list.unwrap_or(hlolift::FastMath::ALL));
         options.excess_precision = self.excess_precision;
         options.store_as = self.store_as;
         options.conversions = self.convert.clone();

@@ -8,12 +8,14 @@ mod calling_out;
 mod command;
 mod devices;
 mod errors;
+mod exactness;
 mod fourier;
 #[cfg(all(feature = "cli", unix))]
 mod from_c;
 mod in_process;
 mod language;
 mod linear_algebra;
+mod long_sums;
 mod manual;
 mod numbers;
 mod precision;
@@ -22,6 +24,7 @@ mod ranks;
 mod shapes;
 mod shardings;
 mod sizes;
+mod stack;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -65,6 +68,10 @@ fn array(text: &str) -> Array {
 
 fn doubles(array: &Array) -> Vec<f64> {
     array.bytes().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
+}
+
+fn floats(array: &Array) -> Vec<f64> {
+    array.to_vec::<f32>().unwrap().into_iter().map(f64::from).collect()
 }
 
 fn run_with(options: &Options, text: &str, arguments: &[Array]) -> Vec<Array> {

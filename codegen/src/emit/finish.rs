@@ -2,7 +2,9 @@
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{self, Block, ExternalName, FuncRef, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{
+    self, Block, ExternalName, FuncRef, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef,
+};
 use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use rustc_hash::FxHashMap;
@@ -10,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::calls::symbol_named;
 use super::{Emitter, Intrinsic, Word};
 use crate::link::{MachineCode, Relocation, Symbol, Unwind};
-use crate::target::Target;
+use crate::target::{Family, Target};
 
 /// A fault of the compiler, never of its input.
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +69,9 @@ impl Emitted {
             return crate::wide::compile(&self.function, &self.intrinsics, self.bits).map_err(CodegenError::Wide);
         }
         place_constants(&mut self.function);
+        if self.target.family() == Family::X86 && !self.target.has("has_avx") {
+            keep_loads_out_of_comparisons(&mut self.function);
+        }
         let isa = &**self.target.isa();
         let mut context = Context::for_function(self.function);
         if let Err(error) = context.compile(isa, &mut ControlPlane::default()) {
@@ -95,6 +100,7 @@ impl Emitted {
             alignment: code.buffer.alignment.max(16),
             relocations: relocations.collect::<Result<_, _>>()?,
             unwind,
+            frame_bytes: code.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset as usize),
         })
     }
 }
@@ -148,6 +154,25 @@ fn remove_dead_code(function: &mut ir::Function, intrinsics: &SecondaryMap<FuncR
     for &block in &blocks {
         for parameter in dfg.block_params(block).to_vec().into_iter().rev().filter(|&value| !live.contains(value)) {
             dfg.remove_block_param(parameter);
+        }
+    }
+}
+
+/// Cranelift folds a load into `cmpps` or `cmppd` whatever its alignment, and without AVX those fault unless it is 16
+/// bytes. It folds none through a bitcast, which costs nothing.
+fn keep_loads_out_of_comparisons(function: &mut ir::Function) {
+    let insts: Vec<Inst> = function.layout.blocks().flat_map(|block| function.layout.block_insts(block)).collect();
+    for inst in insts {
+        let InstructionData::FloatCompare { args, .. } = function.dfg.insts[inst] else { continue };
+        for operand in args {
+            let (ty, producer) = (function.dfg.value_type(operand), function.dfg.value_def(operand).inst());
+            let is_load = |&inst: &Inst| function.dfg.insts[inst].opcode() == Opcode::Load;
+            if let Some(load) = producer.filter(is_load).filter(|_| ty.is_vector()) {
+                let copy = function.dfg.clone_inst(load);
+                function.layout.insert_inst(copy, load);
+                let loaded = function.dfg.first_result(copy);
+                function.replace(load).bitcast(ty, ir::MemFlagsData::new(), loaded);
+            }
         }
     }
 }

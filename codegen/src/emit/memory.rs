@@ -68,6 +68,15 @@ impl Emitter {
         self.add_constant(address.base, address.offset)
     }
 
+    /// As [`Self::address_word`], but made exactly here. A shared one would be spilled from its first use to its last.
+    pub fn fresh_address_word(&mut self, address: Address) -> Word {
+        if address.offset == 0 {
+            return address.base;
+        }
+        let offset = self.word(address.offset);
+        Word(self.ordered(Kind::Plain(Opcode::Iadd), types::I64, &[address.base.0, offset.0]))
+    }
+
     /// Memory of the function's own, aligned to 64 bytes. Each call of this makes more.
     pub fn stack_slot(&mut self, bytes: usize) -> Word {
         // Cranelift aligns a frame to 16 bytes only; the wide back end aligns it to 64.

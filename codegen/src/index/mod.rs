@@ -5,6 +5,7 @@ mod maps;
 mod nest;
 mod patterns;
 mod schedule;
+mod summation;
 mod survey;
 
 pub use expr::{Algebra, Atom, Expr, Index, Kind, Sum};

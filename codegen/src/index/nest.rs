@@ -28,6 +28,8 @@ pub struct Piece {
     pub start: usize,
     pub step: usize,
     pub trips: usize,
+    /// If the nest carries sums and this loop would make them long: the trips in each block, which is summed apart.
+    pub block: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,8 +83,8 @@ impl Axis {
         let mut start = 0;
         for &end in cuts.iter().chain([&extent]) {
             let (trips, rest) = ((end - start) / step, (end - start) % step);
-            pieces.extend((trips > 0).then_some(Piece { start, step, trips }));
-            pieces.extend((rest > 0).then_some(Piece { start: end - rest, step: rest, trips: 1 }));
+            pieces.extend((trips > 0).then_some(Piece { start, step, trips, block: None }));
+            pieces.extend((rest > 0).then_some(Piece { start: end - rest, step: rest, trips: 1, block: None }));
             start = end;
         }
         Self { extent, stride, role, pieces }

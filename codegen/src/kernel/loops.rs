@@ -1,9 +1,11 @@
 //! Emits a scheduled nest: its loops, its pieces, and each task's share of it.
 
-use hlolift_frontend::{Comparison, row_major_strides};
+use std::ops::Range;
+
+use hlolift_frontend::{BinaryOp, Comparison, row_major_strides};
 
 use super::elements::Elements;
-use crate::emit::{Carried, Likelihood, Pack, Word};
+use crate::emit::{Access, Address, Carried, Likelihood, Pack, Word};
 use crate::index::{Atom, Axis, Expr, Nest, Piece, Points, Role, Survey, Width};
 
 /// The fewest cycles worth waking other threads for, the fewest in one task, and the most tasks.
@@ -23,6 +25,9 @@ pub struct Point {
 
 /// What a nest does at each point, to the packs that it carries along.
 pub type Visit<'v, 'a> = dyn FnMut(&mut Elements<'a>, Point, &mut Vec<Pack>) + 'v;
+
+/// What is done for a range of trips, to the packs that are carried along.
+type VisitBlock<'v, 'a> = dyn FnMut(&mut Elements<'a>, Range<Word>, &mut Vec<Pack>) + 'v;
 
 /// The positions along one axis that a call of the kernel covers: those steps that start in `first..end`.
 #[derive(Clone, Copy)]
@@ -167,7 +172,7 @@ impl<'a> Elements<'a> {
         carried: &mut Vec<Pack>,
         body: &mut dyn FnMut(&mut Self, Expr, &mut Vec<Pack>),
     ) {
-        let Piece { start, step, trips } = piece;
+        let Piece { start, step, trips, .. } = piece;
         let (mut first, mut end, mut guard) = (self.e.word(0), self.e.word(trips as i64), None);
         if let Some(share) = share {
             let [from, to] = [share.first, share.end].map(|bound| {
@@ -182,19 +187,60 @@ impl<'a> Elements<'a> {
                 (first, end) = (from, to);
             }
         }
-        self.repeat(first..end, trips, carried, &mut |this, trip, carried| {
-            let position = this.algebra.linear(start as i64, [(trip, step as i64)]);
-            body(this, position, carried);
+        self.sum_blocks(first..end, &piece.block_sizes(), carried, &mut |this, block, carried| {
+            this.repeat(block, trips, carried, &mut |this, trip, carried| {
+                let position = this.algebra.linear(start as i64, [(trip, step as i64)]);
+                body(this, position, carried);
+            });
         });
         if let Some(guard) = guard {
             self.e.end_if(guard, &Carried::default());
         }
     }
 
+    /// Cuts a range that is not empty into blocks of this size, of which the last may be shorter.
+    pub(super) fn for_blocks(
+        &mut self,
+        range: Range<Word>,
+        size: usize,
+        carried: &mut Vec<Pack>,
+        body: &mut VisitBlock<'_, 'a>,
+    ) {
+        let (open, first, inside) =
+            self.e.begin_loop(range.start, range.end, size as i64, &Carried::packs(std::mem::take(carried)));
+        let (next, mut packs) = (self.e.add_constant(first, size as i64), inside.packs);
+        let end = self.e.min(next, range.end);
+        self.scoped(|this| body(this, first..end, &mut packs));
+        *carried = self.e.end_loop(open, &Carried::packs(packs)).packs;
+    }
+
+    /// Has `body` add a range's terms to `sums`, in nested blocks of these sizes. The totals of the blocks so far wait on
+    /// the stack, which leaves the registers to the innermost loop.
+    fn sum_blocks(&mut self, range: Range<Word>, sizes: &[usize], sums: &mut Vec<Pack>, body: &mut VisitBlock<'_, 'a>) {
+        let Some((&size, smaller)) = sizes.split_first() else { return body(self, range, sums) };
+        let (element, lanes): (_, Vec<usize>) = (sums[0].element, sums.iter().map(|sum| sum.lanes).collect());
+        let pitch = lanes.iter().fold(0, |most, &lanes| most.max(lanes * element.bytes())).next_power_of_two();
+        let slot = Address::from(self.e.stack_slot(pitch * sums.len()));
+        let place = |i: usize| slot.plus((i * pitch) as i64);
+        let total = |this: &mut Self, i: usize| this.e.load(element, lanes[i], place(i), Access::Ordered);
+        sums.iter().enumerate().for_each(|(i, sum)| self.e.store(sum, place(i)));
+        self.for_blocks(range, size, &mut Vec::new(), &mut |this, block, _| {
+            let zero = this.e.constant(element, BinaryOp::Add.identity(element).expect("a core type"));
+            let mut partial = lanes.iter().map(|&lanes| this.e.splat(&zero, lanes)).collect();
+            this.sum_blocks(block, smaller, &mut partial, body);
+            for (i, partial) in partial.iter().enumerate() {
+                let earlier = total(this, i);
+                let sum = this.e.binary(BinaryOp::Add, &earlier, partial);
+                this.e.store(&sum, place(i));
+            }
+        });
+        *sums = (0..lanes.len()).map(|i| total(self, i)).collect();
+    }
+
     /// A loop over a range that is not empty, and lies below `count`.
     pub fn repeat(
         &mut self,
-        range: std::ops::Range<Word>,
+        range: Range<Word>,
         count: usize,
         carried: &mut Vec<Pack>,
         body: &mut dyn FnMut(&mut Self, Expr, &mut Vec<Pack>),

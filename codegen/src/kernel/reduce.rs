@@ -7,12 +7,16 @@ use hlolift_passes::machine::LONG_ROW;
 use super::elements::{Elements, Mode, Source};
 use super::loops::{Point, sequential};
 use crate::emit::{Carried, Likelihood, Pack};
-use crate::index::{Atom, Expr, Index, Order, Points, Role, UNROLLED, is_of_short_rows, reduction_order, unreduced};
+use crate::index::{
+    Atom, Expr, Index, Nest, Order, Points, Role, UNROLLED, is_of_short_rows, reduction_order, unreduced,
+};
 
 /// How many independent registers hide the latency of an addition.
 const CHAINS: usize = 4;
 /// A core's own prefetcher follows one stream in a page, and about this many pages.
 const FOLLOWED_ROWS: usize = 32;
+/// The most terms in one running total of floats.
+const LONGEST_RUN: usize = 256;
 
 struct Reduction<'r> {
     inputs: &'r [Value],
@@ -22,6 +26,14 @@ struct Reduction<'r> {
     order: Order,
     index: &'r [Expr],
     is_of_short_rows: bool,
+    is_float_sum: bool,
+}
+
+impl Reduction<'_> {
+    /// A nest whose terms take turns at this many chains, in blocks if they are a long sum of floats.
+    fn blocked(&self, nest: Nest, chains: usize) -> Nest {
+        if self.is_float_sum { nest.summed_in_blocks(LONGEST_RUN * chains) } else { nest }
+    }
 }
 
 impl Elements<'_> {
@@ -36,14 +48,16 @@ impl Elements<'_> {
         let mut dimensions = dimensions.to_vec();
         dimensions.sort_unstable();
         let sizes = pick(&self.function.ty(inputs[0]).shape, &dimensions);
+        let order = reduction_order(body);
         let reduction = Reduction {
             inputs,
             dimensions: &dimensions,
             sizes: &sizes,
             body,
-            order: reduction_order(body),
+            order,
             index,
             is_of_short_rows: is_of_short_rows(self.function, instruction),
+            is_float_sum: order == Order::Operation(BinaryOp::Add) && self.function.ty(inputs[0]).element.is_float(),
         };
         let initial: Vec<Pack> = initial.iter().map(|&value| self.value(value, &[])).collect();
         let neutral = match reduction.order {
@@ -109,7 +123,7 @@ impl Elements<'_> {
             let row_bytes = ty.shape[last + 1..].iter().product::<usize>() * ty.element.bytes();
             let is_unfollowed = lanes > 1 && count > FOLLOWED_ROWS && row_bytes >= LONG_ROW;
             let outer = std::mem::replace(&mut self.runs_down_strips, is_unfollowed);
-            self.walk(&sequential(sizes, 8, chains), None, &mut carried, &mut step);
+            self.walk(&reduction.blocked(sequential(sizes, 8, chains), chains), None, &mut carried, &mut step);
             self.runs_down_strips = outer;
         } else if reduction.is_of_short_rows
             && lanes > 1
@@ -173,6 +187,7 @@ impl Elements<'_> {
                 reduction.inputs.iter().for_each(|&input| survey.read(input, index.clone()));
             },
         );
+        let nest = reduction.blocked(nest, 1);
         let vector =
             nest.axes.iter().find(|axis| axis.role == Role::Lanes).expect("a reduction's nest has a vector axis");
         let mut lengths: Vec<usize> = vector.pieces.iter().map(|piece| piece.step).collect();
@@ -243,8 +258,7 @@ impl Elements<'_> {
         let reduced = self.algebra.index_at(position, reduction.sizes);
         let index: Index = unreduced(reduction.index, reduction.dimensions, &reduced);
         let function = self.function;
-        if reduction.order == Order::Operation(BinaryOp::Add)
-            && accumulators[0].element.is_float()
+        if reduction.is_float_sum
             && let Some(Instruction { op: Op::Binary(BinaryOp::Multiply), operands, .. }) =
                 function.producer(reduction.inputs[0])
         {

@@ -1,4 +1,5 @@
-//! The scatter kernel: one window after another, in place, with vectors along each window.
+//! The scatter kernel: one window after another, in place, with vectors along each window. A window that lies partly
+//! outside its target is dropped whole.
 //!
 //! The indices of a run of windows are computed in vectors first, and wait on the stack. So do updates of one element.
 //! Components that pick from neighbouring dimensions are checked there too, and joined into one.
@@ -45,19 +46,14 @@ impl Scatter<'_> {
         &self.instruction.operands[self.targets.len() + 1..]
     }
 
-    /// For each component of an index, the window's dimension that it moves.
-    fn moved(&self) -> impl Iterator<Item = Option<usize>> {
-        let along = self.dims.operand_window(self.whole.len());
-        self.dims.index_map.iter().map(move |d| along.iter().position(|a| a == d))
-    }
-
     /// For each component of an index, how many of its values leave the whole window inside.
     fn ranges(&self) -> Dims {
         if let Some(sizes) = &self.joined {
             return smallvec::smallvec![sizes.iter().product()];
         }
-        let range = |(&d, moved): (&usize, Option<usize>)| self.whole[d] + 1 - moved.map_or(1, |w| self.window[w]);
-        self.dims.index_map.iter().zip(self.moved()).map(range).collect()
+        let along = self.dims.operand_window(self.whole.len());
+        let size = |d: usize| along.iter().position(|&a| a == d).map_or(1, |w| self.window[w]);
+        self.dims.index_map.iter().map(|&d| self.whole[d] + 1 - size(d)).collect()
     }
 }
 
@@ -222,7 +218,7 @@ impl Elements<'_> {
 
     fn scatter_window(&mut self, scatter: &Scatter, batch: &[Expr], starts: &[Word]) {
         let count = scatter.window.iter().product();
-        let fits = self.if_inside(starts, &scatter.ranges(), |this, starts| {
+        self.if_inside(starts, &scatter.ranges(), |this, starts| {
             let nest = this.plan(count, Points::Window, &|survey, position| {
                 let (from, to) = scatter.locate(survey.algebra, batch, starts, position);
                 scatter.updates().iter().for_each(|&update| survey.read(update, from.clone()));
@@ -232,32 +228,10 @@ impl Elements<'_> {
                 this.combine_into(scatter, batch, starts, point.position)
             });
         });
-        if scatter.moved().flatten().all(|w| scatter.window[w] == 1) {
-            return;
-        }
-        // The specification drops just those elements of a window that lie outside.
-        let zero = self.e.word(0);
-        let straddles = self.e.compare_words(Comparison::Eq, fits, zero);
-        self.when(straddles, Likelihood::Cold, |this| {
-            this.count_to(count, &mut |this, position| {
-                let (within, zero) = (this.algebra.index_at(position, &scatter.window), this.algebra.constant(0));
-                let offsets: Index = scatter.moved().map(|moved| moved.map_or(zero, |w| within[w])).collect();
-                let place = |(&start, &offset): (&Word, &Expr)| {
-                    let offset = this.word(offset);
-                    this.e.add(start, offset)
-                };
-                let places: Vec<Word> = starts.iter().zip(&offsets).map(place).collect();
-                this.if_inside(&places, &pick(scatter.whole, &scatter.dims.index_map), |this, places| {
-                    let starts: Index =
-                        places.iter().zip(&offsets).map(|(&p, &o)| this.algebra.linear(0, [(p, 1), (o, -1)])).collect();
-                    this.combine_into(scatter, batch, &starts, position);
-                });
-            });
-        });
     }
 
-    /// Runs `body` if each word is below its count and not negative. Returns that condition.
-    fn if_inside(&mut self, words: &[Word], counts: &[usize], body: impl FnOnce(&mut Self, &[Expr])) -> Word {
+    /// Runs `body` if each word is below its count and not negative.
+    fn if_inside(&mut self, words: &[Word], counts: &[usize], body: impl FnOnce(&mut Self, &[Expr])) {
         let is_below = |(&word, &count): (&Word, &usize)| {
             let count = self.e.word(count as i64);
             self.e.compare_unsigned_words(Comparison::Lt, word, count)
@@ -268,7 +242,6 @@ impl Elements<'_> {
             let bound: Index = words.iter().zip(counts).map(|(&word, &count)| this.bind(word, count)).collect();
             body(this, &bound);
         });
-        inside
     }
 
     fn combine_into(&mut self, scatter: &Scatter, batch: &[Expr], starts: &[Expr], position: Expr) {

@@ -14,6 +14,8 @@ const LINE: usize = Cache::LINE;
 const SHORTEST_STREAM: usize = 16 << 10;
 /// An epilogue of more instructions for the whole tile becomes a loop over its rows.
 const UNROLLED_EPILOGUE: usize = 100;
+/// The most terms in one running total of floats.
+const LONGEST_RUN: usize = 1024;
 
 /// A tile's first row and column, and its size.
 #[derive(Clone, Copy)]
@@ -29,6 +31,11 @@ pub struct Tile {
 }
 
 impl Contraction<'_> {
+    /// A nest over the depth, in blocks if that is a long sum of floats.
+    fn blocked(&self, nest: Nest) -> Nest {
+        if self.element.is_float() { nest.summed_in_blocks(LONGEST_RUN) } else { nest }
+    }
+
     /// In how many parts to read a panel side by side, if it comes from memory for this one tile.
     fn streams(&self, tile: Tile) -> Option<usize> {
         let (depth, row_bytes) = (count(&self.depth), self.streamed_row?);
@@ -78,7 +85,7 @@ impl Elements<'_> {
                 (nest, ahead)
             }
         };
-        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
+        self.walk(&c.blocked(nest), None, &mut sums, &mut |this, point, sums| {
             let mut depth = this.algebra.index_at(point.position, &c.depth);
             depth.extend(c.group.map(|_| this.algebra.constant(0)));
             if point.copy == 0 {
@@ -118,7 +125,7 @@ impl Elements<'_> {
         let run = nest.axes.pop().expect("a run fills a vector");
         nest.axes.push(Axis::new(run.extent, 1, Role::Lanes, lanes, &[]));
         let mut sums = vec![self.e.splat(&zero, lanes); rows.len() * columns.len()];
-        self.walk(&nest, None, &mut sums, &mut |this, point, sums| {
+        self.walk(&c.blocked(nest), None, &mut sums, &mut |this, point, sums| {
             let depth = this.algebra.index_at(point.position, &c.depth);
             for (sums, row) in sums.chunks_mut(columns.len()).zip(rows) {
                 let left = this.value(c.dot.operands[0], &assembled(&c.dims.lhs, batch, &depth, row));

@@ -51,7 +51,14 @@ pub(super) fn cpu_check(target: &Target) -> Result<MachineCode, LinkError> {
     let bytes = assemble(target, 0).and_then(|(_, end)| assemble(target, end));
     let (bytes, _) = bytes.map_err(LinkError::Layout)?;
     let unwind = Unwind::Rules(Vec::new());
-    Ok(MachineCode { instruction_bytes: bytes.len(), bytes, alignment: 16, relocations: Vec::new(), unwind })
+    Ok(MachineCode {
+        instruction_bytes: bytes.len(),
+        bytes,
+        alignment: 16,
+        relocations: Vec::new(),
+        unwind,
+        frame_bytes: 16,
+    })
 }
 
 /// Each test jumps to `end` with the zero flag clear if a bit is missing. Returns the code, and where its end really is.

@@ -5,13 +5,17 @@ use std::sync::Mutex;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 use memmap2::{Mmap, MmapMut};
 use rustc_hash::FxHashMap;
 
 use super::{FunctionId, LinkError, Program, Symbol};
 use crate::target::Family;
+
+/// What the module sets aside for a call on Arm, and the most by which it rounds up what it is given.
+const VENEER_BYTES: usize = 24;
+const LARGEST_PAGE: usize = 64 << 10;
 
 /// The compiled function: `status = entry(args, results, arena, context)`.
 pub type EntryPoint = unsafe extern "C" fn(*const *const u8, *const *mut u8, *mut u8, *mut c_void) -> i32;
@@ -83,6 +87,11 @@ impl Program {
         let isa = isa.map_err(|error| LinkError::Layout(error.to_string()))?;
         let mut builder = JITBuilder::with_isa(isa, cranelift_module::default_libcall_names());
         builder.symbols(far.iter().enumerate().map(|(index, &(_, address))| (format!("far{index}"), address)));
+        // Functions reach each other by 32-bit offsets, so they need one range of addresses: the default maps a few pages
+        // at a time, wherever they fit. What is reserved and not used costs nothing.
+        let bytes = self.most_loaded_bytes(far.len());
+        let memory = ArenaMemoryProvider::new_with_size(bytes).map_err(std::io::Error::other);
+        builder.memory_provider(Box::new(memory.map_err(|cause| LinkError::Memory { bytes, cause })?));
         let mut module = JITModule::new(builder);
 
         let (ids, signature) = (self.declare_functions(&mut module, "entry")?, module.make_signature());
@@ -115,6 +124,12 @@ impl Program {
         // SAFETY: this is the address of a function in the C calling convention; calling it is the caller's `unsafe`.
         let entries = addresses.map(|entry| unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) }).collect();
         Ok(Loaded { entries, arena_bytes: self.arena_bytes, module: Mutex::new(Some(module)), _constants: constants })
+    }
+
+    /// Room for each function with its veneers, and for a cell for each of them and of so many far symbols.
+    fn most_loaded_bytes(&self, far_symbols: usize) -> usize {
+        let veneers: usize = self.functions.iter().map(|function| function.code.relocations.len() * VENEER_BYTES).sum();
+        self.code_bytes() + veneers + (2 * self.functions.len() + far_symbols + 1) * LARGEST_PAGE
     }
 
     fn map_constants(&self) -> Result<Mmap, LinkError> {

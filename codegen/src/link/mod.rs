@@ -18,6 +18,9 @@ pub(crate) use unwind::Unwind;
 
 use crate::target::Target;
 
+/// A return address and a saved frame pointer.
+const LINKAGE_BYTES: usize = 16;
+
 /// A function's index in [`Program::functions`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
@@ -49,6 +52,8 @@ pub struct MachineCode {
     pub(crate) alignment: u32,
     pub(crate) relocations: Vec<Relocation>,
     pub(crate) unwind: Unwind,
+    /// The stack that it takes below its frame pointer.
+    pub(crate) frame_bytes: usize,
 }
 
 impl MachineCode {
@@ -89,8 +94,12 @@ pub enum LinkError {
     NameTaken(String),
     #[error("code for {0} cannot run on this machine")]
     Foreign(String),
-    #[error("cannot map {bytes} bytes for the program's constants: {cause}")]
+    #[error("cannot map {bytes} bytes for the program: {cause}")]
     Memory { bytes: usize, cause: std::io::Error },
+    #[error(
+        "the program has {bytes} bytes of weights, and a linker for {target} takes under 2 GiB; pass some as arguments"
+    )]
+    TooLarge { bytes: usize, target: String },
     #[error("cannot lay out the code: {0}")]
     Layout(String),
 }
@@ -115,6 +124,21 @@ impl Program {
     /// The size of the machine code.
     pub fn code_bytes(&self) -> usize {
         self.functions.iter().map(|function| function.code.bytes.len()).sum()
+    }
+
+    /// The most stack that a call takes in the program's own code.
+    pub fn stack_bytes(&self) -> usize {
+        // A function is defined after all that it calls or hands to the context.
+        let mut needs: Vec<usize> = Vec::new();
+        for NamedCode { code, .. } in &self.functions {
+            let callee = |relocation: &Relocation| match relocation.symbol {
+                Symbol::Function(id) => Some(needs[id.0 as usize]),
+                _ => None,
+            };
+            let deepest = code.relocations.iter().filter_map(callee).max().unwrap_or(0);
+            needs.push(LINKAGE_BYTES + code.frame_bytes + deepest);
+        }
+        self.entries.iter().map(|entry| needs[entry.0 as usize]).max().unwrap_or(0)
     }
 
     /// The C functions that the program calls, sorted by name.

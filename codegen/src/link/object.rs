@@ -2,16 +2,26 @@
 
 use cranelift_module::{DataDescription, FuncId, Linkage, Module};
 use cranelift_object::object::write::{StandardSegment, SymbolSection};
-use cranelift_object::object::{BinaryFormat, SectionKind, SymbolKind, SymbolScope};
+use cranelift_object::object::{BinaryFormat, SectionFlags, SectionKind, SymbolKind, SymbolScope, elf};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use rustc_hash::FxHashMap;
 
 use super::cpu_check::cpu_check;
 use super::{LinkError, Program, Symbol, unwind};
+use crate::target::Family;
+
+/// Code and ordinary data must lie within 2 GiB of each other. On x86-64, weights of this many bytes go in a large
+/// section (System V psABI, "Section Flags"), which linkers put beyond both. So several models add up to any size.
+const FAR_BYTES: usize = 1 << 20;
+const SHF_X86_64_LARGE: u64 = 0x1000_0000;
 
 impl Program {
     /// An object that exports the entry functions, the size `name_arena_bytes` and the test `name_cpu_supported`.
     pub fn to_object(&self, name: &str) -> Result<Vec<u8>, LinkError> {
+        let (bytes, triple) = (self.constant_bytes(), self.target.triple());
+        if bytes >= 1 << 31 && triple.binary_format != target_lexicon::BinaryFormat::Elf {
+            return Err(LinkError::TooLarge { bytes, target: triple.to_string() });
+        }
         let builder = ObjectBuilder::new(self.target.isa().clone(), name, cranelift_module::default_libcall_names())?;
         let mut module = ObjectModule::new(builder);
 
@@ -47,16 +57,23 @@ impl Program {
         module.define_data(arena_bytes, &size)?;
 
         let mut product = module.finish();
-        let (symbol, mut blob) = (product.data_symbol(constants), vec![0; self.constant_bytes().max(1)]);
+        let (symbol, mut blob) = (product.data_symbol(constants), vec![0; bytes.max(1)]);
         self.copy_constants(&mut blob);
         let object = &mut product.object;
+        let is_far =
+            object.format() == BinaryFormat::Elf && self.target.family() == Family::X86 && blob.len() >= FAR_BYTES;
         let section_name = match object.format() {
             BinaryFormat::MachO => "__weights",
             BinaryFormat::Coff => ".rdata$weights",
+            _ if is_far => ".lrodata.weights",
             _ => ".rodata.weights",
         };
         let segment = object.segment_name(StandardSegment::Text).to_vec();
         let section = object.add_section(segment, section_name.into(), SectionKind::ReadOnlyData);
+        if is_far {
+            object.section_mut(section).flags =
+                SectionFlags::Elf { sh_flags: u64::from(elf::SHF_ALLOC) | SHF_X86_64_LARGE };
+        }
         let symbol = object.symbol_mut(symbol);
         (symbol.section, symbol.size) = (SymbolSection::Section(section), blob.len() as u64);
         (symbol.kind, symbol.scope) = (SymbolKind::Data, SymbolScope::Compilation);

@@ -31,6 +31,9 @@ pub struct Frame<'p> {
     pub parameters: Vec<Argument>,
     /// `None` for a result that is not returned in memory.
     pub results: Vec<Option<Address>>,
+    /// In a function of its own, the caller's lists of the parameters' and the results' addresses. An address is read at
+    /// each use, as it would else take room on the stack.
+    pub lists: Option<[Address; 2]>,
     pub arena: Address,
     /// By value: the strides of an array that is part of a larger one. Empty if there is none.
     pub strides: Vec<Option<Dims>>,
@@ -52,7 +55,8 @@ pub struct Driver<'d, 'a> {
 
 impl<'p> Frame<'p> {
     pub fn new(plan: &'p Plan, parameters: Vec<Argument>, results: Vec<Option<Address>>, arena: Address) -> Self {
-        Self { plan, parameters, results, arena, strides: Vec::new(), registers: vec![None; plan.body.value_count()] }
+        let registers = vec![None; plan.body.value_count()];
+        Self { plan, parameters, results, lists: None, arena, strides: Vec::new(), registers }
     }
 }
 
@@ -66,9 +70,9 @@ impl From<Address> for Argument {
 pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId {
     let mut driver = Driver::new(assembly, SIGNATURE, &[plan]);
     driver.context = Some(driver.e.parameter(3));
-    let parameters = driver.pointers(0, plan.body.parameters().len()).into_iter().map(Argument::from).collect();
-    let results = driver.pointers(1, plan.body.results().len()).into_iter().map(Some).collect();
-    let mut frame = Frame::new(plan, parameters, results, driver.e.parameter(2).into());
+    let [arguments, results, arena] = [0, 1, 2].map(|i| Address::from(driver.e.parameter(i)));
+    let parameters = vec![Argument::default(); plan.body.parameters().len()];
+    let mut frame = Frame { lists: Some([arguments, results]), ..Frame::new(plan, parameters, Vec::new(), arena) };
     driver.run(&mut frame, &[]);
     let function = driver.e.finish();
     assembly.define(name, function)
@@ -77,11 +81,9 @@ pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId 
 /// The most words that a launch in this plan passes.
 fn table_words(plan: &Plan) -> usize {
     let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
-        (Action::While { condition, body, spares }, _) => Loop { condition, body, spares }
-            .table()
-            .into_iter()
-            .chain([table_words(condition), table_words(body)])
-            .fold(0, usize::max),
+        _ if let Some(plans) = Loop::of(step) => {
+            plans.table().into_iter().chain([table_words(plans.condition), table_words(plans.body)]).fold(0, usize::max)
+        }
         (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
         (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
         (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
@@ -127,7 +129,12 @@ impl<'d, 'a> Driver<'d, 'a> {
     }
 
     fn place(&mut self, frame: &Frame, place: Place) -> Address {
+        let mut listed = |list: Address, i: usize| {
+            Address::from(self.e.load_word(ElementType::U64, list.plus(8 * i as i64), Access::Ordered))
+        };
         match place {
+            Place::Parameter(i) if let Some([arguments, _]) = frame.lists => listed(arguments, i),
+            Place::Result(j) if let Some([_, results]) = frame.lists => listed(results, j),
             Place::Parameter(i) => frame.parameters[i].address.expect("it is passed in memory"),
             Place::Result(j) => frame.results[j].expect("it is returned in memory"),
             Place::Arena(offset) => frame.arena.plus(offset as i64),
@@ -220,10 +227,8 @@ impl<'d, 'a> Driver<'d, 'a> {
                 Action::Launch { .. } if self.e.bits() > 0 => self.inline_kernel(frame, instruction),
                 Action::Launch { overwritten } => self.launch_kernel(frame, instruction, overwritten, scratch),
                 Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
-                Action::While { condition, body, spares } => {
-                    self.repeat(frame, instruction, Loop { condition, body, spares }, scratch)
-                }
-                Action::Case(branches) => self.branch(frame, instruction, branches, scratch),
+                Action::While { .. } => self.repeat(frame, instruction, Loop::of(step).expect("it is a loop"), scratch),
+                Action::Case(branches) => self.branch(frame, instruction, branches, step.passes_registers, scratch),
                 Action::Call(callee) => self.call(frame, instruction, callee, scratch),
             }
         }
@@ -248,14 +253,22 @@ impl<'d, 'a> Driver<'d, 'a> {
         instruction.results.iter().zip(results).for_each(|(&result, registers)| self.define(frame, result, registers));
     }
 
-    fn branch(&mut self, frame: &mut Frame, instruction: &Instruction, branches: &[Plan], arena: Address) {
-        let is_small = |value: Value| is_small(frame.plan.body.ty(value).count());
+    fn branch(
+        &mut self,
+        frame: &mut Frame,
+        instruction: &Instruction,
+        branches: &[Plan],
+        passes_registers: bool,
+        arena: Address,
+    ) {
+        let is_small = |value: Value| passes_registers && is_small(frame.plan.body.ty(value).count());
         let argument = |&operand: &Value| match is_small(operand) {
             true => Argument { address: None, registers: Some(self.registers(frame, operand)) },
             false => self.address(frame, operand).into(),
         };
-        let mut arguments: Vec<Argument> = instruction.operands.iter().map(argument).collect();
-        let index = self.e.to_word(&arguments.remove(0).registers.expect("the index is a scalar")[0]);
+        let arguments: Vec<Argument> = instruction.operands[1..].iter().map(argument).collect();
+        let index = self.registers(frame, instruction.operands[0]);
+        let index = self.e.to_word(&index[0]);
         let results: Vec<_> = instruction
             .results
             .iter()

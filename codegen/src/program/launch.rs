@@ -27,7 +27,7 @@ impl Driver<'_, '_> {
     pub fn arrays(&mut self, frame: &Frame, instruction: &Instruction) -> Vec<Word> {
         let word = |&value: &Value| {
             let address = self.address(frame, value);
-            self.e.address_word(address)
+            self.e.fresh_address_word(address)
         };
         instruction.operands.iter().chain(&instruction.results).map(word).collect()
     }

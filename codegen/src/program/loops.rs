@@ -21,6 +21,7 @@ pub struct Loop<'p> {
     pub condition: &'p Plan,
     pub body: &'p Plan,
     pub spares: &'p [(usize, usize)],
+    passes_registers: bool,
 }
 
 /// What a loop holds, with the loops and branches inside it.
@@ -39,6 +40,7 @@ impl Contents {
         for (step, instruction) in plan.steps.iter().zip(plan.body.instructions()) {
             match (&step.action, &instruction.op) {
                 (Action::Alias, _) => {}
+                (Action::While { .. } | Action::Case(_), _) if !step.passes_registers => return None,
                 (Action::While { condition, body, .. }, _) => self.add(condition).and_then(|()| self.add(body))?,
                 (Action::Case(branches), _) => branches.iter().try_for_each(|branch| self.add(branch))?,
                 (Action::Inline, Op::Fusion { body, .. }) => {
@@ -63,7 +65,12 @@ impl Contents {
     }
 }
 
-impl Loop<'_> {
+impl<'p> Loop<'p> {
+    pub fn of(step: &'p Step) -> Option<Self> {
+        let Action::While { condition, body, spares } = &step.action else { return None };
+        Some(Self { condition, body, spares, passes_registers: step.passes_registers })
+    }
+
     /// The width of the vectors of a function for the whole loop, if it should have one.
     pub fn vector_bits(self, widest: u32) -> Option<u32> {
         let mut contents = Contents::default();
@@ -71,7 +78,7 @@ impl Loop<'_> {
         let fits = contents.instructions <= MOST_INSTRUCTIONS && contents.launches <= MOST_LAUNCHES;
         // Scalars fill whole registers here, and 512-bit instructions have fewer ports and a slower divider.
         let bits = if contents.longest <= 32 { widest.min(256) } else { widest };
-        (fits && contents.gains_from_vectors && bits > 0).then_some(bits)
+        (fits && self.passes_registers && contents.gains_from_vectors && bits > 0).then_some(bits)
     }
 
     fn is_fixed(self, i: usize) -> bool {
@@ -84,7 +91,7 @@ impl Loop<'_> {
 
     /// Whether a part of the state has no memory.
     fn is_in_registers(self, i: usize) -> bool {
-        !self.is_fixed(i) && is_small(self.ty(i).count())
+        self.passes_registers && !self.is_fixed(i) && is_small(self.ty(i).count())
     }
 
     /// Where each part of the state starts among the words that the loop's own function is passed, after those for

@@ -23,12 +23,10 @@ pub fn kernel_bits(plans: &[Plan], widest: u32) -> u32 {
 fn gains_little(plan: &Plan, widest: u32, is_repeated: bool) -> bool {
     let is_narrow = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
         (Action::Alias | Action::Inline, _) => true,
-        (Action::While { condition, body, spares }, _) => {
-            match (Loop { condition, body, spares }).vector_bits(widest) {
-                Some(bits) => bits <= NARROW,
-                None => gains_little(condition, widest, true) && gains_little(body, widest, true),
-            }
-        }
+        _ if let Some(plans) = Loop::of(step) => match plans.vector_bits(widest) {
+            Some(bits) => bits <= NARROW,
+            None => gains_little(plans.condition, widest, true) && gains_little(plans.body, widest, true),
+        },
         (Action::Case(branches), _) => branches.iter().all(|branch| gains_little(branch, widest, is_repeated)),
         (Action::Launch { .. }, Op::Fusion { body, .. }) => !is_repeated && is_light(body),
         _ => false,

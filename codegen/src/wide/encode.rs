@@ -54,7 +54,8 @@ pub fn encode(kernel: &Kernel, Allocated { function, output }: &Allocated) -> Re
         fragments.push(code);
     }
     let (bytes, instruction_bytes) = layout::join(fragments, kernel)?;
-    Ok(MachineCode { bytes, instruction_bytes, alignment: 64, relocations: Vec::new(), unwind: Unwind::Rules(rules) })
+    let (unwind, frame_bytes) = (Unwind::Rules(rules), frame.most_bytes());
+    Ok(MachineCode { bytes, instruction_bytes, alignment: 64, relocations: Vec::new(), unwind, frame_bytes })
 }
 
 fn copy(kernel: &Kernel, code: &mut Fragment, from: Allocation, to: Allocation) -> Result<(), String> {

@@ -51,6 +51,11 @@ impl Frame {
         Frame { bytes: vectors + saved_vectors.len() as i32 * 16, saved_general, saved_vectors, slots, vectors }
     }
 
+    /// The most stack that it takes below the frame pointer.
+    pub fn most_bytes(&self) -> usize {
+        8 * self.saved_general.len() + self.bytes as usize + 64
+    }
+
     fn vector_places(&self) -> impl Iterator<Item = (Operand, Operand)> {
         let places = (self.vectors..).step_by(16).map(|offset| Operand::at(RSP, offset));
         self.saved_vectors.iter().map(|&saved| register(saved, View::Xmm)).zip(places)

@@ -397,7 +397,15 @@ impl<'b> Generator<'b, '_> {
         };
         let (x, input) = array(batch * batch_groups, &image, inputs * feature_groups);
         let (k, kernel) = array(outputs * feature_groups * batch_groups, &taps, inputs);
-        let dims = ConvolutionDims { output: input.clone(), input, kernel, window, feature_groups, batch_groups };
+        let dims = ConvolutionDims {
+            output: input.clone(),
+            input,
+            kernel,
+            window,
+            feature_groups,
+            batch_groups,
+            is_precise: false,
+        };
         bounded(self.builder.apply(Op::Convolution { dims: Arc::new(dims), element }, &[x, k]))
     }
 

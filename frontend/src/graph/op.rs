@@ -82,6 +82,7 @@ pub enum Op {
         scatter: Body,
     },
     /// `(inputs..., indices, updates...)`. The body takes `(current values..., updates...)`.
+    /// As in XLA, and unlike the specification, a window that lies partly outside is dropped whole.
     Scatter {
         dims: Arc<IndexingDims>,
         body: Body,
@@ -363,6 +364,8 @@ pub struct ConvolutionDims {
     pub window: Vec<WindowDim>,
     pub feature_groups: usize,
     pub batch_groups: usize,
+    /// Whether it asks for `HIGH` or `HIGHEST` precision, which rules out Winograd's algorithm.
+    pub is_precise: bool,
 }
 
 /// An axis along which a fusion is cut into tiles that do not depend on each other.

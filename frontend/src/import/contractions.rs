@@ -217,7 +217,9 @@ pub(super) fn convolution<'b, 't>(
     let filter = if reversed.is_empty() { filter } else { site.apply(Op::Reverse(reversed), &[filter])? };
     let (feature_groups, batch_groups) =
         (site.natural_or(&["feature_group_count"], 1)?, site.natural_or(&["batch_group_count"], 1)?);
-    let dims = Arc::new(ConvolutionDims { input, kernel, output, window, feature_groups, batch_groups });
+    let precisions = site.attribute(&["precision_config", "operand_precision"]);
+    let is_precise = precisions.is_some_and(|list| list.to_ascii_uppercase().contains("HIGH"));
+    let dims = Arc::new(ConvolutionDims { input, kernel, output, window, feature_groups, batch_groups, is_precise });
     let product = site.apply(Op::Convolution { dims, element: working_type(site, [x, filter])? }, &[x, filter])?;
     one(product.convert(site.result(0)?.element))
 }

@@ -187,6 +187,7 @@ impl Printer {
                     + &format!(", dim_labels={input}_{kernel}->{output}")
                     + &groups("feature", dims.feature_groups)
                     + &groups("batch", dims.batch_groups)
+                    + if dims.is_precise { ", operand_precision={highest,highest}" } else { "" }
             }
             Op::While { condition, body } => {
                 let condition = self.function(condition, Convention::TupleParameter);

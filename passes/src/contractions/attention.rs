@@ -1,5 +1,8 @@
-//! `(e / sum(e)) v` becomes `(e v) / sum(e)` for the exponentials `e` of a softmax: a division for each result, not for
-//! each score. A row of NaNs, as a wholly masked one may be, gives NaN either way.
+//! `(e / sum(e)) v` becomes `(c e) v / sum(c e)` for the exponentials `e` of a softmax: a division for each result, not
+//! for each score. A row of NaNs, as a wholly masked one may be, gives NaN either way.
+//!
+//! Each `e` is at most 1, and `c` is the largest power of two with `c n <= 1`, for rows of length `n`. So the weights
+//! `c e` add up to at most 1, as the probabilities do, and their product with `v` overflows only where theirs would.
 
 use hlolift_frontend::{BinaryOp, Dims, DotDims, Op, Term, UnaryOp, other_dims, pick};
 
@@ -21,20 +24,42 @@ fn spread_from(mut term: Term<'_>) -> Option<(Term<'_>, Dims)> {
     }
 }
 
+/// The array, the initial value and the operation, if `term` is a reduction along these dimensions that is spread along
+/// them again.
+fn row_reduction<'b>(term: Term<'b>, along: &[usize]) -> Option<(Term<'b>, Term<'b>, BinaryOp)> {
+    let (mut reduced, places) = spread_from(term)?;
+    if let (Op::Binary(BinaryOp::Maximum), pair) = reduced.producer()? {
+        reduced = pair[1 - pair.iter().position(|&x| is_lowest(x))?];
+    }
+    let (Op::Reduce { dimensions, body }, x) = reduced.producer()? else { return None };
+    let is_in_place = other_dims(term.rank(), along).into_iter().filter(|&d| term.shape()[d] > 1).eq(places);
+    (is_in_place && dimensions[..] == *along).then_some((x[0], x[1], body.as_reorderable()?))
+}
+
+/// Whether it is a constant below every ordinary score.
+fn is_lowest(term: Term<'_>) -> bool {
+    term.splat_literal().and_then(|literal| literal.float(0)).is_some_and(|value| value <= f32::MIN.into())
+}
+
+/// Whether they are the exponentials of `s - max(s)`, so that the largest of each row is 1.
+fn are_shifted_exponentials(term: Term<'_>, along: &[usize]) -> bool {
+    let Some((Op::Unary(UnaryOp::Exp), x)) = term.producer() else { return false };
+    let Some((Op::Binary(BinaryOp::Subtract), x)) = x[0].producer() else { return false };
+    matches!(row_reduction(x[1], along), Some((s, initial, BinaryOp::Maximum)) if s == x[0] && is_lowest(initial))
+}
+
 /// `side` is the operand that may be a softmax.
 pub fn divide_last<'b>(x: &[Term<'b>], dims: &DotDims, side: usize) -> Option<Term<'b>> {
     let (Op::Binary(BinaryOp::Divide), quotient) = x[side].producer()? else { return None };
-    let (scores, own) = (quotient[0], [&dims.lhs, &dims.rhs][side]);
-    let (sums, places) = spread_from(quotient[1])?;
-    let (Op::Reduce { dimensions, body }, summed) = sums.producer()? else { return None };
-    let is_softmax = summed[0] == scores
-        && matches!(scores.producer(), Some((Op::Unary(UnaryOp::Exp), _)))
-        && body.as_reorderable() == Some(BinaryOp::Add);
-    let kept = other_dims(scores.rank(), &dimensions);
-    let is_in_place = kept.iter().filter(|&&d| scores.shape()[d] > 1).eq(&places);
-    if !is_softmax || !is_in_place || dimensions != own.contracting || !is_shifted_by_maximum(scores) {
+    let own = [&dims.lhs, &dims.rhs][side];
+    let (exponentials, initial, BinaryOp::Add) = row_reduction(quotient[1], &own.contracting)? else { return None };
+    let is_softmax = exponentials == quotient[0] && initial.splat_literal()?.float(0) == Some(0.0);
+    if !is_softmax || !exponentials.element().is_core() || !are_shifted_exponentials(exponentials, &own.contracting) {
         return None;
     }
+    let length: usize = pick(&exponentials.shape(), &own.contracting).iter().product();
+    let scores = exponentials * (1.0 / length.next_power_of_two() as f64);
+    let (sums, kept) = (scores.reduce(BinaryOp::Add, &own.contracting), other_dims(scores.rank(), &own.contracting));
     let operands = if side == 0 { [scores, x[1]] } else { [x[0], scores] };
     let product = operands[0].dot(dims.lhs.clone(), operands[1], dims.rhs.clone());
     let (free, skipped) = (own.free(scores.rank()), if side == 0 { 0 } else { dims.lhs.free(x[0].rank()).len() });
@@ -43,21 +68,4 @@ pub fn divide_last<'b>(x: &[Term<'b>], dims: &DotDims, side: usize) -> Option<Te
         own.batch.iter().position(|b| b == d).unwrap_or_else(in_free)
     };
     Some(product / sums.broadcast(&product.shape(), &kept.iter().map(place).collect::<Dims>()))
-}
-
-/// Whether the exponentials are of `s - max(s)`, and so at most 1: their products cannot overflow where the
-/// probabilities' would not, short of values within a row's length of the largest float.
-fn is_shifted_by_maximum(exponentials: Term<'_>) -> bool {
-    let maximum = || {
-        let (Op::Binary(BinaryOp::Subtract), difference) = exponentials.producer()?.1[0].producer()? else {
-            return None;
-        };
-        let (mut shift, _) = spread_from(difference[1])?;
-        if let (Op::Binary(BinaryOp::Maximum), pair) = shift.producer()? {
-            shift = if pair[0].splat_literal().is_some() { pair[1] } else { pair[0] };
-        }
-        let (Op::Reduce { body, .. }, reduced) = shift.producer()? else { return None };
-        Some(reduced[0] == difference[0] && body.as_reorderable() == Some(BinaryOp::Maximum))
-    };
-    maximum() == Some(true)
 }

@@ -6,15 +6,18 @@ mod winograd;
 
 use hlolift_frontend::{Body, Op};
 
+use crate::fast_math::FastMath;
 use crate::machine::Machine;
 use crate::rewrite::{map_functions, one, rebuild};
 
-pub fn rewrite_contractions(root: &Body, machine: Machine) -> Body {
+pub fn rewrite_contractions(root: &Body, machine: Machine, fast_math: FastMath) -> Body {
     map_functions(root, |body, _| {
         let uses = body.use_counts();
         rebuild(body, |_, instruction, x| match &instruction.op {
             Op::Convolution { dims, element } if x.iter().all(|x| x.element() == *element && x.count() > 0) => {
-                one(phases::by_phases(x[0], x[1], dims).or_else(|| winograd::convolve(x[0], x[1], dims, machine))?)
+                let allows_winograd = fast_math.winograd && !dims.is_precise;
+                let by_winograd = || allows_winograd.then(|| winograd::convolve(x[0], x[1], dims, machine))?;
+                one(phases::by_phases(x[0], x[1], dims).or_else(by_winograd)?)
             }
             Op::Dot { dims, element } if x.iter().all(|x| x.element() == *element) => {
                 let mut sides = (0..2).filter(|&side| uses[instruction.operands[side].index()] == 1);

@@ -1,4 +1,4 @@
-//! 3x3 convolutions by Winograd's minimal filtering, where the cost model finds that it wins.
+//! 3x3 convolutions by Winograd's minimal filtering, where `--fast-math` allows it and the cost model finds that it wins.
 //!
 //! An `m` by `m` tile of outputs is `Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A`, for the kernel `g` and a tile `d` of `m + 2` squared
 //! inputs. Summed over input features, that is `(m + 2)²` matrix products in place of `9 m²`. The matrices are those of

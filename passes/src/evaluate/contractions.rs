@@ -8,18 +8,27 @@ use super::elementwise::convert;
 use super::movement::transpose;
 use super::number::{Number, dispatch};
 use super::reductions::padded_windows;
-use super::{Result, reshaped};
+use super::{LONGEST_RUN, Result, reshaped};
+
+/// A vector times the first rows of a matrix with this many columns.
+fn weighted_rows<T: Number>(factors: &[T], matrix: &[T], columns: usize) -> Vec<T> {
+    if factors.len() > LONGEST_RUN {
+        let (first, second) = factors.split_at(factors.len() / 2);
+        let later = weighted_rows(second, &matrix[first.len() * columns..], columns);
+        return weighted_rows(first, matrix, columns).into_iter().zip(later).map(|(a, b)| a.plus(b)).collect();
+    }
+    let mut sums = vec![T::default(); columns];
+    for (&a, others) in factors.iter().zip(matrix.chunks(columns)) {
+        sums.iter_mut().zip(others).for_each(|(sum, &b)| *sum = sum.plus_product(a, b));
+    }
+    sums
+}
 
 /// `[batch, rows, depth]` times `[batch, depth, columns]`. No size is zero.
 fn products<T: Number>(lhs: &Literal, rhs: &Literal, [rows, depth, columns]: [usize; 3]) -> Vec<u8> {
     let (lhs, rhs): (Vec<T>, Vec<T>) = (T::read(lhs).collect(), T::read(rhs).collect());
-    let mut sums = vec![T::default(); lhs.len() / depth * columns];
-    for (row, (sums, factors)) in sums.chunks_mut(columns).zip(lhs.chunks(depth)).enumerate() {
-        for (&a, others) in factors.iter().zip(rhs[row / rows * depth * columns..].chunks(columns)) {
-            sums.iter_mut().zip(others).for_each(|(sum, &b)| *sum = sum.plus_product(a, b));
-        }
-    }
-    T::write(sums.into_iter())
+    let row = |(row, factors)| weighted_rows(factors, &rhs[row / rows * depth * columns..], columns);
+    T::write(lhs.chunks(depth).enumerate().flat_map(row).collect::<Vec<_>>().into_iter())
 }
 
 pub(super) fn dot(lhs: &Literal, rhs: &Literal, dims: &DotDims, ty: ArrayType) -> Result<Literal> {

@@ -60,12 +60,19 @@ fn combine(
     Ok(())
 }
 
-/// Updates apply in row-major order. Each element that falls outside the operand is dropped.
+/// Updates apply in row-major order. A window that lies partly outside the operand is dropped whole.
 pub(super) fn scatter(operands: &[Literal], dims: &IndexingDims, body: &Function) -> Result<Vec<Literal>> {
     let (inputs, rest) = operands.split_at(operands.len() / 2);
     let (whole, indices, updates) = (inputs[0].ty(), &rest[0], &rest[1..]);
     let mut targets = Vec::new();
-    positions(whole, indices, dims, &updates[0].ty().shape, |_, start| start, |position| targets.push(position));
+    let (side, along) = (&updates[0].ty().shape, dims.operand_window(whole.rank()));
+    let size = |d: usize| along.iter().position(|&a| a == d).map_or(1, |w| side[dims.window[w]]);
+    // A start past the end puts all of its window outside.
+    let checked = |d: usize, start: i128| {
+        let length = whole.shape[d] as i128;
+        if (0..=length - size(d) as i128).contains(&start) { start } else { length }
+    };
+    positions(whole, indices, dims, side, checked, |position| targets.push(position));
     let mut arrays: Vec<_> = inputs.iter().map(|x| (x.ty().clone(), x.bytes().to_vec())).collect();
     for (source, target) in targets.into_iter().enumerate() {
         if let Some(target) = target {

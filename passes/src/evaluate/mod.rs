@@ -20,6 +20,8 @@ type Result<T> = std::result::Result<T, Unevaluable>;
 
 /// No array that the evaluator makes is larger.
 const MAX_BYTES: usize = 1 << 34;
+/// A longer sum goes by halves, so that its error does not grow with its length.
+const LONGEST_RUN: usize = 64;
 
 /// A function's results for these arguments. It does not return if a loop never ends.
 pub fn evaluate(function: &Function, arguments: &[Literal]) -> Result<Vec<Literal>> {

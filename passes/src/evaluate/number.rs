@@ -7,6 +7,7 @@ pub(super) trait Number: Copy + PartialOrd + Default {
     fn write(values: impl Iterator<Item = Self>) -> Vec<u8>;
     /// `self + a * b`, which wraps for integers.
     fn plus_product(self, a: Self, b: Self) -> Self;
+    fn plus(self, other: Self) -> Self;
 }
 
 macro_rules! numbers {
@@ -26,6 +27,10 @@ macro_rules! numbers {
             fn plus_product(self, $a: Self, $b: Self) -> Self {
                 let $sum = self;
                 $formula
+            }
+
+            fn plus(self, other: Self) -> Self {
+                self.plus_product(other, 1 as Self)
             }
         }
     )*};

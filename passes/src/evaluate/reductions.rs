@@ -6,7 +6,7 @@ use hlolift_frontend::{
 
 use super::elementwise::{binary, convert};
 use super::movement::{broadcast, concatenate, transpose};
-use super::{Result, apply, evaluate, evaluate_op, part, reshaped, run};
+use super::{LONGEST_RUN, Result, apply, evaluate, evaluate_op, part, reshaped, run};
 
 /// Applies a function of scalars at each position of vectors.
 fn map(body: &Function, vectors: &[Literal]) -> Result<Vec<Literal>> {
@@ -71,15 +71,28 @@ pub(super) fn reduce_window(operands: &[Literal], window: &[WindowDim], body: &F
     reduce(&operands, &(window.len()..2 * window.len()).collect::<Dims>(), body)
 }
 
+fn running_totals(op: BinaryOp, rows: &mut [Literal]) -> Result<()> {
+    if rows.len() <= LONGEST_RUN {
+        return (1..rows.len()).try_for_each(|i| binary(op, &rows[i - 1], &rows[i]).map(|total| rows[i] = total));
+    }
+    let (first, second) = rows.split_at_mut(rows.len() / 2);
+    running_totals(op, first)?;
+    running_totals(op, second)?;
+    second.iter_mut().try_for_each(|row| binary(op, &first[first.len() - 1], row).map(|total| *row = total))
+}
+
 pub(super) fn cumulative(op: BinaryOp, x: &Literal, dimension: usize, reverse: bool) -> Result<Literal> {
     let order = [&[dimension], &other_dims(x.ty().rank(), &[dimension])[..]].concat();
     let moved = transpose(x, &order);
     let mut row_shape = moved.ty().shape.clone();
     let length = std::mem::replace(&mut row_shape[0], 1);
     let mut rows: Vec<_> = (0..length).map(|row| part(&moved, row * (x.ty().count() / length), &row_shape)).collect();
-    for step in 1..length {
-        let (previous, current) = if reverse { (length - step, length - step - 1) } else { (step - 1, step) };
-        rows[current] = binary(op, &rows[previous], &rows[current])?;
+    if reverse {
+        rows.reverse();
+    }
+    running_totals(op, &mut rows)?;
+    if reverse {
+        rows.reverse();
     }
     Ok(transpose(&concatenate(&rows, 0, moved.ty().clone()), &inverse(&order)))
 }

@@ -13,6 +13,7 @@ mod narrow;
 mod narrow_codes;
 mod random;
 mod special;
+mod variadic;
 
 pub use batch_norm::expand_batch_norms;
 pub use complex::expand_complex;
@@ -21,3 +22,4 @@ pub use linalg::expand_linear_algebra;
 pub use narrow::expand_narrow_types;
 pub use random::expand_random_bits;
 pub use special::expand_special_functions;
+pub use variadic::expand_variadic_reductions;

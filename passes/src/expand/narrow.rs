@@ -25,7 +25,24 @@ pub fn expand_narrow_types(root: &Body, keeps_excess: bool) -> Body {
     if !has_work {
         return root.clone();
     }
-    translate(root, &Stored { unrounded: keeps_excess.then(RefCell::default) })
+    let expanded = translate(root, &Stored { unrounded: keeps_excess.then(RefCell::default) });
+    let declared = root.types(root.parameters());
+    if declared.iter().all(|ty| !is_sub_byte(ty.element)) {
+        return expanded;
+    }
+    Builder::function(root.name(), &expanded.types(expanded.parameters()), |builder, arguments| {
+        let codes: Terms = arguments.iter().zip(&declared).map(|(&x, ty)| without_high_bits(x, ty.element)).collect();
+        builder.inline(&expanded, &codes).to_vec()
+    })
+}
+
+fn is_sub_byte(element: ElementType) -> bool {
+    element != Pred && element.bits() < 8
+}
+
+/// The code of a stored value that comes from outside, which may have set the other bits of its byte.
+fn without_high_bits(stored: Term<'_>, element: ElementType) -> Term<'_> {
+    if is_sub_byte(element) { stored & ((1 << element.bits()) - 1) } else { stored }
 }
 
 struct Stored {
@@ -70,8 +87,7 @@ impl Representation for Stored {
                 let results = results.iter().map(|ty| ty.with_element(held(ty))).collect();
                 let cleaned = |(position, x): (usize, Term<'b>)| match to(position) {
                     Pred => x.convert(Pred),
-                    element if element.bits() < 8 => x & ((1 << element.bits()) - 1),
-                    _ => x,
+                    element => without_high_bits(x, element),
                 };
                 return singly(
                     builder.push(Op::Effect { effect, results }, &stored).into_iter().enumerate().map(cleaned),
@@ -95,7 +111,9 @@ impl Representation for Stored {
         let all_wide = || (0..stored.len()).map(wide).collect::<Terms>();
         let computed = match &mut op {
             Op::Constant(literal) => {
-                return singly([builder.constant(literal.reinterpreted(self.parts(literal.ty()).remove(0)))]);
+                let stored = builder.constant(literal.reinterpreted(self.parts(literal.ty()).remove(0)));
+                let is_clean = !is_sub_byte(to(0)) || literal.bytes().iter().all(|byte| byte >> to(0).bits() == 0);
+                return singly([if is_clean { stored } else { without_high_bits(stored, to(0)) }]);
             }
             Op::Iota { ty, dimension } => {
                 return singly([encode(

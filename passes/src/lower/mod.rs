@@ -4,6 +4,7 @@
 //! are reductions and dots of `Windows`, every dot suits the register tile, and a sort runs along the rows of a matrix.
 
 mod bitcast;
+mod concatenation;
 mod convolution;
 mod dot;
 mod empty;
@@ -77,6 +78,7 @@ pub fn lower(root: &Body, machine: Machine, optimise: bool) -> Body {
             gather @ Op::Gather { slice_sizes, .. } if role == Role::Control && machine.vector_bits > 128 => {
                 one(tables::widened(gather, slice_sizes, x[0], x[1])?)
             }
+            &Op::Concatenate(dimension) if role == Role::Control => one(concatenation::in_groups(x, dimension)?),
             Op::DynamicUpdateSlice if role == Role::Control && optimise => one(update::as_concatenation(x)?),
             Op::Reduce { dimensions, body } if role == Role::Control => reduce::split(x, dimensions, body),
             _ => None,

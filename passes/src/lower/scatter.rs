@@ -52,9 +52,7 @@ pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option
         |i: usize| indices.splat_literal().map_or_else(|| indices.literal()?.integer(i), |splat| splat.integer(0));
     let is_inside =
         |i: usize| known(i).is_some_and(|start| (0..=last_start(dims.index_map[i]).into()).contains(&start));
-    // A window that may lie partly outside is left to the scatter kernel.
-    let is_all_or_nothing = (0..components).all(|i| sizes[dims.index_map[i]] == 1 || is_inside(i));
-    if updates[0].count() != sizes.iter().product() || !is_all_or_nothing || !is_elementwise(body) {
+    if updates[0].count() != sizes.iter().product() || !is_elementwise(body) {
         return None;
     }
 

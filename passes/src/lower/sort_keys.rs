@@ -112,7 +112,9 @@ impl<'b> Key<'b> {
 pub fn decoded(code: Term<'_>, element: ElementType, falls: bool) -> Term<'_> {
     let (signed, bits) = (if falls { !code } else { code }, element.bits());
     match element {
-        _ if element.is_float() => signed.bitcast(element).total_order_key().bitcast(element),
+        _ if element.is_float() => {
+            signed.convert(ElementType::integer(true, bits)).bitcast(element).total_order_key().bitcast(element)
+        }
         _ if element == Pred || bits < 32 || element.is_signed() => signed.convert(element),
         _ => signed.bitcast(element) ^ (1i64 << (bits - 1)),
     }

@@ -124,7 +124,7 @@ impl<'f> Buffers<'f> {
                 continue;
             } else if matches!(instruction.op, Op::Constant(_)) {
                 self.put(result.index(), Place::Constant(position));
-            } else if facts.yields_registers(position, result) {
+            } else if facts.in_registers(position, result) {
                 // It is stored when the step has read all that it reads.
                 self.choose(position, result, &|array| slots.contains_key(&array), &mut taken);
             } else if let Some(slot) = carried_operand(instruction, i) {

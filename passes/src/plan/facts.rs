@@ -10,6 +10,9 @@ use super::{Convention, Passing, Returning};
 /// How much work one function may have unrolled into it. Further small kernels are called, and equal ones shared.
 const UNROLLING_BUDGET: usize = 20_000;
 
+/// The most elements that a loop or a branch passes in registers, of which nearly all are then spills on the stack.
+const MOST_PASSED: usize = 2048;
+
 /// A loop copies an array of up to this many bytes back, sooner than keep two buffers for it.
 const LARGEST_COPIED: usize = 256;
 
@@ -20,6 +23,8 @@ pub struct Facts<'f> {
     pub last_use: Vec<usize>,
     /// By step.
     pub is_inline: Vec<bool>,
+    /// By step: whether it is a loop or a branch whose small arrays travel in registers.
+    pub passes_registers: Vec<bool>,
 }
 
 /// The operand that a result is another name for.
@@ -80,21 +85,22 @@ impl<'f> Facts<'f> {
             is_inline.push(work.is_some());
         }
         function.results().iter().for_each(|v| last_use[arrays[v.index()]] = is_inline.len());
-        Self { function, arrays, last_use, is_inline }
+        let passes_registers = |instruction: &Instruction| {
+            let counts = instruction.operands.iter().chain(&instruction.results).map(|&v| function.ty(v).count());
+            matches!(instruction.op, Op::While { .. } | Op::Case(_))
+                && counts.filter(|&count| is_small(count)).sum::<usize>() <= 2 * MOST_PASSED
+        };
+        let passes_registers = function.instructions().iter().map(passes_registers).collect();
+        Self { function, arrays, last_use, is_inline, passes_registers }
     }
 
     pub fn array(&self, value: Value) -> usize {
         self.arrays[value.index()]
     }
 
-    pub fn is_small(&self, value: Value) -> bool {
-        is_small(self.function.ty(value).count())
-    }
-
-    /// Whether a step hands this result on in registers.
-    pub fn yields_registers(&self, position: usize, result: Value) -> bool {
-        let is_control = matches!(self.function.instructions()[position].op, Op::While { .. } | Op::Case(_));
-        self.is_small(result) && (is_control || self.is_inline[position])
+    /// Whether a step hands this result on in registers, or a loop or a branch takes this operand so.
+    pub fn in_registers(&self, position: usize, value: Value) -> bool {
+        is_small(self.function.ty(value).count()) && (self.passes_registers[position] || self.is_inline[position])
     }
 
     /// For a loop's body: the large parameters that are still needed while a kernel writes their next value.
@@ -128,13 +134,13 @@ impl<'f> Facts<'f> {
         for (position, instruction) in function.instructions().iter().enumerate() {
             for (slot, &operand) in instruction.operands.iter().enumerate() {
                 needed[self.array(operand)] |= match &instruction.op {
-                    Op::Reshape(_) | Op::Barrier | Op::Case(_) => false,
-                    Op::While { .. } => aliased(instruction, slot).is_some(),
-                    _ => !self.is_inline[position],
+                    Op::Reshape(_) | Op::Barrier => false,
+                    Op::While { .. } if aliased(instruction, slot).is_some() => true,
+                    _ => !self.is_inline[position] && !self.passes_registers[position],
                 };
             }
             for &result in instruction.results.iter().filter(|&&result| self.array(result) == result.index()) {
-                needed[result.index()] |= !self.yields_registers(position, result);
+                needed[result.index()] |= !self.in_registers(position, result);
             }
         }
         for (&result, returning) in function.results().iter().zip(&convention.results) {
@@ -155,7 +161,7 @@ impl<'f> Facts<'f> {
             for (i, &result) in instruction.results.iter().enumerate() {
                 let operand = carried_operand(instruction, i).map(|slot| self.array(instruction.operands[slot]));
                 if let Some(operand) =
-                    operand.filter(|&a| self.last_use[a] == position && !self.yields_registers(position, result))
+                    operand.filter(|&a| self.last_use[a] == position && !self.in_registers(position, result))
                 {
                     destination[operand] = destination[operand].or(destination[result.index()]);
                 }

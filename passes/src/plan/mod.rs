@@ -60,6 +60,8 @@ pub struct Step {
     pub action: Action,
     /// Where its scratch, or its inner plans' arena, starts in the arena.
     pub scratch: usize,
+    /// For a loop or a branch, whether its small arrays travel in registers. They do unless there are very many.
+    pub passes_registers: bool,
 }
 
 #[derive(Debug)]
@@ -73,7 +75,7 @@ pub enum Action {
         overwritten: Vec<usize>,
     },
     Tiles(Tiles),
-    /// Small values that change travel in registers. The body's results are the buffers of the rest.
+    /// The body's results are the buffers of what changes and does not travel in registers.
     While {
         condition: Box<Plan>,
         body: Box<Plan>,
@@ -81,7 +83,6 @@ pub enum Action {
         /// scratch. Each trip reads one of the two and writes the other.
         spares: Vec<(usize, usize)>,
     },
-    /// Small arguments and results travel in registers.
     Case(Vec<Plan>),
     Call(Arc<Plan>),
 }

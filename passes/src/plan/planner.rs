@@ -26,7 +26,9 @@ impl Planner {
         for (position, instruction) in body.instructions().iter().enumerate() {
             let (transfers, taken) = buffers.step(position);
             let (action, scratch_bytes) = self.action(&buffers, position, instruction, &taken);
-            steps.push(Step { transfers, action, scratch: buffers.request(scratch_bytes, position) });
+            let (scratch, passes_registers) =
+                (buffers.request(scratch_bytes, position), facts.passes_registers[position]);
+            steps.push(Step { transfers, action, scratch, passes_registers });
         }
         let mut epilogue = buffers.epilogue(convention);
 
@@ -53,7 +55,8 @@ impl Planner {
         let launch = || Action::Launch {
             overwritten: (0..operands.len()).filter(|&slot| taken.contains(&facts.array(operands[slot]))).collect(),
         };
-        let returning = |value: &Value| if facts.is_small(*value) { Returning::Registers } else { Returning::Memory };
+        let returning =
+            |value: &Value| if facts.in_registers(position, *value) { Returning::Registers } else { Returning::Memory };
         let mut inner = |body: &Body, parameters: &[Passing], results: &[Returning]| {
             self.plan(body, &Convention { parameters: parameters.into(), results: results.into(), is_tile: false })
         };
@@ -86,10 +89,11 @@ impl Planner {
             }
             Op::Case(branches) => {
                 let passing = |&operand: &Value| {
-                    let is_heir =
-                        |&result: &Value| !facts.is_small(result) && buffers.place(result) == buffers.place(operand);
+                    let is_heir = |&result: &Value| {
+                        !facts.in_registers(position, result) && buffers.place(result) == buffers.place(operand)
+                    };
                     match instruction.results.iter().position(is_heir) {
-                        _ if facts.is_small(operand) => Passing::Registers,
+                        _ if facts.in_registers(position, operand) => Passing::Registers,
                         Some(j) => Passing::Owned(j),
                         None => Passing::Borrowed,
                     }

@@ -9,6 +9,9 @@ use hlolift_frontend::{
 use super::{Simplifier, under_broadcast};
 use crate::evaluate::evaluate_op;
 
+/// A scale of up to 2 to this power, or down to its inverse, may fold into weights.
+const MOST_FOLDED_EXPONENT: f64 = 16.0;
+
 /// Moves padding into a window, where it means the same there.
 fn absorb(window: &mut WindowDim, pad: PadDim) -> Option<()> {
     (window.pad.interior == 0 && pad.low >= 0 && pad.high >= 0).then(|| {
@@ -22,19 +25,16 @@ fn per_channel(term: Term<'_>) -> Option<(Literal, Dims)> {
     Some((source.literal()?, dimensions))
 }
 
-/// `values op scale`, with the scale spread along a dimension, unless that is not finite or loses small values.
+/// `values op scale`, with the scale spread along a dimension, if that rounds nothing: neither the values, nor the
+/// products and sums that they go into. So each factor is a power of two, and a moderate one, which keeps those in range.
 fn scaled(op: BinaryOp, values: &Literal, scale: &Literal, dimensions: Dims) -> Option<Literal> {
     let apply = |op, operands: &[Literal]| evaluate_op(&op, operands).ok()?.pop();
-    let is_moderate = |i| {
-        scale
-            .float(i)
-            .is_some_and(|factor| (1e-12..1e12).contains(&factor.abs()) || factor == 0.0 && op == BinaryOp::Multiply)
-    };
-    (0..scale.ty().count()).all(is_moderate).then_some(())?;
+    let is_exact = |factor: f64| factor.to_bits() << 12 == 0 && factor.abs().log2().abs() <= MOST_FOLDED_EXPONENT;
+    (0..scale.ty().count()).all(|i| scale.float(i).is_some_and(is_exact)).then_some(())?;
     let spread = apply(Op::Broadcast { shape: values.ty().shape.clone(), dimensions }, std::slice::from_ref(scale))?;
-    let product = apply(Op::Binary(op), &[values.clone(), spread])?;
-    let is_finite = apply(Op::Unary(hlolift_frontend::UnaryOp::IsFinite), std::slice::from_ref(&product))?;
-    (!is_finite.bytes().contains(&0)).then_some(product)
+    let product = apply(Op::Binary(op), &[values.clone(), spread.clone()])?;
+    let inverse = if op == BinaryOp::Multiply { BinaryOp::Divide } else { BinaryOp::Multiply };
+    (apply(Op::Binary(inverse), &[product.clone(), spread])? == *values).then_some(product)
 }
 
 impl<'b> Simplifier<'b> {
@@ -119,7 +119,8 @@ impl<'b> Simplifier<'b> {
         Some(self.reshape(convolved, &pick(&x.shape(), permutation)))
     }
 
-    /// `(contraction(x, w) + b) * s` becomes `contraction(x, w * s) + b * s`, for constants that vary only by channel.
+    /// `(contraction(x, w) + b) * s` becomes `contraction(x, w * s) + b * s`, for constants that vary only by channel,
+    /// where that is exact. Any other scale stays, and joins the contraction's epilogue.
     pub(super) fn scale_into_weights(&self, op: &Op, x: &[Term<'b>]) -> Option<Term<'b>> {
         let fold = |op, value: Term<'b>, scale| {
             per_channel(scale)

@@ -1,14 +1,15 @@
 //! `algebraic-simplifier` replaces instructions by cheaper ones that give the same bits.
 //!
 //! `reshape(reshape(x)) * 1` becomes one reshape, but `x * 0`, `x + 0` and `x - x` stay for floats. The only rules
-//! that may round differently are those that the numerics allow: a scale folds into constant weights, and a small
-//! constant power becomes a product.
+//! that may give other bits are those that the numerics allow: a small constant power becomes a product, and under
+//! `--fast-math=finite` products and sums with a constant zero go.
 //!
 //! It is one walk. A rule builds through [`Simplifier::apply`], so what it builds is simplified too, and each rule
 //! builds only from values that lie deeper in the graph or are smaller, so that ends.
 
 mod arithmetic;
 mod contractions;
+mod finite;
 mod flooring;
 mod indexing;
 mod movement;
@@ -18,17 +19,18 @@ use std::cell::{Cell, RefCell};
 use hlolift_frontend::{Body, Builder, Dims, Op, Recipient, Term, Terms, Value};
 use rustc_hash::FxHashMap;
 
+use crate::fast_math::FastMath;
 use crate::lower::without_empty_arrays;
 use crate::rewrite::map_functions;
 
 /// How deeply rules may build on each other, which keeps the pass linear on long chains of slices and joins.
 const MOST_DEPTH: usize = 24;
 
-pub fn simplify(root: &Body) -> Body {
+pub fn simplify(root: &Body, fast_math: FastMath) -> Body {
     map_functions(root, |body, _| {
         Builder::revise(body, |builder, parameters| {
-            let (simplifier, counts) =
-                (Simplifier { builder, uses: RefCell::default(), depth: Cell::new(0) }, body.use_counts());
+            let simplifier = Simplifier { builder, fast_math, uses: RefCell::default(), depth: Cell::new(0) };
+            let counts = body.use_counts();
             let results = builder.rebuild(body, parameters, |instruction, operands| {
                 let results = without_empty_arrays(builder, instruction, operands)
                     .or_else(|| simplifier.simplified(&instruction.op, operands))
@@ -45,6 +47,7 @@ pub fn simplify(root: &Body) -> Body {
 
 struct Simplifier<'b> {
     builder: &'b Builder,
+    fast_math: FastMath,
     /// For a new value, at least the uses of the old ones that it stands for.
     uses: RefCell<FxHashMap<Value, usize>>,
     depth: Cell<usize>,
@@ -95,6 +98,11 @@ impl<'b> Simplifier<'b> {
                 return (effect.recipient == Recipient::SizeCheck && integer_splat(x[0])? == 1).then(Terms::new);
             }
             _ if x.iter().any(|term| term.count() == 0) => None,
+            _ if self.fast_math.finite
+                && let Some(simpler) = self.without_zeros(op, x) =>
+            {
+                Some(simpler)
+            }
             _ if op.is_elementwise() => self
                 .identity(op, x)
                 .or_else(|| self.before_broadcast(op, x))

@@ -1,10 +1,10 @@
 //! `contraction-rewriter`.
 
-use crate::{after, assert_agree, check_unchanged, module, opcodes};
+use crate::{after_with, assert_agree, check_unchanged, fast_math, module, opcodes};
 
-/// The opcodes that the pass leaves, once it is seen to keep the results.
+/// The opcodes that the pass leaves under `--fast-math`, once it is seen to keep the results.
 fn rewritten(text: &str, tolerance: f64) -> Vec<&'static str> {
-    let result = after("contraction-rewriter,dce", text);
+    let result = after_with(&fast_math(), "contraction-rewriter,dce", text);
     assert_agree(&module(text), &result, tolerance);
     opcodes(&result)
 }
@@ -26,9 +26,18 @@ fn a_wide_3x3_convolution_goes_by_winograd() {
 }
 
 #[test]
+fn winograd_needs_fast_math_and_the_default_precision() {
+    let text = convolution("4,16,16,32", "3,3,32,32", "4,16,16,32", "size=3x3 pad=1_1x1_1");
+    check_unchanged("contraction-rewriter", &text);
+    assert_eq!(rewritten(&format!("{text}, operand_precision={{high,high}}"), 0.0), ["convolution"]);
+}
+
+#[test]
 fn a_strided_or_narrow_convolution_stays() {
-    check_unchanged("contraction-rewriter", &convolution("1,16,16,32", "3,3,32,32", "1,7,7,32", "size=3x3 stride=2x2"));
-    check_unchanged("contraction-rewriter", &convolution("1,16,16,3", "3,3,3,32", "1,14,14,32", "size=3x3"));
+    let strided = convolution("1,16,16,32", "3,3,32,32", "1,7,7,32", "size=3x3 stride=2x2");
+    for text in [strided, convolution("1,16,16,3", "3,3,3,32", "1,14,14,32", "size=3x3")] {
+        assert_eq!(rewritten(&text, 0.0), ["convolution"]);
+    }
 }
 
 #[test]
@@ -59,4 +68,12 @@ fn attention_divides_last() {
 #[test]
 fn unshifted_exponentials_are_divided_first() {
     check_unchanged("contraction-rewriter", &attention("s"));
+}
+
+#[test]
+fn exponentials_that_may_not_reach_1_or_may_pass_it_are_divided_first() {
+    check_unchanged("contraction-rewriter", &attention("d").replace("constant(-inf)", "constant(0)"));
+    let square = attention("d").replace('6', "4");
+    let by_columns = square.replace("broadcast(m), dimensions={0}", "broadcast(m), dimensions={1}");
+    check_unchanged("contraction-rewriter", &by_columns);
 }

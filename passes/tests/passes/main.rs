@@ -15,6 +15,7 @@ mod simplifier;
 use expect_test::Expect;
 use hlolift_frontend::{ImportOptions, Literal, Module, import, print};
 use hlolift_passes::evaluate::evaluate;
+use hlolift_passes::fast_math::FastMath;
 use hlolift_passes::pipeline::{self, Options};
 
 /// Reducers that any test may name.
@@ -30,15 +31,18 @@ fn module(text: &str) -> Module {
 
 /// The module after some passes, whose names are joined by commas.
 fn after(passes: &str, text: &str) -> Module {
+    after_with(&Options::default(), passes, text)
+}
+
+fn after_with(options: &Options, passes: &str, text: &str) -> Module {
     let find = |name| pipeline::passes().into_iter().find(|pass| pass.name == name).expect("the pass exists");
     let mut module = module(text);
-    pipeline::run(
-        &mut module,
-        &passes.split(',').map(find).collect::<Vec<_>>(),
-        &Options::default(),
-        &mut |_, _, _| {},
-    );
+    pipeline::run(&mut module, &passes.split(',').map(find).collect::<Vec<_>>(), options, &mut |_, _, _| {});
     module
+}
+
+fn fast_math() -> Options {
+    Options { fast_math: FastMath::ALL, ..Options::default() }
 }
 
 /// Asserts that two modules give the same results on some arguments, to a tolerance relative to the largest.

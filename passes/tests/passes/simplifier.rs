@@ -181,7 +181,7 @@ fn space_to_batch_becomes_dilation() {
 }
 
 #[test]
-fn a_scale_for_each_channel_folds_into_the_weights() {
+fn only_an_exact_scale_for_each_channel_folds_into_the_weights() {
     let text = |scale, dimension, root| {
         format!(
             "x = f32[2,2] parameter(0)  w = f32[2,2] constant({{{{1, 2}}, {{3, 4}}}})
@@ -192,10 +192,22 @@ fn a_scale_for_each_channel_folds_into_the_weights() {
         )
     };
     let unfolded = ["dot", "broadcast", "subtract", "broadcast", "multiply"];
-    leaves(&text("{2, 3}", 1, ""), &["broadcast", "dot", "subtract"]);
-    leaves(&text("{2, 3}", 0, ""), &unfolded);
+    leaves(&text("{2, -0.25}", 1, ""), &["broadcast", "dot", "subtract"]);
+    leaves(&text("{2, 3}", 1, ""), &unfolded);
+    leaves(&text("{2, 0}", 1, ""), &unfolded);
+    leaves(&text("{2, 0.25}", 1, "").replace("{3, 4}", "{3, 1.2e-38}"), &unfolded);
+    leaves(&text("{2, 4}", 0, ""), &unfolded);
     leaves(&text("{2, inf}", 1, ""), &unfolded);
-    leaves(&text("{2, 3}", 1, "t = (f32[2,2], f32[2,2]) tuple(y, d)"), &unfolded);
+    leaves(&text("{2, 4}", 1, "t = (f32[2,2], f32[2,2]) tuple(y, d)"), &unfolded);
+}
+
+#[test]
+fn zeros_drop_out_only_under_fast_math() {
+    let text = "x = f32[3] parameter(0)  y = f32[3] parameter(1)  z = f32[] constant(0)  zero = f32[3] broadcast(z), dimensions={}
+        p = f32[3] multiply(x, zero)  s = f32[3] add(p, y)  d = f32[3] subtract(zero, s)";
+    let simplified = crate::after_with(&crate::fast_math(), "algebraic-simplifier,dce", text);
+    assert_eq!(crate::opcodes(&simplified), ["negate"]);
+    crate::check_unchanged("algebraic-simplifier", text);
 }
 
 #[test]
