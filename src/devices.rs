@@ -4,13 +4,15 @@ use std::thread;
 
 use hlolift_frontend::{Literal, Op, Placement, SliceDim};
 use hlolift_passes::evaluate::evaluate_op;
-use hlolift_runtime::{ThreadPool, status};
+use hlolift_runtime::{FloatMode, ThreadPool, stack_to_request, status};
 
 use crate::jit::allocate;
 use crate::{Array, ArrayType, Error, ErrorKind, Function, Handlers, Instance, Result, Signature};
 
 /// The most devices that run as threads. Each pair of them has a slot in memory.
 const MAX_THREAD_DEVICES: usize = 1024;
+/// A device's thread runs the caller's closures too, so it has what Rust gives any thread.
+const DEVICE_STACK_BYTES: usize = 2 << 20;
 
 /// How a parameter or a result of a sharded program lies over its devices. Each holds one block of the whole array,
 /// and several may hold the same.
@@ -134,7 +136,8 @@ impl Function {
         self.instance_on(Some(ThreadPool::for_mpi(communicator, threads)))
     }
 
-    /// Starts a thread for each of the [`device_instances`](Self::device_instances), and has `work` make its calls.
+    /// Starts a thread for each of the [`device_instances`](Self::device_instances), and has `work` make its calls,
+    /// in this thread's floating-point mode.
     /// The error is that of the device that failed of its own accord.
     pub fn on_devices<T: Send>(
         &self,
@@ -142,11 +145,16 @@ impl Function {
         work: impl Fn(usize, &mut Instance) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let (instances, work) = (self.device_instances(threads)?, &work);
+        let (float_mode, stack_bytes) = (FloatMode::current(), stack_to_request(DEVICE_STACK_BYTES));
         let outcomes: Vec<Result<T>> = thread::scope(|scope| {
             // An instance goes with its thread, which tells the others that they wait in vain.
             let mut started = Vec::new();
             for (device, mut instance) in instances.into_iter().enumerate() {
-                started.push(thread::Builder::new().spawn_scoped(scope, move || work(device, &mut instance)));
+                started.push(thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, move || {
+                    // SAFETY: the thread does only the work of the one whose mode this is.
+                    unsafe { float_mode.adopt() };
+                    work(device, &mut instance)
+                }));
             }
             let join = |thread: std::io::Result<thread::ScopedJoinHandle<_>>| match thread {
                 Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

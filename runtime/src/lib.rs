@@ -14,6 +14,8 @@ extern crate std;
 
 mod devices;
 #[cfg(feature = "threads")]
+mod float_mode;
+#[cfg(feature = "threads")]
 mod handlers;
 #[cfg(feature = "linalg")]
 mod linalg;
@@ -30,8 +32,14 @@ mod waiting;
 #[doc(hidden)]
 pub use devices::Verb;
 #[cfg(feature = "threads")]
+#[doc(hidden)]
+pub use float_mode::FloatMode;
+#[cfg(feature = "threads")]
 pub use pool::{ThreadPool, hlolift_context_free, hlolift_context_new, hlolift_context_set_handler};
 pub use request::*;
+#[cfg(feature = "threads")]
+#[doc(hidden)]
+pub use system::stack_to_request;
 
 /// What a compiled function returns of its own accord, beside 0. Any other status is a handler's or a custom call's.
 pub mod status {

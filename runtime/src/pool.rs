@@ -4,18 +4,20 @@
 //! thread finds in its cache what it wrote last. A thread takes half of what is left of its share at a time, from the
 //! front, and then helps with the others' from the back. The caller is one of the threads, and waits only for tasks that
 //! have been claimed: a worker that is asleep or has no core costs nothing but its help. A region never allocates.
+//!
+//! Every task runs in the caller's floating-point mode, so the bits do not depend on which thread claims it.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use crate::handlers::{Free, Handler, Handlers};
 use crate::system::{self, Bell, Thread};
 use crate::waiting::{SPINS, YIELDS, pause};
-use crate::{Context, Kernel, RawRequest};
+use crate::{Context, FloatMode, Kernel, RawRequest};
 
 const MOST_THREADS: usize = 1024;
 /// A kernel's scratch is at most half of this.
@@ -33,6 +35,8 @@ struct Share {
     tasks: AtomicU64,
     kernel: AtomicPtr<()>,
     pointers: AtomicPtr<*mut u8>,
+    /// The caller's [`FloatMode`].
+    float_mode: AtomicU32,
 }
 
 fn decode(tasks: u64) -> Range<usize> {
@@ -59,8 +63,10 @@ impl Share {
         };
         self.tasks.fetch_update(AcqRel, Relaxed, claim).ok()?;
         // SAFETY: the claim pairs with the store that opened the region, which lasts until these tasks are reported done.
-        // So the kernel and its pointers are that region's, and its caller vouches for them.
+        // So the kernel and its pointers are that region's, and its caller vouches for them. A worker's only float
+        // arithmetic is that of kernels.
         unsafe {
+            FloatMode(self.float_mode.load(Relaxed)).adopt();
             let kernel = core::mem::transmute::<*mut (), Kernel>(self.kernel.load(Relaxed));
             kernel(self.pointers.load(Relaxed), claimed.start, claimed.end);
         }
@@ -135,9 +141,11 @@ unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers:
         return unsafe { kernel(pointers, 0, task_count) };
     }
     shared.unfinished.0.store(task_count, Relaxed);
+    let float_mode = FloatMode::current();
     for (index, Apart(share)) in shared.shares[..threads].iter().enumerate() {
         share.kernel.store(kernel as *mut (), Relaxed);
         share.pointers.store(pointers.cast_mut(), Relaxed);
+        share.float_mode.store(float_mode.0, Relaxed);
         let start = |index: usize| (index * task_count).div_ceil(threads);
         share.tasks.store(encode(start(index)..start(index + 1)), Release);
     }
@@ -155,6 +163,9 @@ unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers:
 }
 
 /// Threads for compiled functions to run on. While one call is using them, another runs on its own thread alone.
+///
+/// Its threads work in the floating-point mode of each call's caller, and take none of the process's signals. The child
+/// of a `fork` has none of them: there a call runs on its own thread, and the pool may be dropped.
 pub struct ThreadPool {
     shared: NonNull<Shared>,
 }
@@ -174,7 +185,8 @@ unsafe impl Send for ThreadPool {}
 unsafe impl Sync for ThreadPool {}
 
 impl ThreadPool {
-    /// A pool of so many threads, the caller's included; 0 means one for each core that this process may use.
+    /// A pool of so many threads, the caller's included; 0 means one for each core that this process may use,
+    /// within its container's CPU quota.
     /// If the system refuses some, the others do their work.
     pub fn new(threads: usize) -> Self {
         let threads = if threads == 0 { system::core_count() } else { threads }.clamp(1, MOST_THREADS);
@@ -226,7 +238,7 @@ impl ThreadPool {
 impl Drop for ThreadPool {
     fn drop(&mut self) {
         let whole = self.shared.as_ptr().cast::<Whole>();
-        // SAFETY: this is the box of `new`, which is freed only once the workers that borrow it have ended.
+        // SAFETY: this is the box of `new`, which is freed only once no worker of this process borrows it.
         unsafe {
             (*whole).shared.stopping.store(true, Relaxed);
             (*whole).shared.bell.ring();

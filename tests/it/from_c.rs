@@ -169,3 +169,13 @@ fn c_runs_devices_on_its_own_threads_without_mpi() {
     output_of(link.arg("-o").arg(path("main")));
     assert_eq!(output_of(&mut Command::new(path("main"))), "0 -6\n0 2\n0 10\n0 18\n");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_runtime_suits_its_host() {
+    let folder = tempfile::tempdir().unwrap();
+    let (runtime, host) = (folder.path().join("libhlolift.a"), folder.path().join("host"));
+    output_of(Command::new(env!("CARGO_BIN_EXE_aot-compile")).args(["runtime", "-o"]).arg(&runtime));
+    output_of(Command::new("cc").args([test_program("host.c"), runtime]).args(["-pthread", "-lm", "-o"]).arg(&host));
+    output_of(&mut Command::new(host));
+}

@@ -15,12 +15,17 @@ impl Thread {
     ) -> Option<Self> {
         let address = argument.expose_provenance();
         let run = move || _ = body(core::ptr::with_exposed_provenance_mut(address));
-        std::thread::Builder::new().stack_size(stack_bytes).spawn(run).ok().map(Thread)
+        std::thread::Builder::new().stack_size(stack_to_request(stack_bytes)).spawn(run).ok().map(Thread)
     }
 
     pub fn join(self) {
         self.0.join().expect("a worker does not panic");
     }
+}
+
+/// These systems allocate thread-local data apart from the stack.
+pub fn stack_to_request(usable_bytes: usize) -> usize {
+    usable_bytes
 }
 
 /// Where threads sleep.
