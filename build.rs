@@ -44,31 +44,10 @@ mod bare {
 }
 "#;
 
-/// Whether the linker of this build takes a flag.
-fn links_with(flag: &str) -> Result<bool, Box<dyn Error>> {
-    let (out, flags) = (env::var("OUT_DIR")?, env::var("CARGO_ENCODED_RUSTFLAGS")?);
-    fs::write(format!("{out}/probe.rs"), "fn main() {}")?;
-    let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args([&format!("{out}/probe.rs"), "--out-dir", &out, "--target", &env::var("TARGET")?]);
-    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    rustc.args(flags.split_terminator('\x1f')).arg(format!("-Clink-arg={flag}"));
-    Ok(rustc.output()?.status.success())
-}
-
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     if env::var_os("CARGO_FEATURE_CLI").is_none() {
         return Ok(());
-    }
-    if env::var("TARGET")?.ends_with("-linux-gnu") && !env::var("CARGO_CFG_TARGET_FEATURE")?.contains("crt-static") {
-        // Relocating the command's tables at each start would take an eighth of a small compile.
-        println!("cargo::rustc-link-arg-bins=-no-pie");
-        // Linux caches a file that was written in one call in large pieces, as it does an installed copy, and maps those
-        // faster at each start: a fifth of a small compile. Of the linkers, only LLD needs telling.
-        let flag = "-Wl,--no-mmap-output-file";
-        if links_with(flag)? {
-            println!("cargo::rustc-link-arg-bins={flag}");
-        }
     }
     let (runtime, out) = (env::var("DEP_HLOLIFT_RUNTIME_FOLDER")?, PathBuf::from(env::var("OUT_DIR")?));
     println!("cargo::rerun-if-changed={runtime}/src");

@@ -3,8 +3,6 @@
 mod arguments;
 mod depfile;
 mod host;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod paging;
 mod progress;
 #[cfg(feature = "mpi")]
 mod ranks;
@@ -23,8 +21,6 @@ const WRONG_COMMAND_LINE: u8 = 2;
 const OUR_BUG: u8 = 70;
 
 fn main() -> ExitCode {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    paging::prepare();
     let command_line = CommandLine::parse();
     let outcome = std::panic::catch_unwind(|| match command_line.command {
         None => compile(&command_line.compile),
