@@ -30,15 +30,18 @@ mod devices;
 mod error;
 mod explain;
 mod files;
+mod given;
 mod graph;
 mod handlers;
 mod jit;
+mod keys;
 mod options;
 mod package;
 mod profile;
 mod program;
 mod shape_cache;
 mod signature;
+mod weights;
 
 pub use arrays::{Array, Arrays, Element};
 pub use compiled::Compiled;

@@ -11,7 +11,7 @@ use crate::{Arrays, ElementType, Error, Result};
 
 /// How to compile. Start from [`Options::default`] for an object, or from [`Options::native`] for the JIT.
 ///
-/// A parameter's key is `arr_N` for parameter N of the text, or its name where that is unique.
+/// A parameter's key is `arr_N` for parameter N of the text, or its name or a tail of that, as in [`Arrays`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {

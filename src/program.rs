@@ -1,18 +1,18 @@
 //! A program's text, and its way to a graph with the weights bound.
 
-use std::cell::{Cell, RefCell};
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::time::Instant;
 
-use hlolift_frontend::{Builder, Donation, ImportOptions, Module};
+use hlolift_frontend::{Donation, ImportOptions, Module};
 use hlolift_passes::evaluate::evaluate_op;
 
-use crate::error::printable;
+use crate::given::Given;
 use crate::graph::{custom_calls, on_large_stack};
+use crate::keys::{self, Label};
 use crate::options::Size;
-use crate::signature::{describe, is_key, padded};
 use crate::{Compiled, Error, Graph, Options, Result};
 
 /// The most text that is read.
@@ -78,21 +78,22 @@ impl Program {
     pub(crate) fn import_for(&self, options: &Options, arguments: &[&[usize]]) -> Result<Graph> {
         let (start, (target, mut pipeline), sizes) = (Instant::now(), options.resolve()?, options.sizes()?);
         let name = crate::bindings::function_name(options.name.as_deref(), Path::new(&self.origin))?;
-        let mut modules = Vec::new();
+        let (mut modules, mut warnings) = (Vec::new(), Vec::new());
         for size in &sizes {
-            let mut suits = true;
-            let module = on_large_stack(|| self.module(options, size, arguments, &mut suits));
-            if suits || sizes.len() == 1 {
-                modules.push(module?);
+            let (module, given) = on_large_stack(|| self.module(options, size, arguments))?;
+            if !given.suits_size && sizes.len() > 1 {
+                continue;
             }
+            let mut module = module?;
+            given.check_shapes(&module)?;
+            donate(&mut module, &options.donated)?;
+            warnings = given.weights.bind(&mut module, given.are_all_given)?;
+            modules.push(module);
         }
         if modules.is_empty() {
             return Err(Error::invalid("the arguments have the shapes of none of the sizes that are given"));
         }
-        let mut warnings = Vec::new();
         for module in &mut modules {
-            donate(module, &options.donated)?;
-            warnings = bind_weights(module, options)?;
             on_large_stack(|| {
                 hlolift_passes::partition::partition(module);
                 Ok(())
@@ -117,17 +118,19 @@ impl Program {
         self.import(options)?.compile()
     }
 
-    /// The program for one size. `suits` is cleared if an argument's shape is not that size's.
-    fn module(&self, options: &Options, size: &Size, arguments: &[&[usize]], suits: &mut bool) -> Result<Module> {
-        let matchers = RefCell::new([options.weights.matcher(), options.shapes_like.matcher()]);
-        let (arguments, suits) = (RefCell::new(arguments.iter().copied()), Cell::from_mut(suits));
-        let shapes = |number, name: Option<&str>| {
-            let like =
-                matchers.borrow_mut().iter_mut().find_map(|matcher| Some(matcher.take(number, name).ok()??.shape()));
-            let like = like.or_else(|| arguments.borrow_mut().next());
-            let given = size.iter().find(|(key, _)| is_key(key, number, name)).map(|&(_, shape)| shape);
-            suits.set(suits.get() && given.zip(like).is_none_or(|(given, like)| given == like));
-            given.or(like).map(Into::into)
+    /// The program for one size, and what its parameters are given. A fault in that comes first, as it may be why the
+    /// import fails.
+    fn module<'o>(
+        &self,
+        options: &'o Options,
+        size: &Size<'o>,
+        arguments: &[&[usize]],
+    ) -> Result<(Result<Module>, Given<'o>)> {
+        let given = OnceCell::new();
+        let shapes = |names: &[Option<&str>]| {
+            let labels: Vec<_> = names.iter().enumerate().map(|(number, &name)| Label { number, name }).collect();
+            let given = given.get_or_init(|| Given::new(&labels, options, size, arguments));
+            given.as_ref().map_or(Vec::new(), |given| given.shapes.clone())
         };
         let evaluate = |op: &_, operands: &_| evaluate_op(op, operands).ok();
         let import_options = ImportOptions {
@@ -136,19 +139,12 @@ impl Program {
             externs: &options.externs,
             splits_annotated: options.split_annotated == Some(true),
         };
-        let mut module = hlolift_frontend::import(&self.text, &import_options)
-            .map_err(|error| Error::in_text(error, &self.origin, &self.text))?;
-        for &(key, shape) in size {
-            let parameter = keyed(&mut module, key)?;
-            if parameter.ty.shape[..] != *shape {
-                let parameter_name = describe(parameter.number, parameter.name.as_deref());
-                return Err(Error::invalid(format!(
-                    "{parameter_name} is {}, and cannot have the shape {shape:?}",
-                    parameter.ty
-                )));
-            }
+        let module = hlolift_frontend::import(&self.text, &import_options)
+            .map_err(|error| Error::in_text(error, &self.origin, &self.text));
+        match given.into_inner() {
+            Some(given) => Ok((module, given?)),
+            None => Err(module.expect_err("an import that succeeds has asked for the shapes")),
         }
-        Ok(module)
     }
 }
 
@@ -156,60 +152,13 @@ fn too_large(path: &Path) -> Error {
     Error::invalid(format!("{} is larger than the limit of {} GiB", path.display(), MAX_TEXT_BYTES >> 30))
 }
 
-fn keyed<'m>(module: &'m mut Module, key: &str) -> Result<&'m mut hlolift_frontend::Parameter> {
-    let found = module.parameters.iter_mut().find(|parameter| is_key(key, parameter.number, parameter.name.as_deref()));
-    found.ok_or_else(|| {
-        Error::invalid(format!("no parameter has the key `{}`; a key is `arr_N` or a parameter's name", printable(key)))
-    })
-}
-
 fn donate(module: &mut Module, keys: &[String]) -> Result<()> {
-    for key in keys {
-        let parameter = keyed(module, key)?;
-        if parameter.donation == Donation::None {
-            parameter.donation = Donation::Donor;
+    let mut arrays: Vec<_> = module.parameters.iter_mut().filter(|parameter| parameter.size_of.is_none()).collect();
+    let labels: Vec<_> = arrays.iter().map(|parameter| Label::from(&**parameter)).collect();
+    for position in keys.iter().map(|key| keys::position_of(key, &labels)).collect::<Result<Vec<_>>>()? {
+        if arrays[position].donation == Donation::None {
+            arrays[position].donation = Donation::Donor;
         }
     }
     Ok(())
-}
-
-/// Turns the parameters that have weights into constants, and returns a warning if some weights were not used.
-fn bind_weights(module: &mut Module, options: &Options) -> Result<Vec<String>> {
-    if options.weights.is_empty() {
-        return Ok(Vec::new());
-    }
-    let (builder, mut matcher) = (Builder::new(module.entry.name()), options.weights.matcher());
-    let (mut arguments, mut remaining) = (Vec::new(), Vec::new());
-    for group in module.parameters.chunk_by(|_, next| next.size_of.is_some()) {
-        let (number, name) = (group[0].number, group[0].name.as_deref());
-        let is_seed = module.is_seeded && arguments.len() + 1 == module.parameters.len();
-        if let Some(entry) = if is_seed { None } else { matcher.take(number, name)? } {
-            let bounded: Vec<_> = group.iter().filter_map(|size| size.size_of).collect();
-            arguments.extend(
-                padded(entry, &group[0].ty, &bounded, &describe(number, name))?
-                    .into_iter()
-                    .map(|literal| builder.constant(literal)),
-            );
-        } else {
-            remaining.extend_from_slice(group);
-            arguments.extend(group.iter().map(|parameter| builder.parameter(parameter.ty.clone())));
-        }
-    }
-    let unused: Vec<_> = matcher.unused().collect();
-    if remaining.len() == module.parameters.len() {
-        let example = module
-            .parameters
-            .first()
-            .map_or("the program has none".to_owned(), |p| format!("the first is {}", describe(0, p.name.as_deref())));
-        return Err(Error::invalid(format!("no weight, such as {}, has the key of a parameter; {example}", unused[0])));
-    }
-    module.entry = builder.finish(&builder.inline(&module.entry, &arguments));
-    module.parameters = remaining;
-    Ok(match unused[..] {
-        [] => Vec::new(),
-        [only] => vec![format!("{only} is for no parameter, and is left out")],
-        [first, ..] => {
-            vec![format!("{first} and {} more arrays are for no parameter, and are left out", unused.len() - 1)]
-        }
-    })
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use hlolift_frontend::{ElementType, Literal, Module, Op, PadDim, SliceDim};
 use hlolift_passes::evaluate::evaluate_op;
 
-use crate::arrays::Entry;
-use crate::error::printable;
+use crate::arrays::{Entry, Matched};
+use crate::keys::Label;
+use crate::weights::{DROPPED, HOISTED, KEEP_EMBEDDED};
 use crate::{Array, ArrayType, Arrays, Error, Result, Shards};
 
 /// The arrays of a compiled function, with tuples flattened and without the parameters that weights have bound.
@@ -43,25 +44,26 @@ pub struct Parameter {
     pub is_seed: bool,
     /// Set if it is the size of this bounded dimension of the array before it, which is padded to its bounds.
     pub size_of: Option<usize>,
+    /// Whether it is no argument of the exported function, but a closed-over array that JAX has made a parameter.
+    pub is_hoisted: bool,
 }
 
-/// Whether a key stands for the parameter of this number and name.
-pub(crate) fn is_key(key: &str, number: usize, name: Option<&str>) -> bool {
-    match key.strip_prefix("arr_").and_then(|digits| digits.parse::<usize>().ok()) {
-        Some(keyed) => keyed == number,
-        None => name == Some(key),
+impl<'p> From<&'p Parameter> for Label<'p> {
+    fn from(parameter: &'p Parameter) -> Self {
+        Label { number: parameter.number, name: parameter.name.as_deref() }
     }
 }
 
-/// A parameter's keys, for a message.
-pub(crate) fn describe(number: usize, name: Option<&str>) -> String {
-    name.map_or(format!("arr_{number}"), |name| format!("arr_{number} (`{}`)", printable(name)))
+impl<'p> From<&'p hlolift_frontend::Parameter> for Label<'p> {
+    fn from(parameter: &'p hlolift_frontend::Parameter) -> Self {
+        Label { number: parameter.number, name: parameter.name.as_deref() }
+    }
 }
 
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.size_of.iter().try_for_each(|dimension| write!(f, "the size of dimension {dimension} of "))?;
-        f.write_str(&if self.is_seed { "the seed".to_owned() } else { describe(self.number, self.name.as_deref()) })
+        if self.is_seed { f.write_str("the seed") } else { Label::from(self).fmt(f) }
     }
 }
 
@@ -120,6 +122,7 @@ impl Signature {
                 alias,
                 is_seed,
                 size_of: parameter.size_of,
+                is_hoisted: parameter.is_hoisted,
             });
         }
         let spread = module.devices.clone().unwrap_or_default();
@@ -144,7 +147,10 @@ impl Signature {
     /// the parameters that remain, in order. A missing, extra or misshapen array is an error. A bounded array is
     /// padded, and its sizes are added.
     pub fn arrange(&self, arrays: &Arrays, seed: u64) -> Result<Vec<Array>> {
-        let mut matcher = arrays.matcher();
+        let keyed = self.parameters.iter().filter(|parameter| !parameter.is_seed && parameter.size_of.is_none());
+        let labels: Vec<_> = keyed.map(Label::from).collect();
+        let Matched { taken, unused } = arrays.matched(&labels)?;
+        let mut taken = taken.into_iter();
         let (mut arguments, mut faults) = (Vec::new(), Vec::new());
         for group in self.parameters.chunk_by(|_, next| next.size_of.is_some()) {
             let (parameter, bounded): (_, Vec<_>) = (&group[0], group.iter().filter_map(|size| size.size_of).collect());
@@ -152,22 +158,32 @@ impl Signature {
                 arguments.push(Array::new(&[], &[seed])?);
                 continue;
             }
-            match matcher.take(parameter.number, parameter.name.as_deref()) {
-                Ok(Some(entry)) => match padded(entry, &parameter.ty, &bounded, &parameter.to_string()) {
+            match taken.next().flatten() {
+                Some(entry) => match padded(entry, &parameter.ty, &bounded, &parameter.to_string()) {
                     Ok(literals) => arguments.append(
                         &mut literals.into_iter().map(|literal| Array(literal).aligned()).collect::<Result<_>>()?,
                     ),
                     Err(error) => faults.push(error.to_string()),
                 },
-                Ok(None) => faults.push(format!("no array is given for {parameter}, which is {}", parameter.ty)),
-                Err(error) => faults.push(error.to_string()),
+                None => faults.push(format!("no array is given for {parameter}, which is {}", parameter.ty)),
             }
         }
-        faults.extend(matcher.unused().map(|entry| format!("{entry} is for no parameter of the function")));
+        faults.extend(unused.iter().map(|entry| format!("{entry} is for no parameter of the function")));
         if faults.len() > 20 {
             let more = faults.split_off(20).len();
             faults.push(format!("and {more} more arrays are wrong"));
         }
-        if faults.is_empty() { Ok(arguments) } else { Err(Error::invalid(faults.join("\nerror: "))) }
+        if faults.is_empty() {
+            return Ok(arguments);
+        }
+        let mut message = faults.join("\nerror: ");
+        let is_past_last = |entry: &Entry| entry.number().is_none_or(|n| labels.iter().all(|label| label.number < n));
+        if unused.iter().any(|entry| entry.is_positional() && is_past_last(entry)) {
+            message += &format!("\nnote: {DROPPED}");
+        }
+        if let Some(parameter) = self.parameters.iter().find(|parameter| parameter.is_hoisted) {
+            message += &format!("\nnote: {parameter} is {HOISTED}; {KEEP_EMBEDDED}");
+        }
+        Err(Error::invalid(message))
     }
 }

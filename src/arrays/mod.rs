@@ -1,6 +1,8 @@
 //! Arrays in memory, and sets of them as `.npz`, `.npy` and `.safetensors` files hold them.
 
+mod entry;
 mod feed;
+mod file;
 mod keyed;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -12,9 +14,10 @@ use std::sync::Arc;
 
 use hlolift_frontend::{Literal, MAX_RANK};
 
+pub(crate) use entry::Entry;
 pub(crate) use feed::Feed;
 pub use keyed::Arrays;
-pub(crate) use keyed::Entry;
+pub(crate) use keyed::Matched;
 
 use crate::jit::{allocate, is_aligned};
 use crate::{ArrayType, ElementType, Error, Result};

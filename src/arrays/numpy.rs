@@ -1,7 +1,7 @@
 //! NumPy's `.npy` arrays and `.npz` archives. Stored arrays in row-major, little-endian order are not copied.
 
 use std::fmt::Display;
-use std::io::{self, Cursor, Read, Seek, Write};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::checked_type;
-use super::keyed::Contents;
+use super::entry::Contents;
 use crate::{Array, ElementType, Error, Result};
 
 /// NumPy's own limit for a header that it does not trust.
@@ -38,20 +38,33 @@ fn damaged(cause: impl Display) -> Error {
     Error::invalid(cause.to_string())
 }
 
-/// The header, and its length.
-fn header(bytes: &[u8]) -> Result<(NpyHeader, usize)> {
-    let mut reader = Cursor::new(&bytes[..bytes.len().min(MAX_HEADER_BYTES)]);
-    Ok((NpyHeader::from_reader(&mut reader).map_err(damaged)?, reader.position() as usize))
+struct Header {
+    fields: NpyHeader,
+    bytes: usize,
+    /// Whether the type is `f1`, which is how ml_dtypes saves float8_e5m2. The fields then say `u1`.
+    is_float8: bool,
+}
+
+fn header(file: &[u8]) -> Result<Header> {
+    let mut start = file[..file.len().min(MAX_HEADER_BYTES)].to_vec();
+    // The parser knows only NumPy's own types. The text ends with its brace, where the data follows.
+    let mut text = start.windows(4).enumerate().skip(10).take_while(|(_, window)| window[0] != b'}');
+    let float8 = text.find(|(_, window)| matches!(window, [b'<' | b'>' | b'|', b'f', b'1', b'\'' | b'"']));
+    let float8 = float8.map(|(position, _)| position + 1);
+    float8.into_iter().for_each(|letter| start[letter] = b'u');
+    let mut reader = Cursor::new(start);
+    let fields = NpyHeader::from_reader(&mut reader).map_err(damaged)?;
+    Ok(Header { fields, bytes: reader.position() as usize, is_float8: float8.is_some() })
 }
 
 pub(super) fn read_array(storage: &Storage, range: Range<usize>) -> Result<Contents> {
     let bytes = (**storage).as_ref().get(range.clone()).ok_or_else(|| damaged("the archive is cut short"))?;
-    let (header, header_bytes) = header(bytes)?;
+    let Header { fields: header, bytes: header_bytes, is_float8 } = header(bytes)?;
     let DType::Plain(descriptor) = header.dtype() else { return Ok(Contents::Foreign(header.dtype().descr())) };
     let (kind, width) = (descriptor.type_char().to_str(), descriptor.size_field() as usize);
     let fits =
         |element: &&ElementType| letter(**element) == if kind == "V" { "u" } else { kind } && element.bytes() == width;
-    let Some(&element) = ElementType::ALL.iter().find(fits) else {
+    let Some(&element) = is_float8.then_some(&ElementType::F8E5M2).or(ElementType::ALL.iter().find(fits)) else {
         return Ok(Contents::Foreign(descriptor.to_string()));
     };
     let mut shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
@@ -84,7 +97,7 @@ pub(super) fn read_array(storage: &Storage, range: Range<usize>) -> Result<Conte
 fn inflate(mut member: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     member.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut bytes).map_err(damaged)?;
-    let (header, _) = header(&bytes)?;
+    let header = header(&bytes)?.fields;
     let width = header.dtype().num_bytes().unwrap_or(0) as u64;
     member
         .take(header.shape().iter().fold(width, |bytes, &size| bytes.saturating_mul(size)))
@@ -135,13 +148,55 @@ pub(super) fn write_array(writer: &mut impl Write, array: &Array) -> io::Result<
     writer.write_all(array.bytes())
 }
 
+/// A writer that keeps its first fault to itself, and from then on only counts. A `ZipWriter` that meets a fault tries
+/// to finish again when it is dropped, and prints about that.
+struct Patient<W> {
+    writer: io::Result<W>,
+    position: u64,
+    length: u64,
+}
+
+impl<W> Patient<W> {
+    fn attempt(&mut self, action: impl FnOnce(&mut W) -> io::Result<()>) {
+        if let Ok(Err(fault)) = self.writer.as_mut().map(action) {
+            self.writer = Err(fault);
+        }
+    }
+}
+
+impl<W: Write> Write for Patient<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|writer| writer.write_all(bytes));
+        self.position += bytes.len() as u64;
+        self.length = self.length.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(W::flush);
+        Ok(())
+    }
+}
+
+impl<W: Seek> Seek for Patient<W> {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        self.attempt(|writer| writer.seek(place).map(drop));
+        self.position = match place {
+            SeekFrom::Start(offset) => offset,
+            SeekFrom::Current(offset) => self.position.saturating_add_signed(offset),
+            SeekFrom::End(offset) => self.length.saturating_add_signed(offset),
+        };
+        Ok(self.position)
+    }
+}
+
+/// The writer is at the start of an empty file.
 pub(super) fn write_archive(writer: &mut (impl Write + Seek), arrays: &[Array]) -> io::Result<()> {
-    let mut archive = ZipWriter::new(writer);
+    let mut archive = ZipWriter::new(Patient { writer: Ok(writer), position: 0, length: 0 });
     for (number, array) in arrays.iter().enumerate() {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         archive.start_file(format!("arr_{number}.npy"), options.large_file(array.bytes().len() >= 1 << 31))?;
         write_array(&mut archive, array)?;
     }
-    archive.finish()?;
-    Ok(())
+    archive.finish()?.writer.map(drop)
 }

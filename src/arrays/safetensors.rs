@@ -5,7 +5,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use super::checked_type;
-use super::keyed::Contents;
+use super::entry::Contents;
 use crate::{Array, ElementType, Error, Result};
 
 /// The format's E4M3 is the one without infinities. Its types under 8 bits are packed, as ours are not.

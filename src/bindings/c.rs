@@ -5,6 +5,7 @@ use std::fmt::Write;
 use hlolift_runtime::status::{self, NO_HANDLER, SIZE_OUT_OF_BOUNDS};
 
 use super::{parameter_words, sizes};
+use crate::weights::HOISTED;
 use crate::{ArrayType, Compiled, ElementType, Shards, Signature};
 
 /// A type that C lacks is given as its bits, and a complex number as its two parts.
@@ -98,7 +99,8 @@ fn function(name: &str, signature: &Signature) -> String {
                 "#define {upper}_ARG{position}_ALIAS {result} /* This result may share its buffer. */"
             );
         }
-        let _ = writeln!(typed, "    const {} *in_{word}, /* {} */", c_type(parameter.ty.element), parameter.ty);
+        let (ty, hoisted) = (&parameter.ty, if parameter.is_hoisted { format!(", {HOISTED}") } else { String::new() });
+        let _ = writeln!(typed, "    const {} *in_{word}, /* {ty}{hoisted} */", c_type(ty.element));
         let _ = write!(arguments, "in_{word}, ");
     }
     for (position, ty) in signature.results.iter().enumerate() {

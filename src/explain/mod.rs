@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::Compiled;
 use crate::error::printable;
+use crate::weights::HOISTED;
 use devices::Exchanged;
 
 /// Each distinct item once, in order, with its count if it repeats.
@@ -72,7 +73,8 @@ impl Compiled {
             let indent = if self.signatures().len() > 1 { format!("  size {size}, ") } else { "  ".to_owned() };
             for parameter in &signature.parameters {
                 let alias = parameter.alias.map_or(String::new(), |result| format!(", may be result {result}"));
-                let _ = writeln!(text, "{indent}argument {parameter}: {}{alias}", parameter.ty);
+                let hoisted = if parameter.is_hoisted { format!(", {HOISTED}") } else { String::new() };
+                let _ = writeln!(text, "{indent}argument {parameter}: {}{alias}{hoisted}", parameter.ty);
             }
             for (number, ty) in signature.results.iter().enumerate() {
                 let _ = writeln!(text, "{indent}result {number}: {ty}");
@@ -127,7 +129,15 @@ impl Compiled {
 
     /// What [`Compiled::explain`] says, as a JSON object.
     pub fn explain_json(&self) -> String {
-        let argument = |p: &crate::Parameter| json!({"number": p.number, "name": p.name, "type": p.ty.to_string(), "alias": p.alias});
+        let argument = |p: &crate::Parameter| {
+            json!({
+                "number": p.number,
+                "name": p.name,
+                "type": p.ty.to_string(),
+                "alias": p.alias,
+                "hoisted": p.is_hoisted,
+            })
+        };
         let kernel = |launch: &Launch| {
             json!({
                 "name": launch.name,

@@ -36,6 +36,27 @@ fn byte_order_and_fortran_order_change_nothing() {
 }
 
 #[test]
+fn float8_e5m2_loads_as_ml_dtypes_saves_it() {
+    let wanted = array("2xf8e5m2=1,-2");
+    let read = npy("<f1", "False", "2,", &[0x3C, 0xC0]).unwrap();
+    assert_eq!(read.as_results(&[wanted.ty().clone()]).unwrap(), [wanted]);
+    assert!(read.as_results(&[array("2xf8e4m3fn=0").ty().clone()]).is_err());
+}
+
+#[test]
+fn the_bits_of_a_narrow_float_need_a_view_and_no_cast() {
+    for (descriptor, wanted, remedy) in [
+        ("<u2", "bf16=0", ".view(ml_dtypes.bfloat16)"),
+        ("<i2", "f16=0", ".view(np.float16)"),
+        ("<f2", "bf16=0", ".astype(ml_dtypes.bfloat16)"),
+    ] {
+        let error =
+            npy(descriptor, "False", "", &[0; 2]).unwrap().as_results(&[array(wanted).ty().clone()]).unwrap_err();
+        assert!(error.to_string().contains(remedy), "{error}");
+    }
+}
+
+#[test]
 fn a_header_that_lies_is_refused() {
     for shape in ["3,", "1099511627776, 3", "4294967296, 4294967296"] {
         assert!(npy("<f4", "False", shape, &[0; 8]).is_err(), "{shape}");
@@ -54,7 +75,8 @@ fn wrong_arguments_are_all_named() {
     arrays.insert("arr_3", array("f32=0"));
     let wanted = "`a` is f64[2], but arr_0 (`a`) is f32[2]; cast it with `.astype(np.float32)`\n\
         error: no array is given for arr_1 (`b`), which is s32[]\n\
-        error: `arr_3` is for no parameter of the function";
+        error: `arr_3` is for no parameter of the function\n\
+        note: JAX drops an argument that goes unused, and the later ones move up; export with `jax.jit(f, keep_unused=True)`";
     assert_eq!(signature.arrange(&arrays, 0).unwrap_err().to_string(), wanted);
 }
 

@@ -22,6 +22,7 @@ mod ranks;
 mod shapes;
 mod shardings;
 mod sizes;
+mod weights;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

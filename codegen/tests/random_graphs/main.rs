@@ -38,6 +38,7 @@ fn for_each_case(usual: Range<u64>, (program, literal): Source, check: impl Fn(u
         let entry = program(&mut rng);
         let parameter = |(number, ty)| Parameter {
             size_of: None,
+            is_hoisted: false,
             number,
             name: None,
             ty,

@@ -30,6 +30,8 @@ pub struct Parameter {
     pub donation: Donation,
     /// Set if it holds the size of this bounded dimension of the array before it, whose number and name it shares.
     pub size_of: Option<usize>,
+    /// Whether it is no argument of the exported function, but a constant that JAX has hoisted out of it.
+    pub is_hoisted: bool,
 }
 
 /// Whether the caller may pass one buffer for a parameter and a result.

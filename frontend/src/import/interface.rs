@@ -8,7 +8,7 @@ use crate::syntax::attribute::{self, fields, find, items, naturals};
 use crate::syntax::cursor::Cursor;
 use crate::syntax::types::{Tensor, Type};
 use crate::syntax::{Argument, Function, Language, Parsed, invalid};
-use crate::{ArrayType, Builder, Donation, ElementType, Module, Parameter, Terms};
+use crate::{ArrayType, Builder, Dims, Donation, ElementType, Module, Parameter, Terms};
 
 /// Keeps only the names that stand once.
 fn unique(names: Vec<Option<String>>) -> Vec<Option<String>> {
@@ -33,20 +33,24 @@ impl<'t> Importer<'t> {
     pub(super) fn module(&self, shapes: ShapeSource) -> Parsed<'t, Module> {
         let function = &self.program.functions[self.program.entry];
         let arguments = &function.body.arguments;
-        let located = unique(arguments.iter().map(|argument| self.program.location_name(argument.location)).collect());
-        let names =
-            located.into_iter().zip(arguments).map(|(name, argument)| name.or_else(|| Some(argument.name.to_owned())));
+        let declared = arguments.iter().map(|argument| self.declared(argument.ty)).collect::<Parsed<Vec<_>>>()?;
+        let mut names = self.argument_names(function);
+        let mut by_number = Vec::new();
+        for (name, declared) in names.iter_mut().zip(&declared) {
+            name.take_if(|_| !matches!(declared.tree, Type::Array(_)));
+            by_number.extend(declared.leaves.iter().filter(|leaf| leaf.size_of.is_none()).map(|_| name.as_deref()));
+        }
+        let shapes = shapes(&by_number);
         let (mut parameters, mut first_leaves) = (Vec::new(), Vec::new());
-        for (argument, name) in arguments.iter().zip(unique(names.collect())) {
-            let declared = self.declared(argument.ty)?;
-            let name = name.filter(|_| matches!(declared.tree, Type::Array(_)));
+        for ((argument, name), declared) in arguments.iter().zip(&names).zip(&declared) {
+            let is_hoisted = find(&argument.attributes, "jax.const").map_or(Ok(false), attribute::boolean)?;
             first_leaves.push(parameters.len());
             for leaf in &declared.leaves {
                 let number = next_number(&parameters) - usize::from(leaf.size_of.is_some());
                 let ty = if leaf.size_of.is_some() {
                     ArrayType::scalar(leaf.element)
                 } else {
-                    parameter_type(argument, leaf, number, name.as_deref(), shapes)?
+                    parameter_type(argument, leaf, number, shapes.get(number).cloned().flatten())?
                 };
                 let ty = self.over_devices(ty, leaf, argument.ty)?;
                 parameters.push(Parameter {
@@ -55,6 +59,7 @@ impl<'t> Importer<'t> {
                     ty,
                     donation: Donation::None,
                     size_of: leaf.size_of,
+                    is_hoisted,
                 });
             }
         }
@@ -63,7 +68,6 @@ impl<'t> Importer<'t> {
         let frame = Frame::new(&builder);
         let terms: Terms = parameters.iter().map(|parameter| builder.parameter(parameter.ty.clone())).collect();
         let terms = self.arguments_on_devices(function, &terms)?;
-        let declared = arguments.iter().map(|argument| self.declared(argument.ty)).collect::<Parsed<Vec<_>>>()?;
         bounded::check_listed_sizes(declared.iter().flat_map(|ty| &ty.leaves).zip(terms.iter().copied()));
         if self.draws_random_numbers {
             let ty = ArrayType::scalar(ElementType::U64);
@@ -74,6 +78,7 @@ impl<'t> Importer<'t> {
                 ty,
                 donation: Donation::None,
                 size_of: None,
+                is_hoisted: false,
             });
         }
         let mut scope = Scope::new(self, &frame);
@@ -119,6 +124,30 @@ impl<'t> Importer<'t> {
         })
     }
 
+    /// Each argument's name from its location, or else as the text refers to it, where that is unique.
+    fn argument_names(&self, function: &Function<'t>) -> Vec<Option<String>> {
+        let arguments = &function.body.arguments;
+        let name = |argument: &Argument<'t>| self.program.location_name(argument.location);
+        let mut located: Vec<_> = arguments.iter().map(name).collect();
+        // Both functions end with the same arrays. Before those stand the platform and the sizes, which have no names.
+        let wrapped = self.wrapped_export(function).map_or(&[][..], |wrapped| &wrapped.body.arguments);
+        for (own, inner) in located.iter_mut().rev().zip(wrapped.iter().rev()) {
+            *own = own.take().or_else(|| name(inner));
+        }
+        let names = unique(located).into_iter().zip(arguments);
+        unique(names.map(|(name, argument)| name.or_else(|| Some(argument.name.to_owned()))).collect())
+    }
+
+    /// For symbolic shapes or several platforms, `jax.export` calls the user's function from an entry of its own.
+    fn wrapped_export(&self, entry: &Function<'t>) -> Option<&Function<'t>> {
+        let calls = entry.body.operations.iter().filter(|operation| matches!(operation.name, "call" | "func.call"));
+        let mut callees = calls.filter_map(|call| {
+            let callee = find(&call.attributes, "callee").or_else(|| find(&call.attributes, ""))?;
+            Some(&self.program.functions[self.function_number(callee).ok()?])
+        });
+        callees.find(|callee| callee.name.starts_with("_wrapped_jax_export_main"))
+    }
+
     fn aliases(&self, function: &Function<'t>) -> Parsed<'t, Vec<Alias<'t>>> {
         let mut aliases = Vec::new();
         let listed = |name| find(&self.program.attributes, name).map_or(Ok(Vec::new()), items);
@@ -161,10 +190,8 @@ fn parameter_type<'t>(
     argument: &Argument<'t>,
     leaf: &Tensor,
     number: usize,
-    name: Option<&str>,
-    shapes: ShapeSource,
+    shape: Option<Dims>,
 ) -> Parsed<'t, ArrayType> {
-    let shape = shapes(number, name);
     if let Some(ty) = leaf.fixed() {
         return Ok(ty);
     }

@@ -34,12 +34,12 @@ use crate::syntax::types::{self, Tensor, Type};
 use crate::syntax::{self, Fault, MAX_NESTING, Operation, Parsed, Program, Region, excerpt, invalid};
 use crate::{Body, Diagnostic, Dims, Error, ErrorKind, Literal, Location, Module, Op};
 
-/// Gives a parameter's shape from its number and its name.
-pub type ShapeSource<'a> = &'a dyn Fn(usize, Option<&str>) -> Option<Dims>;
+/// Gives the parameters' shapes from their names, both by number.
+pub type ShapeSource<'a> = &'a dyn Fn(&[Option<&str>]) -> Vec<Option<Dims>>;
 
 #[derive(Clone, Copy)]
 pub struct ImportOptions<'a> {
-    /// Asked once for each parameter, in order. Its answer counts where a dimension is symbolic.
+    /// Asked once. Its answer counts where a dimension is symbolic.
     pub shapes: ShapeSource<'a>,
     /// Evaluates one operation on constants, for the arithmetic on sizes.
     pub evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
@@ -52,7 +52,7 @@ pub struct ImportOptions<'a> {
 impl Default for ImportOptions<'_> {
     /// Enough for a program with static shapes.
     fn default() -> Self {
-        Self { shapes: &|_, _| None, evaluate: |_, _| None, externs: &[], splits_annotated: false }
+        Self { shapes: &|_| Vec::new(), evaluate: |_, _| None, externs: &[], splits_annotated: false }
     }
 }
 
