@@ -8,6 +8,7 @@ use hlolift_codegen::link::{LinkError, NamedCode, Program};
 use hlolift_codegen::{CodegenOptions, Compilation, Launch};
 use hlolift_frontend::Module;
 
+use crate::package::OutputKind;
 use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
 
 /// A compiled program.
@@ -83,8 +84,9 @@ impl Compiled {
         self.graph.timings()
     }
 
-    /// The bytes of an object file for the target.
+    /// The bytes of an object file for the target. A function with a name of the C library's is refused.
     pub fn object(&self) -> Result<Vec<u8>> {
+        bindings::check_export(&self.program.entry_symbol(self.name(), 0))?;
         Ok(self.program.to_object(self.name())?)
     }
 
@@ -93,17 +95,17 @@ impl Compiled {
         bindings::c_header(self)
     }
 
-    /// Writes a static library if the path ends in `.a`, a shared one for `.so` or `.dylib`, and else the object file.
-    /// The libraries need the `cli` feature.
+    /// Writes a static library if the path ends in `.a`, a shared one for `.so`, `.so.1` or `.dylib`, and else the
+    /// object file. Windows' `.lib` and `.dll` are refused. The libraries need the `cli` feature.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let bytes = match path.as_ref().extension().and_then(|extension| extension.to_str()) {
+        let bytes = match OutputKind::of(path.as_ref())? {
+            OutputKind::Object => self.object()?,
             #[cfg(feature = "cli")]
-            Some("a") => self.static_library()?,
+            OutputKind::StaticLibrary => self.static_library()?,
             #[cfg(feature = "cli")]
-            Some("so" | "dylib") => self.shared_library()?,
+            OutputKind::SharedLibrary => self.shared_library()?,
             #[cfg(not(feature = "cli"))]
-            Some("a" | "so" | "dylib") => return Err(Error::usage("writing a library needs hlolift's `cli` feature")),
-            _ => self.object()?,
+            _ => return Err(Error::usage("writing a library needs hlolift's `cli` feature")),
         };
         write_file(path, bytes)
     }

@@ -41,12 +41,16 @@ mod profile;
 mod program;
 mod shape_cache;
 mod signature;
+mod temporary;
 mod weights;
 
 pub use arrays::{Array, Arrays, Element};
 pub use compiled::Compiled;
 pub use devices::Shards;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use files::destination;
 pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};
 pub use handlers::Handlers;
@@ -59,3 +63,6 @@ pub use package::runtime_library;
 pub use program::Program;
 pub use shape_cache::ShapeCache;
 pub use signature::{Parameter, Signature};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use temporary::without_temporary_files;

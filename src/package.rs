@@ -1,11 +1,38 @@
 //! Static and shared libraries: a compiled object, with what it needs of the runtime.
 
 use std::io::Cursor;
+use std::path::Path;
 
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
 use hlolift_codegen::target::Target;
 
 use crate::{Error, ErrorKind, Result};
+
+/// What a file's name says that it holds.
+pub(crate) enum OutputKind {
+    Object,
+    StaticLibrary,
+    SharedLibrary,
+}
+
+impl OutputKind {
+    pub fn of(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        // A version may follow the extension, as in `libmodel.so.1.2`.
+        let unversioned = name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+        let has_whole_extension = !name[unversioned.len()..].starts_with(|c: char| c.is_ascii_digit());
+        match unversioned.rsplit_once('.').filter(|_| has_whole_extension).map(|(_, extension)| extension) {
+            Some("a") => Ok(Self::StaticLibrary),
+            Some("so" | "dylib") => Ok(Self::SharedLibrary),
+            Some("dll" | "lib") => Err(Error::usage(format!(
+                "cannot write {}: a library is .a, .so or .dylib; for Windows, write an .obj file with \
+                `--target x86_64-pc-windows-msvc`, and link that",
+                path.display()
+            ))),
+            _ => Ok(Self::Object),
+        }
+    }
+}
 
 /// A static library of objects with these file names, in the format that the target's linker reads.
 pub(crate) fn archive(objects: &[(&str, &[u8])], target: &Target) -> Result<Vec<u8>> {
@@ -32,7 +59,7 @@ mod with_runtime {
     use std::process::Command;
 
     use super::*;
-    use crate::Compiled;
+    use crate::{Compiled, temporary};
 
     const THREADS: (&str, &[u8]) = ("hlolift_threads.o", include_bytes!(concat!(env!("OUT_DIR"), "/threads.o")));
     const DEVICES: (&str, &[u8]) = ("hlolift_devices.o", include_bytes!(concat!(env!("OUT_DIR"), "/devices.o")));
@@ -83,7 +110,8 @@ mod with_runtime {
             let failed =
                 |what: &str, cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{what}: {cause}"));
             let no_space = |cause: std::io::Error| failed("cannot use the temporary folder", &cause);
-            let (object, folder) = (self.object()?, tempfile::tempdir().map_err(no_space)?);
+            let object = self.object()?;
+            let (_listing, folder) = temporary::listed(tempfile::tempdir).map_err(no_space)?;
             let (variable, default) = if self.mpi_part().is_some() { ("MPICC", "mpicc") } else { ("CC", "cc") };
             let compiler = std::env::var(variable).unwrap_or_default();
             let mut words = compiler.split_whitespace();

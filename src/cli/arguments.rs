@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use hlolift::{Arrays, ElementType, Options, Program, Result, Rounding};
+use hlolift::{ElementType, Options, Program, Result, Rounding};
+
+use crate::files::{self, Output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -162,10 +164,10 @@ pub struct Source {
     /// HLO or StableHLO text; - is standard input
     #[arg(required = true)]
     program: Option<PathBuf>,
-    /// The function's name [default: the program file's]
+    /// The function's name [default: the program file's, or `model` for standard input]
     #[arg(long)]
     name: Option<String>,
-    /// Bind the parameters that this .npz or .safetensors file names, as constants
+    /// Bind the parameters that this .npz, .safetensors or index.json file names, as constants
     #[arg(long, value_name = "FILE")]
     weights: Vec<PathBuf>,
     /// Fix the symbolic dimensions of a parameter; several shapes put several sizes into one object
@@ -248,25 +250,44 @@ fn conversion(text: &str) -> std::result::Result<(ElementType, ElementType), Str
     Ok((element(from)?, element(to)?))
 }
 
+impl CommandLine {
+    /// Every file that the command may write.
+    pub fn outputs(&self) -> Vec<Output> {
+        let Compile { output, header, depfile, source } = &self.compile;
+        let (output, source) = match &self.command {
+            None => (output.as_ref(), Some(source)),
+            Some(Command::Run(Run { output, call, .. })) => (output.as_ref(), Some(&call.source)),
+            Some(Command::Bench(Bench { call, .. })) => (None, Some(&call.source)),
+            Some(Command::Opt(Opt { output, source, .. }) | Command::Graph(Draw { output, source, .. })) => {
+                (output.as_ref(), Some(source))
+            }
+            Some(Command::Explain(Explain { source, .. })) => (None, Some(source)),
+            Some(Command::Runtime { output }) => (Some(output), None),
+            Some(Command::Completions { .. }) => (None, None),
+        };
+        let named = [("-o", output), ("--header", header.as_ref()), ("--depfile", depfile.as_ref())];
+        let named = named.into_iter().filter_map(|(option, path)| Some(Output { option, path: path?.clone() }));
+        named.chain(source.and_then(|source| source.dump.as_deref()).into_iter().flat_map(files::dumped)).collect()
+    }
+}
+
 impl Source {
-    /// The files that are read.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.program.iter().filter(|path| path.as_os_str() != "-").chain(&self.weights).map(PathBuf::as_path)
+    /// `None` for standard input.
+    pub fn program_file(&self) -> Option<&Path> {
+        self.program.as_deref().filter(|path| path.as_os_str() != "-")
     }
 
     pub fn program(&self) -> Result<Program> {
-        match &self.program {
-            Some(path) if path.as_os_str() != "-" => Program::read(path),
-            _ => Program::from_reader(std::io::stdin().lock(), "stdin"),
-        }
+        self.program_file().map_or_else(files::program_from_stdin, files::program)
     }
 
     /// The options, over defaults that depend on the command.
     pub fn options(&self, mut options: Options) -> Result<Options> {
         for path in &self.weights {
-            options.weights.append(Arrays::read(path)?);
+            options.weights.append(files::arrays(path)?);
         }
-        options.name = self.name.clone();
+        // Standard input has no file to be named after, and `stdin` is the C library's.
+        options.name = self.name.clone().or(self.program_file().is_none().then(|| "model".to_owned()));
         for (key, shapes) in &self.shape {
             options.shapes.extend(shapes.iter().map(|shape| (key.clone(), shape.clone())));
         }

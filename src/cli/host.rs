@@ -6,7 +6,7 @@ use hlolift::{Array, Arrays, Error, ErrorKind, Handlers, Request, RequestKind, R
 use libloading::Library;
 
 use crate::arguments::Call;
-use crate::print;
+use crate::{files, print};
 
 type CustomCall = unsafe extern "C" fn(*const *const u8, *const *mut u8, *const u8, usize) -> i32;
 
@@ -19,6 +19,7 @@ pub struct Host {
 }
 
 fn open(path: &Path) -> Result<Library> {
+    files::spare(path)?;
     // The system would look for a bare name in its own folders alone.
     let path = if path.exists() { Path::new(".").join(path) } else { path.to_owned() };
     // SAFETY: running this library's code, its initialisers included, is what the user asks for.
@@ -38,7 +39,11 @@ impl Host {
             found.map(|function| (target.clone(), *function)).ok_or_else(|| Error::new(ErrorKind::Invalid, message()))
         };
         let functions = targets.iter().map(find).collect::<Result<_>>()?;
-        Ok(Host { functions, _libraries: libraries, feeds: call.feed.iter().map(Arrays::read).collect::<Result<_>>()? })
+        Ok(Host {
+            functions,
+            _libraries: libraries,
+            feeds: call.feed.iter().map(files::arrays).collect::<Result<_>>()?,
+        })
     }
 
     /// What the program sends is printed if `is_shown`, and else dropped.

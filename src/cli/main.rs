@@ -2,7 +2,10 @@
 
 mod arguments;
 mod depfile;
+mod files;
 mod host;
+#[cfg(unix)]
+mod interrupt;
 mod progress;
 #[cfg(feature = "mpi")]
 mod ranks;
@@ -14,7 +17,7 @@ use std::time::Duration;
 
 use arguments::{Command, CommandLine, Compile, Draw, Explain, Opt, Source};
 use clap::{CommandFactory, Parser};
-use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Result, write_file};
+use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Program, Result, write_file};
 
 const FAULTY_INPUT: u8 = 1;
 const WRONG_COMMAND_LINE: u8 = 2;
@@ -22,7 +25,20 @@ const OUR_BUG: u8 = 70;
 
 fn main() -> ExitCode {
     let command_line = CommandLine::parse();
-    let outcome = std::panic::catch_unwind(|| match command_line.command {
+    let Ok(outcome) = std::panic::catch_unwind(|| execute(command_line)) else { return OUR_BUG.into() };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    exit_status(&error).into()
+}
+
+fn execute(command_line: CommandLine) -> Result<()> {
+    let outputs = command_line.outputs();
+    #[cfg(unix)]
+    if !outputs.is_empty() {
+        interrupt::watch()?;
+    }
+    files::declare(outputs)?;
+    match command_line.command {
         None => compile(&command_line.compile),
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Bench(arguments)) => run::bench(&arguments),
@@ -35,11 +51,7 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut CommandLine::command(), "aot-compile", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-    });
-    let Ok(outcome) = outcome else { return OUR_BUG.into() };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error}");
-    exit_status(&error).into()
+    }
 }
 
 fn exit_status(error: &Error) -> u8 {
@@ -62,8 +74,11 @@ fn print(text: &str) -> Result<()> {
 }
 
 fn import(source: &Source, defaults: Options) -> Result<Graph> {
-    let (program, options) = (source.program()?, source.options(defaults)?);
-    let graph = progress::while_showing("reading", || program.import(&options))?;
+    import_with(&source.program()?, &source.options(defaults)?)
+}
+
+fn import_with(program: &Program, options: &Options) -> Result<Graph> {
+    let graph = progress::while_showing("reading", || program.import(options))?;
     graph.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(graph)
 }
@@ -85,11 +100,17 @@ fn compile(arguments: &Compile) -> Result<()> {
     // This thread compiles kernels too, so one core needs no other.
     let pool = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     pool.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
+    let source = &arguments.source;
+    let (program, options) = (source.program()?, source.options(Options::default())?);
+    let inputs = || source.program_file().into_iter().chain(options.weights.files());
     let depfile = match (&arguments.depfile, &arguments.output) {
-        (Some(path), Some(output)) => Some((path, depfile::rule(output, arguments.source.files())?)),
+        (Some(path), Some(output)) => Some((path, depfile::rule(output, inputs())?)),
         _ => None,
     };
-    let compiled = generate(&arguments.source, import(&arguments.source, Options::default())?)?;
+    let graph = import_with(&program, &options)?;
+    // The text may be as large as the weights, and compiling needs the room.
+    drop((program, options));
+    let compiled = generate(source, graph)?;
     arguments.output.iter().try_for_each(|path| compiled.write(path))?;
     depfile.iter().try_for_each(|(path, rule)| write_file(path, rule))?;
     arguments.header.iter().try_for_each(|path| write_file(path, compiled.header()))

@@ -12,7 +12,7 @@ use crate::arguments::{Bench, Call, Run};
 use crate::host::{self, Host};
 #[cfg(feature = "mpi")]
 use crate::ranks;
-use crate::{generate, import, print};
+use crate::{files, generate, import, print};
 
 #[cfg(not(feature = "mpi"))]
 mod ranks {
@@ -36,10 +36,10 @@ pub fn prepare(
     splits: bool,
     check: impl FnOnce(&Signature) -> Result<()>,
 ) -> Result<(Compiled, Vec<Array>)> {
-    let mut inputs = call.inputs.as_ref().map_or(Ok(Arrays::default()), Arrays::read)?;
+    let mut inputs = call.inputs.as_ref().map_or(Ok(Arrays::default()), files::arrays)?;
     for value in &call.input {
         match value.strip_prefix('@') {
-            Some(path) => inputs.append(Arrays::read(path)?),
+            Some(path) => inputs.append(files::arrays(path)?),
             None => inputs
                 .push(value.parse().map_err(|error: Error| Error::new(ErrorKind::Usage, format!("--input: {error}")))?),
         }
@@ -77,7 +77,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     let results = if arguments.call.mpi { ranks::run(&arguments.call)? } else { Some(run_here(&arguments.call)?) };
     let Some(results) = results else { return Ok(()) };
     let types: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
-    let expected = arguments.expect.as_ref().map(|path| Arrays::read(path)?.as_results(&types)).transpose()?;
+    let expected = arguments.expect.as_ref().map(|path| files::arrays(path)?.as_results(&types)).transpose()?;
     if let Some(path) = &arguments.output {
         Arrays::write(path, &results)?;
     } else if expected.is_none() {

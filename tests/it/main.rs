@@ -16,6 +16,8 @@ mod language;
 mod linear_algebra;
 mod manual;
 mod numbers;
+#[cfg(all(feature = "cli", unix))]
+mod outputs;
 mod precision;
 #[cfg(all(feature = "cli", feature = "mpi"))]
 mod ranks;
