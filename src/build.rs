@@ -10,14 +10,16 @@
 //! depends on `hlolift-runtime` only if it asks for [`Build::threads`], or if the model calls LAPACK or talks to the
 //! host.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::bindings::{RustFeatures, rust_module};
-use crate::{Arrays, Error, Options, Program, Result, package, write_file};
+use crate::{Arrays, Compiled, Error, Options, Program, Result, package, write_file};
 
-/// One model to compile. Its name, for the module's file and the symbols, is the program file's unless an option
-/// gives another.
+/// One model to compile. Its name, for the module's file, is the program file's unless an option gives another. Its
+/// symbols also hold a hash of its code and weights, so the models of different crates never stand in for each other.
 #[derive(Clone, Debug)]
 pub struct Build {
     program: PathBuf,
@@ -34,7 +36,7 @@ impl Build {
         Build { program: program.into(), weights: Vec::new(), options: Options::default(), features, out_dir: None }
     }
 
-    /// Binds the parameters that an `.npz` or `.safetensors` file names.
+    /// Binds the parameters that an `.npz` or `.safetensors` file names, or a sharded checkpoint's `index.json`.
     pub fn weights(mut self, path: impl Into<PathBuf>) -> Self {
         self.weights.push(path.into());
         self
@@ -79,15 +81,13 @@ impl Build {
         let folder = out_dir.or(env::var_os("OUT_DIR").map(PathBuf::from));
         let folder = folder
             .ok_or_else(|| Error::usage("OUT_DIR is not set: run this from a build script, or give `out_dir`"))?;
-        for path in weights.iter().chain([&program, &folder]) {
-            if path.to_str().is_none_or(|path| path.contains('\n')) {
-                return Err(Error::usage(format!("cargo cannot be told of the path {path:?}")));
-            }
-        }
-        weights.iter().chain([&program]).for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+        let folder_text = for_cargo(&folder)?;
+        let watch = |path: &Path| for_cargo(path).map(|path| println!("cargo::rerun-if-changed={path}"));
+        watch(&program)?;
         for path in &weights {
             options.weights.append(Arrays::read(path)?);
         }
+        options.weights.files().try_for_each(watch)?;
         if options.target.is_none() {
             let enabled = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
             let has_v4 = ["avx512f", "avx512bw", "avx512dq", "avx512vl"]
@@ -98,12 +98,37 @@ impl Build {
         }
         let compiled = Program::read(&program)?.compile(&options)?;
         compiled.warnings().iter().for_each(|warning| println!("cargo::warning={warning}"));
-        let name = compiled.name();
-        let library = package::archive(&[("model.o", &compiled.object()?)], &compiled.program.target)?;
-        write_file(folder.join(format!("libhlolift_{name}.a")), library)?;
-        write_file(folder.join(format!("{name}.rs")), rust_module(&compiled, features))?;
-        println!("cargo::rustc-link-search=native={}", folder.display());
-        println!("cargo::rustc-link-lib=static:+verbatim=libhlolift_{name}.a");
+        let (name, prefix) = (compiled.name(), symbol_prefix(&compiled)?);
+        let (object, library) = (compiled.program.to_object(&prefix)?, format!("lib{prefix}.a"));
+        remove_libraries(&folder, name);
+        write_file(folder.join(&library), package::archive(&[("model.o", &object)], &compiled.program.target)?)?;
+        write_file(folder.join(format!("{name}.rs")), rust_module(&compiled, &prefix, features))?;
+        println!("cargo::rustc-link-search=native={folder_text}");
+        println!("cargo::rustc-link-lib=static:+verbatim={library}");
         Ok(())
+    }
+}
+
+fn for_cargo(path: &Path) -> Result<&str> {
+    let text = path.to_str().filter(|text| !text.contains('\n'));
+    text.ok_or_else(|| Error::usage(format!("cargo cannot be told of the path {path:?}")))
+}
+
+/// `hlolift_NAME_HASH`. A linker takes the first symbol of a name, and the first library, so both are named by contents.
+fn symbol_prefix(compiled: &Compiled) -> Result<String> {
+    let stem = format!("hlolift_{}", compiled.name());
+    Ok(format!("{stem}_{:032x}", xxh3_128(&compiled.program.to_object(&stem)?)))
+}
+
+/// Cargo keeps the folder between builds, where the libraries of earlier contents would pile up.
+fn remove_libraries(folder: &Path, name: &str) {
+    let start = format!("libhlolift_{name}_");
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let file = entry.file_name();
+        let hash = file.to_str().and_then(|file| file.strip_prefix(&start)?.strip_suffix(".a"));
+        if hash.is_some_and(|hash| hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())) {
+            // One that stays only takes up room.
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }

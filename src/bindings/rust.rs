@@ -148,7 +148,8 @@ fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &
     text
 }
 
-pub(crate) fn rust_module(compiled: &Compiled, features: RustFeatures) -> String {
+/// The module for an object whose symbols start with `prefix`.
+pub(crate) fn rust_module(compiled: &Compiled, prefix: &str, features: RustFeatures) -> String {
     let (name, signatures, arena_bytes) = (compiled.name(), compiled.signatures(), compiled.arena_bytes());
     let (mut arguments, mut results) = (Arrays::default(), Arrays::default());
     for (position, mut field) in parameter_words(&signatures[0]).into_iter().enumerate() {
@@ -169,7 +170,7 @@ pub(crate) fn rust_module(compiled: &Compiled, features: RustFeatures) -> String
     let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
     let (mut declarations, mut entries) = (String::new(), String::new());
     for size in 0..signatures.len() {
-        let symbol = compiled.program.entry_symbol(name, size);
+        let symbol = compiled.program.entry_symbol(prefix, size);
         let _ = writeln!(
             declarations,
             "    #[link_name = \"{symbol}\"]\n    fn entry{size}(args: *const *const u8, results: *const *mut u8, arena: *mut Arena, context: *mut u8) -> i32;"
@@ -241,7 +242,7 @@ impl ::core::error::Error for Error {{}}
 pub struct Model<A>(A);
 
 unsafe extern "C" {{
-{declarations}    #[link_name = "{name}_cpu_supported"]
+{declarations}    #[link_name = "{prefix}_cpu_supported"]
     safe fn cpu_supported() -> i32;
 }}
 

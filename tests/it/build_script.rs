@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hlolift::Options;
 use hlolift::build::Build;
+use hlolift::{Array, Options};
 
 use crate::{EXCHANGED, PICKED, example, output_of, test_program};
 
@@ -20,15 +20,54 @@ fn rustc(source: &Path, folder: &Path) -> Command {
     command
 }
 
+/// The option that links the one library in a folder, as cargo would pass it.
+fn link(folder: &Path) -> String {
+    let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let [library] = &names.filter(|name| name.ends_with(".a")).collect::<Vec<_>>()[..] else {
+        panic!("not one library")
+    };
+    format!("-lstatic:+verbatim={library}")
+}
+
 #[test]
 fn the_example_crate_calls_its_model() {
     let folder = tempfile::tempdir().unwrap();
     Build::new(example("classify.mlir")).options(Options::native()).out_dir(folder.path()).try_compile().unwrap();
-    output_of(
-        rustc(&example("build-script/src/main.rs"), folder.path())
-            .args(["-l", "static:+verbatim=libhlolift_classify.a"]),
-    );
+    output_of(rustc(&example("build-script/src/main.rs"), folder.path()).arg(link(folder.path())));
     assert_eq!(output_of(&mut Command::new(folder.path().join("main"))), "[[0.3175, 0.6825], [0.6253, 0.3747]]\n");
+}
+
+#[test]
+fn crates_whose_models_have_one_name_each_run_their_own() {
+    const SOURCE: &str = r#"
+        mod model { include!("model.rs"); }
+        pub fn answer() -> [i32; 32] {
+            let mut y = [0; 32];
+            model::Model::new().unwrap().call(model::Arguments {}, model::Results { result_0: &mut y }).unwrap();
+            y
+        }"#;
+    let root = tempfile::tempdir().unwrap();
+    let text = "fn main() { print!(\"{:?}\", [a::answer()[0], b::answer()[0], c::answer()[0]]) }";
+    std::fs::write(root.path().join("main.rs"), text).unwrap();
+    let mut main = rustc(&root.path().join("main.rs"), root.path());
+    // The first two differ only in a weight, and the third is the same as the first.
+    for (name, first) in [("a", 1), ("b", 2), ("c", 1)] {
+        let folder = root.path().join(name);
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join("model.hlo"), "ENTRY main { ROOT w = s32[32] parameter(0) }").unwrap();
+        // A second build takes the place of the first.
+        for first in [0, first] {
+            let mut options = Options::native();
+            options.weights.push(Array::new(&[32], &(first..first + 32).collect::<Vec<i32>>()).unwrap());
+            Build::new(folder.join("model.hlo")).options(options).out_dir(&folder).try_compile().unwrap();
+        }
+        let source = folder.join(format!("{name}.rs"));
+        std::fs::write(&source, SOURCE).unwrap();
+        output_of(rustc(&source, &folder).args(["--crate-type", "lib", &link(&folder)]));
+        main.arg("-L").arg(&folder).args(["--extern", name]);
+    }
+    output_of(&mut main);
+    assert_eq!(output_of(&mut Command::new(root.path().join("main"))), "[1, 2, 1]");
 }
 
 #[test]
@@ -66,7 +105,7 @@ fn printed_with_the_runtime(model: PathBuf, options: Options) -> String {
         .arg(&target)
         .args(["--", "-D", "warnings", "-L"])
         .arg(folder.path());
-    cargo.arg(format!("-lstatic:+verbatim=libhlolift_{name}.a"));
+    cargo.arg(link(folder.path()));
     output_of(cargo.env("MODELS", folder.path()).current_dir(folder.path()));
     output_of(&mut Command::new(target.join("debug").join(name)))
 }
@@ -97,6 +136,6 @@ fn a_program_without_std_links_and_calls_its_model() {
     let build = Build::new(example("classify.mlir")).options(Options::native()).no_std(true);
     build.out_dir(folder.path()).try_compile().unwrap();
     let mut command = rustc(&test_program("bare.rs"), folder.path());
-    output_of(command.args(["-O", "-Cpanic=abort", "-Clto", "-lc", "-lstatic:+verbatim=libhlolift_classify.a"]));
+    output_of(command.args(["-O", "-Cpanic=abort", "-Clto", "-lc", &link(folder.path())]));
     assert_eq!(Command::new(folder.path().join("bare")).status().unwrap().code(), Some(68));
 }
