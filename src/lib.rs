@@ -30,20 +30,27 @@ mod devices;
 mod error;
 mod explain;
 mod files;
+mod given;
 mod graph;
 mod handlers;
 mod jit;
+mod keys;
 mod options;
 mod package;
 mod profile;
 mod program;
 mod shape_cache;
 mod signature;
+mod temporary;
+mod weights;
 
 pub use arrays::{Array, Arrays, Element};
 pub use compiled::Compiled;
 pub use devices::Shards;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use files::destination;
 pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};
 pub use handlers::Handlers;
@@ -57,3 +64,6 @@ pub use package::runtime_library;
 pub use program::Program;
 pub use shape_cache::ShapeCache;
 pub use signature::{Parameter, Signature};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use temporary::without_temporary_files;

@@ -18,6 +18,8 @@ mod linear_algebra;
 mod long_sums;
 mod manual;
 mod numbers;
+#[cfg(all(feature = "cli", unix))]
+mod outputs;
 mod precision;
 #[cfg(all(feature = "cli", feature = "mpi"))]
 mod ranks;
@@ -25,6 +27,7 @@ mod shapes;
 mod shardings;
 mod sizes;
 mod stack;
+mod weights;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
