@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use crate::handlers::{Free, Handler, Handlers};
-use crate::system::{self, Bell, Thread};
+use crate::system::{self, ConditionVariable, Thread};
 use crate::waiting::{SPINS, YIELDS, pause};
 use crate::{Context, FloatMode, Kernel, RawRequest};
 
@@ -23,10 +23,10 @@ const MOST_THREADS: usize = 1024;
 /// A kernel's scratch is at most half of this.
 const STACK_BYTES: usize = 512 << 10;
 
-/// Keeps a value apart from its neighbours in the cache, which fetches lines in pairs.
+/// Cache padding, against false sharing. It is two cache lines, as some CPUs prefetch lines in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+struct CachePadded<T>(T);
 
 /// One thread's part of the current region.
 #[derive(Default)]
@@ -78,18 +78,19 @@ impl Share {
 struct Shared {
     context: Context,
     /// The caller's share is the first.
-    shares: Box<[Apart<Share>]>,
+    shares: Box<[CachePadded<Share>]>,
     /// Hands each worker its share when it starts.
     started: AtomicUsize,
     /// The core of the thread that made the pool. Linux may start a worker there, and leave it for many calls.
     home: Option<usize>,
     stopping: AtomicBool,
     sleepers: AtomicUsize,
-    bell: Bell,
+    /// Idle workers sleep on it until a region starts or the pool stops.
+    condvar: ConditionVariable,
     /// Whether a region is running.
-    busy: Apart<AtomicBool>,
+    busy: CachePadded<AtomicBool>,
     /// How many of the region's tasks have not been reported done.
-    unfinished: Apart<AtomicUsize>,
+    unfinished: CachePadded<AtomicUsize>,
 }
 
 impl Shared {
@@ -120,7 +121,7 @@ impl Shared {
                 self.sleepers.fetch_add(1, Relaxed);
                 // With the caller's fence, either this thread sees the new share or the caller sees a sleeper.
                 fence(SeqCst);
-                self.bell.wait_if(|| idle() && !self.stopping.load(Relaxed));
+                self.condvar.wait_if(|| idle() && !self.stopping.load(Relaxed));
                 self.sleepers.fetch_sub(1, Relaxed);
                 looks = 0;
             }
@@ -142,7 +143,7 @@ unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers:
     }
     shared.unfinished.0.store(task_count, Relaxed);
     let float_mode = FloatMode::current();
-    for (index, Apart(share)) in shared.shares[..threads].iter().enumerate() {
+    for (index, CachePadded(share)) in shared.shares[..threads].iter().enumerate() {
         share.kernel.store(kernel as *mut (), Relaxed);
         share.pointers.store(pointers.cast_mut(), Relaxed);
         share.float_mode.store(float_mode.0, Relaxed);
@@ -151,7 +152,7 @@ unsafe extern "C" fn parallel(context: *const Context, kernel: Kernel, pointers:
     }
     fence(SeqCst);
     if shared.sleepers.load(Relaxed) > 0 {
-        shared.bell.ring();
+        shared.condvar.notify_all();
     }
     shared.work(0);
     let mut looks = 0u32;
@@ -192,14 +193,14 @@ impl ThreadPool {
         let threads = if threads == 0 { system::core_count() } else { threads }.clamp(1, MOST_THREADS);
         let shared = Shared {
             context: Context { parallel },
-            shares: (0..threads).map(|_| Apart::default()).collect(),
+            shares: (0..threads).map(|_| CachePadded::default()).collect(),
             started: AtomicUsize::new(0),
             home: system::current_core(),
             stopping: AtomicBool::new(false),
             sleepers: AtomicUsize::new(0),
-            bell: Bell::new(),
-            busy: Apart::default(),
-            unfinished: Apart::default(),
+            condvar: ConditionVariable::new(),
+            busy: CachePadded::default(),
+            unfinished: CachePadded::default(),
         };
         let whole =
             Box::into_raw(Box::new(Whole { shared, workers: Default::default(), handlers: Default::default() }));
@@ -241,7 +242,7 @@ impl Drop for ThreadPool {
         // SAFETY: this is the box of `new`, which is freed only once no worker of this process borrows it.
         unsafe {
             (*whole).shared.stopping.store(true, Relaxed);
-            (*whole).shared.bell.ring();
+            (*whole).shared.condvar.notify_all();
             core::mem::take(&mut *(*whole).workers.get()).into_iter().for_each(Thread::join);
             drop(Box::from_raw(whole));
         }

@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize, fence};
 
 use super::Verb;
 use super::transport::{Group, Outcome, Transport, new_context};
-use crate::system::{self, Bell};
+use crate::system::{self, ConditionVariable};
 use crate::waiting::{SPINS, YIELDS, pause};
 use crate::{Context, status};
 
@@ -61,15 +61,16 @@ struct Team {
     failure: AtomicI32,
     /// How many looks at the start of a wait are skipped. Spinning only holds up devices that share a core.
     first_look: u32,
-    bell: Bell,
+    /// Waiting devices sleep on it until any device makes progress or fails.
+    condvar: ConditionVariable,
     sleepers: AtomicUsize,
-    /// Which devices have found nothing to do since the last progress of any. They change under the bell's lock.
+    /// Which devices have found nothing to do since the last progress of any. The mutex of `condvar` guards them.
     is_stuck: Box<[AtomicBool]>,
     /// Which devices have been freed.
     is_gone: Box<[AtomicBool]>,
 }
 
-// SAFETY: the inboxes have their locks, the bell is made for threads to share, and all else is atomic.
+// SAFETY: the inboxes have their locks, the condition variable is thread-safe, and all else is atomic.
 unsafe impl Sync for Team {}
 // SAFETY: as above.
 unsafe impl Send for Team {}
@@ -80,7 +81,7 @@ impl Team {
     }
 
     fn under_lock(&self, action: impl FnOnce()) {
-        self.bell.wait_if(|| {
+        self.condvar.wait_if(|| {
             action();
             false
         });
@@ -92,7 +93,7 @@ impl Team {
         fence(SeqCst);
         if self.sleepers.load(Relaxed) > 0 {
             self.under_lock(|| self.is_stuck.iter().for_each(|is_stuck| is_stuck.store(false, Relaxed)));
-            self.bell.ring();
+            self.condvar.notify_all();
         }
     }
 
@@ -122,7 +123,7 @@ impl Team {
             let mut is_deadlock = false;
             self.sleepers.fetch_add(1, Relaxed);
             fence(SeqCst);
-            self.bell.wait_if(|| {
+            self.condvar.wait_if(|| {
                 let is_stuck = !is_ready() && self.health().is_ok();
                 self.is_stuck[device].store(is_stuck, Relaxed);
                 let is_idle = |other: usize| self.is_stuck[other].load(Relaxed) || self.is_gone[other].load(Acquire);
@@ -278,7 +279,7 @@ fn contexts(devices: usize, threads: u32) -> impl Iterator<Item = *mut Context> 
         inboxes: (0..devices).map(|_| Inbox::default()).collect(),
         failure: AtomicI32::new(0),
         first_look: if devices > cores { SPINS } else { 0 },
-        bell: Bell::new(),
+        condvar: ConditionVariable::new(),
         sleepers: AtomicUsize::new(0),
         is_stuck: flags(),
         is_gone: flags(),

@@ -28,18 +28,18 @@ pub fn stack_to_request(usable_bytes: usize) -> usize {
     usable_bytes
 }
 
-/// Where threads sleep.
-pub struct Bell {
+/// A condition variable with a mutex of its own.
+pub struct ConditionVariable {
     lock: Mutex<()>,
     condition: Condvar,
 }
 
-impl Bell {
+impl ConditionVariable {
     pub fn new() -> Self {
-        Bell { lock: Mutex::new(()), condition: Condvar::new() }
+        ConditionVariable { lock: Mutex::new(()), condition: Condvar::new() }
     }
 
-    /// Sleeps if `idle` holds, until a ring that comes after that test, or for no reason.
+    /// Tests `idle` under the mutex and, if it holds, sleeps until the next notification. It may wake spuriously.
     pub fn wait_if(&self, idle: impl FnOnce() -> bool) {
         if let Ok(guard) = self.lock.lock()
             && idle()
@@ -48,7 +48,9 @@ impl Bell {
         }
     }
 
-    pub fn ring(&self) {
+    /// Wakes every waiter.
+    pub fn notify_all(&self) {
+        // Taking the mutex waits out a thread that has tested `idle` but is not yet asleep, so no wake-up is lost.
         drop(self.lock.lock());
         self.condition.notify_all();
     }

@@ -109,23 +109,25 @@ fn thread_local_bytes() -> usize {
     0
 }
 
-/// Where threads sleep. It must not move once it has been used. In the child of a `fork` it does nothing.
-pub struct Bell {
+/// A condition variable with a mutex of its own. It must not move once it has been used.
+///
+/// In the child of a `fork`, where the mutex may be locked for good, it neither waits nor notifies.
+pub struct ConditionVariable {
     lock: UnsafeCell<libc::pthread_mutex_t>,
     condition: UnsafeCell<libc::pthread_cond_t>,
     owner: Process,
 }
 
-impl Bell {
+impl ConditionVariable {
     pub fn new() -> Self {
-        Bell {
+        ConditionVariable {
             lock: libc::PTHREAD_MUTEX_INITIALIZER.into(),
             condition: libc::PTHREAD_COND_INITIALIZER.into(),
             owner: Process::current(),
         }
     }
 
-    /// Sleeps if `idle` holds, until a ring that comes after that test, or for no reason.
+    /// Tests `idle` under the mutex and, if it holds, sleeps until the next notification. It may wake spuriously.
     pub fn wait_if(&self, idle: impl FnOnce() -> bool) {
         if self.owner != Process::current() {
             return yield_core();
@@ -140,11 +142,13 @@ impl Bell {
         }
     }
 
-    pub fn ring(&self) {
+    /// Wakes every waiter.
+    pub fn notify_all(&self) {
         if self.owner != Process::current() {
             return;
         }
-        // SAFETY: both are initialised. Passing through the lock lets a thread that has made its test fall asleep.
+        // Taking the mutex waits out a thread that has tested `idle` but is not yet asleep, so no wake-up is lost.
+        // SAFETY: both are initialised.
         unsafe {
             libc::pthread_mutex_lock(self.lock.get());
             libc::pthread_mutex_unlock(self.lock.get());
