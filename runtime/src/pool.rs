@@ -358,4 +358,39 @@ mod tests {
         unsafe { parallel(pool.context(), meet, pointers.as_ptr(), 2) };
         assert_eq!(shared.unfinished.0.load(Relaxed), 0);
     }
+
+    #[test]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
+    fn a_worker_rounds_as_each_caller_does() {
+        use core::hint::black_box;
+
+        /// Each task waits for the other, so the worker runs one. Both store the bits of a third.
+        unsafe extern "C" fn divide(pointers: *const *mut u8, task: usize, _: usize) {
+            // SAFETY: the test passes a barrier, and an array with an element for each task.
+            unsafe {
+                (*(*pointers).cast::<std::sync::Barrier>()).wait();
+                *(*pointers.add(1)).cast::<u32>().add(task) = (black_box(1f32) / black_box(3f32)).to_bits();
+            }
+        }
+        let toward_zero_bits = match std::env::consts::ARCH {
+            "x86_64" => 3 << 13,  // MXCSR.RC
+            "aarch64" => 3 << 22, // FPCR.RMode
+            _ => 1,               // frm
+        };
+        let nearest = FloatMode::current();
+        let toward_zero = FloatMode(nearest.0 | toward_zero_bits);
+        let (pool, barrier) = (ThreadPool::new(2), std::sync::Barrier::new(2));
+        for (mode, third) in [(toward_zero, 0x3EAA_AAAA), (nearest, 0x3EAA_AAAB)] {
+            let mut thirds = [0u32; 2];
+            let pointers = [(&raw const barrier).cast_mut().cast::<u8>(), thirds.as_mut_ptr().cast()];
+            // SAFETY: the context is live, and the only float arithmetic in the changed mode is the kernel's, whose
+            // operands are hidden from constant folding.
+            unsafe {
+                mode.adopt();
+                parallel(pool.context(), divide, pointers.as_ptr(), 2);
+                nearest.adopt();
+            }
+            assert_eq!(thirds, [third; 2], "{mode:?}");
+        }
+    }
 }
