@@ -84,7 +84,7 @@ fn table_words(plan: &Plan) -> usize {
             .fold(0, usize::max),
         (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
         (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
-        (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments.len(),
+        (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments().len(),
         _ => instruction.operands.len() + instruction.results.len(),
     };
     // A copy has two pointers, and every launch its scratch.

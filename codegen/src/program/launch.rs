@@ -145,11 +145,11 @@ impl Driver<'_, '_> {
 
     fn call_runtime(&mut self, call: &RuntimeCall, mut words: Vec<Word>, operands: usize, scratch: Address) {
         let [results, arguments] = [operands, words.len()].map(|i| self.e.add_constant(self.table, 8 * i as i64));
-        words.extend(call.arguments.iter().map(|&argument| self.e.word(argument)));
+        words.extend(call.arguments().map(|argument| self.e.word(argument as i64)));
         self.fill_table(&words);
         let scratch = self.e.address_word(scratch);
         let status = self.e.call_external(
-            call.symbol,
+            call.routine.name(),
             Signature { words: 4, status: true },
             &[self.table, results, scratch, arguments],
         );

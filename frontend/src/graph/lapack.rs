@@ -52,7 +52,7 @@ impl LapackRoutine {
         let element = first.element;
         require!(self.target(element).is_some(), "{name} does not take {element}");
         let (batch, m, n) = match self {
-            Self::Gtsv => matrix(last)?,
+            _ if self.is_tridiagonal() => matrix(last)?,
             Self::Potrf | Self::Trsm | Self::Syevd | Self::Geev | Self::Gees | Self::Gehrd | Self::Sytrd => {
                 square(first).map(|(batch, n)| (batch, n, n))?
             }
@@ -108,6 +108,7 @@ impl LapackRoutine {
                 let takes = vec![own(&[m]), own(&[m]), own(&[m]), a()];
                 (takes.clone(), [takes, vec![info()]].concat())
             }
+            Self::Lagts => (vec![own(&[m]), own(&[m]), own(&[m]), a()], vec![a()]),
         };
         let listed = |types: &[ArrayType]| types.iter().map(ArrayType::to_string).collect::<Vec<_>>().join(", ");
         require!(takes.iter().eq(operands.iter().copied()), "the operands of {name} must be ({})", listed(&takes));

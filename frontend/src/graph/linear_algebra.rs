@@ -28,7 +28,8 @@ pub enum LinearAlgebra {
         lower: bool,
         sorted: bool,
     },
-    /// One of JAX's `lapack_*_ffi` custom calls. The element type is the first operand's.
+    /// One of JAX's `lapack_*_ffi` custom calls, or its perturbed tridiagonal solve. The element type is the first
+    /// operand's.
     Lapack {
         routine: LapackRoutine,
         options: Vec<(LapackOption, i64)>,
@@ -62,6 +63,7 @@ named! {
         Gehrd "gehrd",
         Sytrd "sytrd",
         Gtsv "gtsv",
+        Lagts "lagts",
     }
 }
 
@@ -85,6 +87,11 @@ named! {
 }
 
 impl LapackRoutine {
+    /// Whether it takes three diagonals before its first matrix.
+    pub fn is_tridiagonal(self) -> bool {
+        matches!(self, Self::Gtsv | Self::Lagts)
+    }
+
     /// The custom call's target for an element type, such as `lapack_cheevd_ffi`.
     pub fn target(self, element: ElementType) -> Option<String> {
         let letter = match element {
@@ -95,6 +102,7 @@ impl LapackRoutine {
             _ => return None,
         };
         let name = match self {
+            Self::Lagts => return Some("tridiagonal_solve_perturbed_ffi".to_owned()),
             Self::Orgqr if element.is_complex() => "ungqr",
             Self::Ormqr if element.is_complex() => "unmqr",
             Self::Syevd if element.is_complex() => "heevd",

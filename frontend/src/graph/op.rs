@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{ArrayType, Body, Dims, Effect, ElementType, Extended, Literal};
+use super::{ArrayType, Body, Dims, Effect, ElementType, Extended, Literal, RuntimeCall};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -373,15 +373,6 @@ pub struct TileAxis {
     pub size: usize,
     /// The dimension that runs along the axis, for each value of the body that has one.
     pub dimensions: Vec<Option<usize>>,
-}
-
-/// A call of `int32_t symbol(operands, results, scratch, arguments)` in the runtime.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RuntimeCall {
-    pub symbol: &'static str,
-    pub arguments: Vec<i64>,
-    pub scratch_bytes: usize,
-    pub results: Vec<ArrayType>,
 }
 
 impl Op {

@@ -217,7 +217,7 @@ fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
             return Ok(results);
         }
         Op::Effect { effect, results } => return effect.check(types, results).map(|()| results.clone()),
-        Op::RuntimeCall(call) => return Ok(call.results.clone()),
+        Op::RuntimeCall(call) => return call.check(types).map(|()| call.results.clone()),
         Op::Extended(extended) => return extended.result_types(types),
     };
     Ok(vec![single])

@@ -9,8 +9,11 @@ use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
 use super::{contractions, host, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
-use crate::syntax::{Operation, Parsed};
-use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
+use crate::syntax::{Operation, Parsed, invalid};
+use crate::{
+    ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Routine, RuntimeCall, Term,
+    Transposition,
+};
 
 /// The target, if the operation is a custom call.
 pub(super) fn target<'t>(operation: &Operation<'t>) -> Option<&'t str> {
@@ -64,6 +67,7 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
         "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
         "stablehlo.dynamic_top_k" => symbolic::top_k,
         "stablehlo.dynamic_rng_bit_generator" => symbolic::bit_generator,
+        _ if runtime_routine(target).is_some() => runtime_call,
         _ => return lapack_routine(target).map(|_| lapack as Handler),
     })
 }
@@ -173,17 +177,18 @@ fn eigh<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     linear_algebra(site, LinearAlgebra::Eigh { lower: lower != "0", sorted: sorted != "0" }, &site.operands)
 }
 
-fn lapack_routine(target: &str) -> Option<(LapackRoutine, ElementType)> {
-    let elements = [ElementType::F32, ElementType::F64, ElementType::C64, ElementType::C128];
-    let mut all = LapackRoutine::ALL.iter().flat_map(|&routine| elements.map(|element| (routine, element)));
-    all.find(|(routine, element)| routine.target(*element).as_deref() == Some(target))
+fn lapack_routine(target: &str) -> Option<LapackRoutine> {
+    let is_named = |routine: &LapackRoutine| {
+        RuntimeCall::ELEMENTS.iter().any(|&element| routine.target(element).as_deref() == Some(target))
+    };
+    LapackRoutine::ALL.iter().copied().find(is_named)
 }
 
 fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let Some((routine, element)) = target(site.operation).and_then(lapack_routine) else {
-        return site.invalid("the target is missing");
-    };
-    site.require(site.first_operand()?.element() == element, "the operand's type is not the routine's")?;
+    let target = target(site.operation);
+    let Some(routine) = target.and_then(lapack_routine) else { return site.invalid("the target is missing") };
+    let suits = routine.target(site.first_operand()?.element()).as_deref() == target;
+    site.require(suits, "the operand's type is not the routine's")?;
     let mut options = Vec::new();
     for &option in LapackOption::ALL {
         if let Some(value) = configured(site, option.name())? {
@@ -192,4 +197,22 @@ fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     }
     let (operands, results) = symbolic::resolve_results(site)?;
     linear_algebra(site, LinearAlgebra::Lapack { routine, options, results }, &operands)
+}
+
+fn runtime_routine(target: &str) -> Option<Routine> {
+    Routine::ALL.iter().copied().find(|routine| routine.name() == target)
+}
+
+/// What the printer writes for linear algebra once it is expanded. The configuration is the call's arguments.
+fn runtime_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let (configuration, results) = (site.required(&["backend_config"])?, site.fixed_results()?);
+    let arguments: Option<Vec<usize>> = unquoted(configuration).split(',').map(|number| number.parse().ok()).collect();
+    let call = || {
+        let routine = runtime_routine(target(site.operation)?)?;
+        RuntimeCall::with_arguments(routine, arguments?.try_into().ok()?, results)
+    };
+    match call() {
+        Some(call) => site.build(Op::RuntimeCall(Arc::new(call))),
+        None => invalid(configuration, "expected seven numbers, the first from 0 to 3"),
+    }
 }

@@ -46,7 +46,7 @@ fn indexing(dims: &IndexingDims, names: [&str; 5]) -> String {
 
 /// The rank of the arrays that are batches of matrices, from the first operand.
 pub(super) fn matrix_rank(routine: LapackRoutine, first: &ArrayType) -> usize {
-    first.rank() + usize::from(routine == LapackRoutine::Gtsv)
+    first.rank() + usize::from(routine.is_tridiagonal())
 }
 
 /// A type with its layout: column-major if it holds matrices.
@@ -199,7 +199,8 @@ impl Printer {
             Op::Call(body) => named("to_apply", body),
             Op::Fusion { body, .. } => ", kind=kLoop".to_owned() + &named("calls", body),
             Op::RuntimeCall(call) => {
-                format!(", custom_call_target=\"{}\", backend_config=\"{}\"", call.symbol, joined(&call.arguments, ","))
+                let (target, arguments) = (call.routine.name(), joined(call.arguments(), ","));
+                format!(", custom_call_target=\"{target}\", backend_config=\"{arguments}\"")
             }
             Op::Effect { .. } => unreachable!("an effect is several lines"),
             Op::Extended(op) => extended(op, &function.types(&instruction.operands)),

@@ -111,7 +111,7 @@ impl Planner {
             op @ (Op::Sort { .. } | Op::TopK { .. }) => {
                 (launch(), SortScratch::new(op, facts.function.ty(operands[0])).arena_bytes())
             }
-            Op::RuntimeCall(call) => (launch(), call.scratch_bytes),
+            Op::RuntimeCall(call) => (launch(), call.scratch_bytes()),
             _ => (launch(), 0),
         }
     }

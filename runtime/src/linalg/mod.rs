@@ -16,6 +16,7 @@ mod spectral;
 #[cfg(test)]
 mod tests;
 mod triangular;
+mod tridiagonal;
 
 use call::Call;
 use num_complex::Complex;
@@ -48,7 +49,8 @@ routines! {
     hlolift_potrf => triangular::potrf,
     hlolift_getrf => triangular::getrf,
     hlolift_trsm => triangular::trsm,
-    hlolift_gtsv => triangular::gtsv,
+    hlolift_gtsv => tridiagonal::gtsv,
+    hlolift_lagts => tridiagonal::lagts,
     hlolift_geqrf => householder::geqrf,
     hlolift_geqp3 => householder::geqp3,
     hlolift_orgqr => householder::orgqr,

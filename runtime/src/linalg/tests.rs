@@ -7,7 +7,7 @@ use num_complex::Complex;
 
 use super::call::Call;
 use super::matrix::Scalar;
-use super::{eigenvectors, householder, schur, spectral, triangular};
+use super::{eigenvectors, householder, schur, spectral, triangular, tridiagonal};
 
 type Wide = Complex<f64>;
 
@@ -208,7 +208,7 @@ fn solves<T: Scalar>(n: usize) {
     let [below, on, above] = [n - 1, 0, 1].map(|offset| Plain::new(n, 1, |i, _| a.at(i, (i + offset) % n)));
     let transposed = |x: &Plain| Plain::new(x.columns(), x.0, |i, j| x.at(j, i));
     let solved =
-        call::<T>(triangular::gtsv::<T>, [n, 3, 0, 0], &[&below, &on, &above, &transposed(&b)]).matrix::<T>(3, 3, n);
+        call::<T>(tridiagonal::gtsv::<T>, [n, 3, 0, 0], &[&below, &on, &above, &transposed(&b)]).matrix::<T>(3, 3, n);
     assert_near::<T>(&band.times(&transposed(&solved)), &b, 10.0, "gtsv");
 }
 

@@ -1,11 +1,11 @@
-//! Cholesky and LU factorisations, and triangular and tridiagonal solves.
+//! Cholesky and LU factorisations, and triangular solves.
 //!
 //! The factorisations look left: each column gets all its updates at once, while it is in the cache.
 
 use core::array::from_fn;
 
 use super::call::Call;
-use super::matrix::{Matrix, Scalar, largest, subtract, subtract_four};
+use super::matrix::{Scalar, largest, subtract, subtract_four};
 
 /// Forward substitution in `y` with the first `count` columns of a lower triangle or trapezoid.
 fn substitute<T: Scalar>(lower: &[T], count: usize, unit_diagonal: bool, y: &mut [T]) {
@@ -70,38 +70,6 @@ pub fn getrf<T: Scalar>(call: &mut Call, [m, n, ..]: [usize; 4]) {
             pivot if pivot.is_zero() => failure = failure.or(Some(j)),
             pivot => a.column(j)[j + 1..].iter_mut().for_each(|x| *x = x.over(pivot)),
         }
-    }
-    call.report(failure);
-}
-
-/// `[n, k]`: from the three diagonals, each of `n` entries, and the row-major `B`: the factor's second superdiagonal (from
-/// its second entry on), its diagonal and its superdiagonal, the solution, and `info`. It pivots between neighbouring rows.
-pub fn gtsv<T: Scalar>(call: &mut Call, [n, k, ..]: [usize; 4]) {
-    let [below, diagonal, above] = [(); 3].map(|()| call.in_place::<T>(n, 1).data);
-    // Each column of this is a row of `B`.
-    let mut b: Matrix<T> = call.in_place(k, n);
-    for i in 0..n - 1 {
-        let mut upper = [diagonal[i], above[i], T::zero()];
-        let mut lower = [below[i + 1], diagonal[i + 1], if i + 2 < n { above[i + 1] } else { T::zero() }];
-        if lower[0].size() > upper[0].size() {
-            core::mem::swap(&mut upper, &mut lower);
-            b.swap_columns(i, i + 1);
-        }
-        let factor = if upper[0].is_zero() { T::zero() } else { lower[0].over(upper[0]) };
-        [diagonal[i], above[i], below[i + 1]] = upper;
-        diagonal[i + 1] = lower[1] - factor * upper[1];
-        if i + 2 < n {
-            above[i + 1] = lower[2] - factor * upper[2];
-        }
-        b.pairs(i, i + 1).for_each(|(x, y)| *y -= factor * *x);
-    }
-    let failure = diagonal.iter().position(T::is_zero);
-    for i in (0..n).rev().filter(|_| failure.is_none()) {
-        if i + 1 < n {
-            b.pairs(i, i + 1).for_each(|(x, y)| *x -= above[i] * *y);
-            b.pairs(i, i + 2).for_each(|(x, y)| *x -= below[i + 1] * *y);
-        }
-        b.column(i).iter_mut().for_each(|x| *x = x.over(diagonal[i]));
     }
     call.report(failure);
 }
