@@ -20,6 +20,11 @@ pub struct Module {
     pub ignored_devices: Option<usize>,
 }
 
+impl Module {
+    /// The `frontend_attributes` of the seed in printed text.
+    pub(crate) const SEED_MARK: &str = "{hlolift_seed=\"true\"}";
+}
+
 #[derive(Clone, Debug)]
 pub struct Parameter {
     /// Its position in the flattened parameters of the text. Binding other parameters does not change it.

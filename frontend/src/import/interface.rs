@@ -115,7 +115,7 @@ impl<'t> Importer<'t> {
             result_sizes: leaves.iter().map(|leaf| leaf.size_of).collect(),
             devices: self.grid.devices(),
             ignored_devices: self.grid.ignored,
-            is_seeded: self.draws_random_numbers,
+            is_seeded: self.draws_random_numbers || arguments.last().is_some_and(random::is_printed_seed),
         })
     }
 

@@ -3,13 +3,18 @@
 
 use super::operations::bare;
 use super::site::{Built, Site, one};
-use crate::syntax::attribute::keyword;
-use crate::syntax::{Parsed, invalid};
-use crate::{ArrayType, BinaryOp, ElementType, Extended, Op, RngAlgorithm, Term};
+use crate::syntax::attribute::{find, keyword};
+use crate::syntax::{Argument, Parsed, invalid};
+use crate::{ArrayType, BinaryOp, ElementType, Extended, Module, Op, RngAlgorithm, Term};
 
 pub(super) fn draws(operation: &str) -> bool {
     let name = bare(operation);
     name == "rng" || name.ends_with("rng_get_and_update_state")
+}
+
+/// Whether a parameter is the seed that an earlier import added, as the printer marks it.
+pub(super) fn is_printed_seed(argument: &Argument) -> bool {
+    argument.ty == "u64[]" && find(&argument.attributes, "frontend_attributes") == Some(Module::SEED_MARK)
 }
 
 pub(super) fn generator_type() -> ArrayType {

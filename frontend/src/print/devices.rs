@@ -41,27 +41,16 @@ impl Lines<'_> {
             let x = self.line(shard, "custom-call", &x, &target("SPMDFullToShardShape", "{manual}"));
             arguments.push(self.line(function.ty(value), "reshape", &x, ""));
         }
-        let types = joined(function.types(function.results()), ", ");
-        let is_tuple = function.results().len() != 1;
-        let call_type = if is_tuple { format!("({types})") } else { types };
-        let call = self.line(call_type, "call", &arguments.join(", "), &format!(", to_apply={callee}"));
+        let returned = self.call(callee, &arguments.join(", "), &function.types(function.results()));
         let (mut wholes, mut results) = (Vec::new(), Vec::new());
-        for (index, (&value, placement)) in function.results().iter().zip(&devices.results).enumerate() {
+        for ((&value, placement), x) in function.results().iter().zip(&devices.results).zip(returned) {
             let (whole, sharding, shard) = describe(value, placement);
-            let x = match is_tuple {
-                true => self.line(function.ty(value), "get-tuple-element", &call, &format!(", index={index}")),
-                false => call.clone(),
-            };
             let x = self.line(&shard, "reshape", &x, "");
             let x = self.line(&shard, "custom-call", &x, &target("Sharding", "{manual}"));
             results.push(self.line(&whole, "custom-call", &x, &target("SPMDShardToFullShape", &sharding)));
             wholes.push(whole);
         }
-        if is_tuple {
-            self.line(format!("({})", joined(wholes, ", ")), "tuple", &results.join(", "), "")
-        } else {
-            results.remove(0)
-        }
+        self.root(&wholes, results)
     }
 
     pub(super) fn exchange(&mut self, exchange: &Exchange, operands: &[Value], results: &[Value]) {

@@ -1,12 +1,13 @@
 //! The HLO printer. It puts tuples back, and writes text that XLA and the importer both read.
 //!
 //! The few operations that XLA has no opcode for, such as `erfc` and `lgamma`, are written under their own names,
-//! which only the importer reads.
+//! and so are calls of the runtime's linear algebra. Only the importer reads those.
 
 mod attributes;
 mod constants;
 mod devices;
 mod effects;
+mod interface;
 
 use std::fmt::Write;
 
@@ -22,9 +23,18 @@ use crate::{
 /// The module as HLO text.
 pub fn print(module: &Module) -> String {
     let mut printer = Printer::default();
-    let result_path = |result| if module.results.len() == 1 { String::new() } else { format!("{result}") };
+    let entry = interface::entry(module);
+    let has_bounds = module.devices.is_none()
+        && module.parameters.iter().map(|p| &p.size_of).chain(&module.result_sizes).any(Option::is_some);
+    // The sizes of bounded arrays are part of those arrays in the text.
+    let is_written = |size_of: &Option<usize>| !has_bounds || size_of.is_none();
+    let written_before = |end: usize| module.result_sizes[..end].iter().filter(|size_of| is_written(size_of)).count();
+    let result_path = |result| match written_before(module.results.len()) {
+        1 => String::new(),
+        _ => written_before(result).to_string(),
+    };
     let (mut aliases, mut donors) = (Vec::new(), Vec::new());
-    for (position, parameter) in module.parameters.iter().enumerate() {
+    for (position, parameter) in module.parameters.iter().filter(|p| is_written(&p.size_of)).enumerate() {
         match parameter.donation {
             Donation::None => {}
             Donation::Donor => donors.push(format!("({position}, {{}})")),
@@ -43,16 +53,21 @@ pub fn print(module: &Module) -> String {
     printer.text += "\n";
     let mut seen = FxHashSet::default();
     let names = module.parameters.iter().map(|parameter| parameter.name.as_deref().filter(|name| seen.insert(*name)));
-    let metadata: Vec<_> = names
+    let mut metadata: Vec<_> = names
         .map(|name| name.map_or(String::new(), |name| format!(", metadata={{op_name={}}}", quoted(name))))
         .collect();
-    let body = match &module.devices {
-        Some(devices) => {
-            let (callee, mut lines) = (printer.function(&module.entry, Convention::Plain), Lines::new(&module.entry));
-            let root = lines.over_devices(devices, &callee, &metadata);
-            lines.with_root(&root)
-        }
-        None => printer.instructions(&module.entry, Convention::Plain, &metadata),
+    if let Some(seed) = metadata.last_mut().filter(|_| module.is_seeded) {
+        *seed = format!(", frontend_attributes={}", Module::SEED_MARK);
+    }
+    let body = if module.devices.is_some() || has_bounds {
+        let (callee, mut lines) = (printer.function(&entry, Convention::Plain), Lines::new(&entry));
+        let root = match &module.devices {
+            Some(devices) => lines.over_devices(devices, &callee, &metadata),
+            None => lines.over_bounds(module, &callee, &metadata),
+        };
+        lines.with_root(&root)
+    } else {
+        printer.instructions(&entry, Convention::Plain, &metadata)
     };
     printer.text + "\nENTRY main {\n" + &body + "}\n"
 }
@@ -142,8 +157,29 @@ impl<'f> Lines<'f> {
 
     fn unpack(&mut self, tuple: &str, values: &[Value]) {
         for (index, &value) in values.iter().enumerate() {
-            self.names[value.index()] =
-                self.line(self.function.ty(value), "get-tuple-element", tuple, &format!(", index={index}"));
+            self.names[value.index()] = self.element(self.function.ty(value), tuple, index);
+        }
+    }
+
+    fn element(&mut self, ty: impl std::fmt::Display, tuple: &str, index: usize) -> String {
+        self.line(ty, "get-tuple-element", tuple, &format!(", index={index}"))
+    }
+
+    /// Calls a function of the plain convention, and returns the names of its results.
+    fn call(&mut self, callee: &str, arguments: &str, results: &[ArrayType]) -> Vec<String> {
+        let attributes = format!(", to_apply={callee}");
+        if let [only] = results {
+            return vec![self.line(only, "call", arguments, &attributes)];
+        }
+        let tuple = self.line(format!("({})", joined(results, ", ")), "call", arguments, &attributes);
+        results.iter().enumerate().map(|(index, ty)| self.element(ty, &tuple, index)).collect()
+    }
+
+    /// The root that gives these results: a tuple, unless there is one.
+    fn root(&mut self, types: &[impl std::fmt::Display], mut results: Vec<String>) -> String {
+        match types {
+            [_] => results.remove(0),
+            _ => self.line(format!("({})", joined(types, ", ")), "tuple", &results.join(", "), ""),
         }
     }
 
@@ -205,15 +241,17 @@ impl Printer {
     fn instruction(&mut self, lines: &mut Lines, instruction: &Instruction) {
         let Instruction { op, operands, results, location } = instruction;
         let function = lines.function;
+        let equivalent = match op {
+            Op::Effect { effect, .. } => interface::call_out(function, instruction, effect),
+            _ => in_xla_terms(function, instruction),
+        };
+        if let Some(equivalent) = equivalent {
+            let callee = self.function(&equivalent, Convention::Plain);
+            let names = lines.call(&callee, &lines.list(operands), &function.types(results));
+            return results.iter().zip(names).for_each(|(result, name)| lines.names[result.index()] = name);
+        }
         if let Op::Effect { effect, .. } = op {
             return lines.effect(effect, instruction);
-        }
-        if let Some(equivalent) = in_xla_terms(function, instruction) {
-            let callee = self.function(&equivalent, Convention::Plain);
-            let name =
-                lines.line(function.ty(results[0]), "call", &lines.list(operands), &format!(", to_apply={callee}"));
-            lines.names[results[0].index()] = name;
-            return;
         }
         let mut attributes = self.attributes(function, instruction);
         let operand_text = match op {
