@@ -2,7 +2,7 @@
 
 use hlolift::Options;
 
-use crate::{array, program, run};
+use crate::{array, assert_close, assert_gives, doubles, program, run};
 
 /// A matrix of small integers, so that every result below is exact.
 fn matrix(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> i64) -> hlolift::Array {
@@ -69,4 +69,30 @@ fn lu_pivots_and_reports_a_singular_matrix() {
 fn a_lapack_call_with_the_wrong_results_is_refused() {
     let error = program(&getrf(1)).compile(&Options::native()).err().expect("too few pivots");
     assert!(error.to_string().contains("the results of getrf must be"), "{error}");
+}
+
+#[test]
+fn a_perturbed_tridiagonal_solve_takes_a_singular_matrix() {
+    let text = r#"below = f64[3] parameter(0)  on = f64[3] parameter(1)  above = f64[3] parameter(2)  b = f64[3,1] parameter(3)
+        x = f64[3,1] custom-call(below, on, above, b), custom_call_target="tridiagonal_solve_perturbed_ffi""#;
+    let solve = |arrays: [&str; 4]| doubles(&run(text, &arrays.map(array))[0]);
+    assert_eq!(solve(["3xf64=9,2,1", "3xf64=0,1,2", "3xf64=1,1,9", "3x1xf64=2,7,8"]), [1.0, 2.0, 3.0]);
+    // Its last pivot is zero, and becomes a rounding error. The solution lies along the null space.
+    let singular = solve(["3xf64=0,-1,-1", "3xf64=1,2,1", "3xf64=-1,-1,0", "3x1xf64=0,0,1"]);
+    assert_close(&singular, &[1.0 / f64::EPSILON; 3], 1e-12, 0.0);
+}
+
+#[test]
+fn a_matrix_in_compressed_rows_times_a_dense_array() {
+    let text = |dense: &str, result: &str| {
+        format!(
+            r#"values = f32[4] parameter(0)  starts = s32[4] parameter(1)  columns = s32[4] parameter(2)  x = {dense} parameter(3)
+               y = {result} custom-call(values, starts, columns, x), custom_call_target="cpu_csr_sparse_dense_ffi""#
+        )
+    };
+    // The middle row is empty, and the last entry is padding.
+    let arguments = |dense| ["4xf32=1,2,3,nan", "4xs32=0,2,2,3", "4xs32=0,1,1,2", dense];
+    assert_gives(&text("f32[2]", "f32[3]"), &arguments("2xf32=10,100"), &["3xf32=210,0,300"]);
+    assert_gives(&text("f32[2,2]", "f32[3,2]"), &arguments("2x2xf32=1,2,10,20"), &["3x2xf32=21,42,0,0,30,60"]);
+    assert!(program(&text("f32[2]", "f32[4]")).import(&Options::native()).is_err());
 }

@@ -7,7 +7,7 @@ use super::elementwise::by_name;
 use super::reductions::WindowLists;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{contractions, host, symbolic};
+use super::{contractions, host, sparse, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed, invalid};
 use crate::{
@@ -63,6 +63,7 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
             |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands)
         }
         "Eigh" => eigh,
+        "cpu_csr_sparse_dense_ffi" => sparse::times_dense,
         "shape_assertion" => symbolic::assertion,
         "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
         "stablehlo.dynamic_top_k" => symbolic::top_k,

@@ -19,6 +19,7 @@ mod random;
 mod reductions;
 mod scope;
 mod site;
+mod sparse;
 mod symbolic;
 
 use std::cell::{Cell, RefCell};
