@@ -7,6 +7,7 @@ mod calling_out;
 #[cfg(feature = "cli")]
 mod command;
 mod devices;
+mod dot_algorithms;
 mod errors;
 mod fourier;
 #[cfg(all(feature = "cli", unix))]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::algorithm::product;
 use super::reductions::WindowLists;
 use super::site::{Built, Site, one};
 use crate::syntax::attribute::{fields, find, unquoted};
@@ -11,22 +12,9 @@ use crate::{
     other_dims, pick,
 };
 
-/// The type to multiply in: the result's, unless that would round a float operand first.
-fn working_type<'t>(site: &Site<'_, '_, 't>, operands: [Term; 2]) -> Parsed<'t, ElementType> {
-    let result = site.result(0)?.element;
-    let is_held = |element: ElementType| {
-        element == result || !element.is_float() || element.bits() < result.real().bits() && result.real().is_float()
-    };
-    Ok(match operands.map(Term::element) {
-        elements if result.is_complex() || elements.into_iter().all(is_held) => result,
-        [ElementType::F64, _] | [_, ElementType::F64] => ElementType::F64,
-        _ => ElementType::F32,
-    })
-}
-
 fn contract<'b, 't>(site: &Site<'_, 'b, 't>, operands: [Term<'b>; 2], dims: DotDims) -> Parsed<'t, Term<'b>> {
-    let product = site.apply(Op::Dot { dims: Arc::new(dims), element: working_type(site, operands)? }, &operands)?;
-    Ok(product.convert(site.result(0)?.element))
+    let dims = Arc::new(dims);
+    product(site, operands, |element| Op::Dot { dims: dims.clone(), element })
 }
 
 fn dot_dims<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, DotDims> {
@@ -49,6 +37,9 @@ fn dot_dims<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, DotDims> {
 }
 
 pub(super) fn dot<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    if site.attribute(&["sparsity", "sparsity_config"]).is_some() {
+        return site.unsupported("structured sparsity is not supported");
+    }
     let operands = site.operands()?;
     let dims = match site.operation.name.ends_with(".dot") {
         true => {
@@ -218,8 +209,7 @@ pub(super) fn convolution<'b, 't>(
     let (feature_groups, batch_groups) =
         (site.natural_or(&["feature_group_count"], 1)?, site.natural_or(&["batch_group_count"], 1)?);
     let dims = Arc::new(ConvolutionDims { input, kernel, output, window, feature_groups, batch_groups });
-    let product = site.apply(Op::Convolution { dims, element: working_type(site, [x, filter])? }, &[x, filter])?;
-    one(product.convert(site.result(0)?.element))
+    one(product(site, [x, filter], |element| Op::Convolution { dims: dims.clone(), element })?)
 }
 
 pub(super) fn fft<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

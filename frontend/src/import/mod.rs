@@ -5,6 +5,7 @@
 //! `scan`, `map`, ...) is built from them here. In a program with symbolic dimensions, calls are inlined and the
 //! integer arithmetic on sizes is evaluated, so every shape in the graph is static.
 
+mod algorithm;
 mod bounded;
 mod contractions;
 mod control;
