@@ -232,3 +232,28 @@ fn wrong_groups_are_refused() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn a_missing_count_is_named() {
+    for (header, attributes, wanted) in [
+        ("", "", Some("replica_count=N")),
+        ("", ", replica_groups={{0}}, channel_id=1", Some("num_partitions=N")),
+        ("HloModule m, replica_count=3", "", None),
+    ] {
+        let text = format!(
+            "{header} ENTRY m {{ x = s32[1] parameter(0)  y = s32[2] all-gather(x), dimensions={{0}}{attributes} }}"
+        );
+        let error = program(&text).import(&split()).err().unwrap().to_string();
+        assert_eq!(error.contains("count is missing"), wanted.is_some(), "{error}");
+        assert!(error.contains(wanted.unwrap_or("s32[3]")), "{error}");
+    }
+}
+
+#[test]
+fn an_exchange_of_preds_reads_back_after_all_passes() {
+    let text =
+        "HloModule m, replica_count=2 ENTRY m { x = pred[1] parameter(0)  y = pred[2] all-gather(x), dimensions={0} }";
+    let mut graph = program(text).import(&split()).unwrap();
+    graph.optimise().unwrap();
+    assert_eq!(run_split(&graph.to_hlo(), &[array("2x1xpred=1,0")]).unwrap(), [array("2x2xpred=1,0,1,0")]);
+}

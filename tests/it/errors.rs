@@ -29,6 +29,20 @@ fn unsupported_operations_are_listed_together() {
 }
 
 #[test]
+fn only_a_target_that_could_be_the_users_suggests_declaring_it() {
+    for (target, advice) in [
+        ("my_kernel", "--extern my_kernel"),
+        ("cusolver_getrf_ffi", "export the program for the CPU"),
+        ("__gpu$xla.gpu.triton", "export the program for the CPU"),
+        ("lapack_sgetrf", "a current version"),
+        ("some.name", "is not supported\n"),
+    ] {
+        let error = refusal(program(&format!("y = f32[] custom-call(), custom_call_target={target:?}"))).to_string();
+        assert!(error.contains(advice) && error.contains("--extern") == (target == "my_kernel"), "{error}");
+    }
+}
+
+#[test]
 fn each_kind_of_fault_is_named() {
     let deep = format!("x = {}f32[]{} parameter(0)", "(".repeat(5000), ")".repeat(5000));
     let chain: String = (1..300)

@@ -3,6 +3,7 @@
 mod arrays;
 mod bounded;
 mod build_script;
+mod by_hand;
 mod calling_out;
 #[cfg(feature = "cli")]
 mod command;
@@ -18,6 +19,7 @@ mod linear_algebra;
 mod manual;
 mod numbers;
 mod precision;
+mod printing;
 #[cfg(all(feature = "cli", feature = "mpi"))]
 mod ranks;
 mod shapes;

@@ -9,7 +9,7 @@ use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
 use super::{contractions, host, sparse, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
-use crate::syntax::{Operation, Parsed, invalid};
+use crate::syntax::{Operation, Parsed, excerpt, invalid};
 use crate::{
     ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Routine, RuntimeCall, Term,
     Transposition,
@@ -73,6 +73,29 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
     })
 }
 
+/// How the targets begin that frameworks write for GPUs and TPUs, and the others that are a framework's own.
+const ACCELERATORS: &str = "cu_ cublas cudnn cuhybrid cusolver cusparse hip_ hipblas hiphybrid hipsolver \
+    hipsparse oneapi __cu __gpu$ __op$ __triton mosaic_gpu triton_kernel_call tpu_custom_call LuDecomposition";
+const FRAMEWORKS: &str = "lapack_ blas_ ducc_fft dynamic_ducc_fft pocketfft xla_python_ xla_ffi_ hlolift_ \
+    CustomSPMDPartitioning InspectSharding SendToHost RecvFromHost HostExecute ResizeBilinear ResizeNearest \
+    X64Combine X64Split __onednn __xla_";
+
+/// Why a target has no handler, and what to do about it.
+pub(super) fn refusal(target: &str) -> String {
+    let is_among = |beginnings: &str| beginnings.split(' ').any(|beginning| target.starts_with(beginning));
+    let is_c_name = target.starts_with(|c: char| !c.is_ascii_digit())
+        && target.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let advice = match excerpt(target) {
+        _ if is_among(ACCELERATORS) => "; it is for a GPU or a TPU, so export the program for the CPU".to_owned(),
+        _ if is_among(FRAMEWORKS) => {
+            "; it is its exporter's own, so export with a current version if this is old".to_owned()
+        }
+        target if is_c_name => format!("; if it is a C function of yours, declare it with `--extern {target}`"),
+        _ => String::new(),
+    };
+    format!("the custom call `{}` is not supported{advice}", excerpt(target))
+}
+
 fn is_callback(target: &str) -> bool {
     let family = target.strip_suffix("_python_cpu_callback").or(target.strip_suffix("_python_gpu_callback"));
     matches!(family, Some("xla_ffi" | "xla_ffi_partitioned" | "xla_buffer"))
@@ -82,12 +105,6 @@ fn is_callback(target: &str) -> bool {
 pub(super) fn calls_out(site: &Site) -> bool {
     target(site.operation)
         .is_some_and(|target| is_callback(target) || site.importer.externs.iter().any(|declared| declared == target))
-}
-
-pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    target(site.operation)
-        .and_then(|target| handler(target, site.importer.externs))
-        .map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
 }
 
 fn copy<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

@@ -20,6 +20,10 @@ static PLAIN: LazyLock<FxHashMap<String, Op>> = LazyLock::new(|| {
         .collect()
 });
 
+pub(super) fn is_plain(name: &str) -> bool {
+    PLAIN.contains_key(name)
+}
+
 /// Builds the operation of this bare name, whose operands may belong to another function than the site's.
 pub(super) fn by_name<'c, 't>(site: &Site<'_, '_, 't>, name: &str, operands: &[Term<'c>]) -> Built<'c, 't> {
     let (Some(op), Some(first)) = (PLAIN.get(name), operands.first()) else {

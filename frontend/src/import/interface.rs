@@ -14,7 +14,7 @@ use crate::{ArrayType, Builder, Donation, ElementType, Module, Parameter, Terms}
 fn unique(names: Vec<Option<String>>) -> Vec<Option<String>> {
     let mut counts = FxHashMap::<String, usize>::default();
     names.iter().flatten().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
-    names.into_iter().map(|name| name.filter(|name| counts[name] == 1)).collect()
+    names.into_iter().map(|name| name.filter(|name| counts[name] == 1 && !name.is_empty())).collect()
 }
 
 fn next_number(parameters: &[Parameter]) -> usize {

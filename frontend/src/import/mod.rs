@@ -10,9 +10,11 @@ mod bounded;
 mod contractions;
 mod control;
 mod custom_calls;
+mod declared;
 mod devices;
 mod elementwise;
 mod host;
+mod inference;
 mod interface;
 mod movement;
 mod operations;
@@ -29,10 +31,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use declared::Declared;
 pub use operations::operation_names;
 use scope::{Closure, Role};
 
-use crate::syntax::types::{self, Tensor, Type};
+use crate::syntax::types;
 use crate::syntax::{self, Fault, MAX_NESTING, Operation, Parsed, Program, Region, excerpt, invalid};
 use crate::{Body, Diagnostic, Dims, Error, ErrorKind, Literal, Location, Module, Op};
 
@@ -82,6 +85,7 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         types: RefCell::default(),
         sources: RefCell::default(),
         functions: RefCell::default(),
+        root_types: RefCell::default(),
         active: RefCell::default(),
         has_bounds: Cell::new(false),
         depth: Cell::new(0),
@@ -115,19 +119,7 @@ impl<'t> Survey<'t> {
                     return;
                 }
                 survey.draws_random_numbers |= random::draws(operation.name);
-                let message = match target {
-                    Some(target) if custom_calls::handler(target, externs).is_none() => {
-                        let target = excerpt(target);
-                        format!(
-                            "the custom call `{target}` is not supported; if it is a C function of yours, declare it with `--extern {target}`"
-                        )
-                    }
-                    _ if operations::handler(operation.name, program.language).is_none() => {
-                        format!("the operation `{}` is not supported", excerpt(operation.name))
-                    }
-                    _ => return,
-                };
-                survey.unsupported.push(Fault { at: operation.name, message, unsupported: true });
+                survey.unsupported.extend(operations::handler_of(operation, program.language, externs).err());
             });
         }
         survey
@@ -138,29 +130,6 @@ fn for_each_operation<'r, 't>(region: &'r Region<'t>, visit: &mut impl FnMut(&'r
     for operation in &region.operations {
         visit(operation);
         operation.regions.iter().for_each(|inner| for_each_operation(inner, visit));
-    }
-}
-
-/// A declared type, flattened.
-struct Declared {
-    tree: Type,
-    leaves: Vec<Tensor>,
-    elements: Vec<Rc<Declared>>,
-    element_offsets: Vec<usize>,
-}
-
-impl Declared {
-    fn has_bounds(&self) -> bool {
-        self.leaves.iter().any(|leaf| leaf.size_of.is_some())
-    }
-
-    fn of(tree: Type) -> Rc<Self> {
-        let elements = if let Type::Tuple(elements) = &tree {
-            elements.iter().cloned().map(Self::of).collect()
-        } else {
-            Vec::new()
-        };
-        Rc::new(Declared { leaves: tree.leaves(), elements, element_offsets: tree.element_offsets(), tree })
     }
 }
 
@@ -180,7 +149,9 @@ struct Importer<'t> {
     types: RefCell<FxHashMap<&'t str, Rc<Declared>>>,
     sources: RefCell<FxHashMap<&'t str, Option<Arc<str>>>>,
     /// Each function that is done, and how deeply regions and calls nest inside it.
-    functions: RefCell<FxHashMap<Use<'t>, (Body, usize)>>,
+    functions: RefCell<FxHashMap<Use<'t>, (Parsed<'t, Body>, usize)>>,
+    /// The type that each HLO computation gives, by its name, once it is imported.
+    root_types: RefCell<FxHashMap<&'t str, Rc<Declared>>>,
     /// The functions that are being imported.
     active: RefCell<Vec<usize>>,
     /// Whether any type so far has a bounded dimension.
@@ -247,17 +218,19 @@ impl<'t> Importer<'t> {
     fn function_giving(&self, name: &'t str, role: Role, result_types: &'t [&'t str]) -> Parsed<'t, Body> {
         let number = self.function_number(name)?;
         if let Some((body, height)) = self.functions.borrow().get(&(number, role, result_types)) {
-            return self.reach(*height, name).map(|()| body.clone());
+            return self.reach(*height, name).and_then(|()| body.clone());
         }
         let function = &self.program.functions[number];
         let outer_deepest = self.deepest.replace(self.depth.get());
         let declared = if result_types.is_empty() { &function.result_types } else { result_types };
-        let closure = Closure { name: function.name, role, result_types: declared, ..Closure::default() };
-        let body = self.entering(number, name, || self.close(&function.body, &closure))?;
+        // A computation that is written in place has its text for a name.
+        let own_name = if function.name.starts_with('{') { "computation" } else { function.name };
+        let closure = Closure { name: own_name, role, result_types: declared, ..Closure::default() };
+        let body = self.entering(number, name, || self.close(&function.body, &closure));
         self.functions
             .borrow_mut()
             .insert((number, role, result_types), (body.clone(), self.deepest.get() - self.depth.get()));
         self.deepest.set(self.deepest.get().max(outer_deepest));
-        Ok(body)
+        body
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::devices::{asynchronous, collectives, shardings};
 use super::site::{Handler, one};
 use super::{contractions, control, custom_calls, elementwise, host, movement, random, reductions, symbolic};
-use crate::syntax::Language;
+use crate::syntax::{Language, Operation, Parsed, excerpt, unsupported};
 use crate::{BinaryOp, Extended, Op, SpecialFunction, Terms, UnaryOp};
 
 const DIALECTS: [&str; 6] = ["stablehlo.", "mhlo.", "chlo.", "func.", "sdy.", "arith."];
@@ -88,7 +88,7 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["named_computation"], control::in_place),
     (&["map"], control::map),
     (&["scan"], control::scan),
-    (&["custom_call"], custom_calls::custom_call),
+    (&["custom_call"], |site| site.invalid("the target is missing")),
     (&["infeed"], host::infeed),
     (&["outfeed"], host::outfeed),
     (&["send"], host::send),
@@ -104,30 +104,8 @@ const TABLE: &[(&[&str], Handler)] = &[
     (&["collective_broadcast"], collectives::broadcast),
     (&["collective_permute"], collectives::permute),
     (&["partition_id", "replica_id"], collectives::own_number),
-    (
-        &[
-            "async_start",
-            "all_reduce_start",
-            "all_gather_start",
-            "all_to_all_start",
-            "reduce_scatter_start",
-            "collective_broadcast_start",
-            "collective_permute_start",
-        ],
-        asynchronous::start,
-    ),
-    (
-        &[
-            "async_done",
-            "all_reduce_done",
-            "all_gather_done",
-            "all_to_all_done",
-            "reduce_scatter_done",
-            "collective_broadcast_done",
-            "collective_permute_done",
-        ],
-        asynchronous::done,
-    ),
+    (&["async_start"], asynchronous::start),
+    (&["async_done"], asynchronous::done),
     (&["get_dimension_size"], symbolic::dimension_size),
     (&["set_dimension_size"], symbolic::set_dimension_size),
     (&["dynamic_broadcast_in_dim"], symbolic::broadcast),
@@ -188,7 +166,24 @@ pub(super) fn handler(name: &str, language: Language) -> Option<Handler> {
     ) {
         return Some(shardings::constraint);
     }
-    HANDLERS.get(&bare(name)).copied().filter(|_| has_dialect || language == Language::Hlo || name == "call")
+    let listed = HANDLERS.get(&bare(name)).copied();
+    match language {
+        Language::Hlo => listed.or_else(|| asynchronous::handler(name)),
+        Language::Mlir => listed.filter(|_| has_dialect || name == "call"),
+    }
+}
+
+/// As [`handler`], or why the operation or its target is not supported.
+pub(super) fn handler_of<'t>(operation: &Operation<'t>, language: Language, externs: &[String]) -> Parsed<'t, Handler> {
+    let refusal = match (custom_calls::target(operation), handler(operation.name, language)) {
+        (Some(target), _) => match custom_calls::handler(target, externs) {
+            Some(handler) => return Ok(handler),
+            None => custom_calls::refusal(target),
+        },
+        (None, Some(handler)) => return Ok(handler),
+        (None, None) => format!("the operation `{}` is not supported", excerpt(operation.name)),
+    };
+    unsupported(operation.name, refusal)
 }
 
 /// The name of every operation that imports, without its dialect and with `_` for `-`, sorted.

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::devices::collectives;
 use super::site::Site;
-use super::{Declared, Importer, bounded, operations, random};
+use super::{Declared, Importer, bounded, inference, operations, random};
 use crate::syntax::types::Tensor;
 use crate::syntax::{Attribute, Language, Operation, Parsed, Region, excerpt, invalid, unsupported};
 use crate::{ArrayType, Body, Builder, Literal, Term, Terms, Value};
@@ -46,10 +47,9 @@ impl<'b> Frame<'b> {
 pub(super) struct Scope<'s, 'b, 't> {
     pub importer: &'s Importer<'t>,
     pub frame: &'s Frame<'b>,
-    /// A name and a result number to a value.
-    pub names: FxHashMap<(&'t str, usize), Named<'b>>,
+    pub names: FxHashMap<Key<'t>, Named<'b>>,
     /// In a program for several devices: the attributes where each name is defined, and that operation if it is one.
-    origins: FxHashMap<&'t str, (&'t [Attribute<'t>], Option<&'t Operation<'t>>)>,
+    origins: FxHashMap<Key<'t>, (&'t [Attribute<'t>], Option<&'t Operation<'t>>)>,
 }
 
 /// How a function is used, which decides what it passes on beside its own arguments and results.
@@ -92,7 +92,13 @@ pub(super) struct Closure<'c, 't> {
     pub result_types: &'c [&'t str],
 }
 
-fn key(name: &str) -> (&str, usize) {
+/// A name and a result number. A value without a name goes by its place in the text.
+type Key<'t> = (&'t str, usize);
+
+fn key(name: &str) -> Key<'_> {
+    if name.is_empty() {
+        return (name, name.as_ptr().addr());
+    }
     name.split_once('#').map_or((name, 0), |(name, number)| (name, number.parse().unwrap_or(usize::MAX)))
 }
 
@@ -182,13 +188,13 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
     }
 
     /// The attributes of the operation or the argument that defines a name, in a program for several devices.
-    pub fn attributes_of(&self, name: &str) -> &'t [Attribute<'t>] {
-        self.origins.get(name).map_or(&[], |origin| origin.0)
+    pub fn attributes_of(&self, name: &'t str) -> &'t [Attribute<'t>] {
+        self.origins.get(&key(name)).map_or(&[], |origin| origin.0)
     }
 
     /// The operation that defines a name, in a program for several devices.
-    pub fn definition(&self, name: &str) -> Option<&'t Operation<'t>> {
-        self.origins.get(name)?.1
+    pub fn definition(&self, name: &'t str) -> Option<&'t Operation<'t>> {
+        self.origins.get(&key(name))?.1
     }
 
     pub fn named(&self, name: &'t str) -> Parsed<'t, Named<'b>> {
@@ -208,7 +214,7 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
     /// Gives names to arrays, after checking them against the declared types.
     fn bind(
         &mut self,
-        names: impl Iterator<Item = (&'t str, usize)>,
+        names: impl Iterator<Item = Key<'t>>,
         declared: &[Rc<Declared>],
         mut terms: &[Term<'b>],
         at: &'t str,
@@ -231,21 +237,36 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
         arguments: &[Term<'b>],
         result_types: &[&'t str],
     ) -> Parsed<'t, Terms<'b>> {
+        let depth = &self.importer.depth;
+        depth.set(depth.get() + 1);
+        let results = self.importer.reach(0, region.at).and_then(|()| self.body(region, arguments, result_types));
+        depth.set(depth.get() - 1);
+        results
+    }
+
+    fn body(
+        &mut self,
+        region: &'t Region<'t>,
+        arguments: &[Term<'b>],
+        result_types: &[&'t str],
+    ) -> Parsed<'t, Terms<'b>> {
         let importer = self.importer;
-        importer.depth.set(importer.depth.get() + 1);
-        importer.reach(0, region.at)?;
         let declared = self.declared(region.arguments.iter().map(|argument| argument.ty))?;
-        let names = region.arguments.iter().map(|argument| (argument.name, 0));
+        let names = region.arguments.iter().map(|argument| key(argument.name));
         self.bind(names, &declared, arguments, region.at, "this region is given")?;
         if importer.grid.count() > 1 {
             self.origins
-                .extend(region.arguments.iter().map(|argument| (argument.name, (&argument.attributes[..], None))));
+                .extend(region.arguments.iter().map(|argument| (key(argument.name), (&argument.attributes[..], None))));
             let named =
                 region.operations.iter().filter_map(|operation| Some((operation.results.first()?.0, operation)));
-            self.origins.extend(named.map(|(name, operation)| (name, (&operation.attributes[..], Some(operation)))));
+            self.origins
+                .extend(named.map(|(name, operation)| (key(name), (&operation.attributes[..], Some(operation)))));
         }
         for operation in &region.operations {
-            self.operation(operation)?;
+            self.operation(operation).map_err(|fault| collectives::explained(fault, operation, importer))?;
+        }
+        if let (Language::Hlo, [root]) = (importer.program.language, &region.returned[..]) {
+            importer.root_types.borrow_mut().insert(region.at, self.named(root)?.declared);
         }
         let mut results = Terms::new();
         for name in &region.returned {
@@ -260,33 +281,43 @@ impl<'s, 'b, 't> Scope<'s, 'b, 't> {
             }
             check(&results, declared.iter().flat_map(|declared| &declared.leaves), first, "the function returns")?;
         }
-        importer.depth.set(importer.depth.get() - 1);
         Ok(results)
     }
 
-    fn has_sizes(&self, named: &Named) -> bool {
+    /// Whether any of these values has a size that is known only while running.
+    pub fn has_sizes(&self, names: &[&'t str]) -> bool {
         let inferred = self.frame.inferred_sizes.borrow();
-        named.declared.has_bounds()
-            || !inferred.is_empty() && named.leaves.iter().any(|leaf| inferred.contains_key(&leaf.value))
+        let has_sizes = |named: Named| {
+            named.declared.has_bounds()
+                || !inferred.is_empty() && named.leaves.iter().any(|leaf| inferred.contains_key(&leaf.value))
+        };
+        self.importer.has_bounds.get() && names.iter().any(|name| self.named(name).is_ok_and(has_sizes))
     }
 
     fn operation(&mut self, operation: &'t Operation<'t>) -> Parsed<'t, ()> {
-        let declared = self.declared(operation.result_types.iter().copied())?;
+        let importer = self.importer;
+        let handler = operations::handler_of(operation, importer.program.language, importer.externs)?;
+        let mut declared = self.declared(operation.result_types.iter().copied())?;
         let count = operation.results.iter().fold(0, |sum: usize, &(_, count)| sum.saturating_add(count));
-        if count != declared.len() && count != 0 {
+        let lacks_shape = importer.program.language == Language::Hlo && declared.is_empty();
+        if lacks_shape {
+            declared.extend(inference::from_operands(self, operation)?);
+        } else if count != declared.len() && count != 0 {
             return invalid(operation.name, format!("{count} results are named, but {} have types", declared.len()));
         }
-        let Some(handler) = operations::handler(operation.name, self.importer.program.language) else {
-            return unsupported(operation.name, "this operation is not supported");
-        };
-        self.frame.builder.locate(&self.importer.location(operation));
+        self.frame.builder.locate(&importer.location(operation));
         let site = Site::new(self, operation, &declared)?;
-        let is_bounded = |name: &&'t str| self.named(name).is_ok_and(|named| self.has_sizes(&named));
-        let has_bounds = self.importer.has_bounds.get()
-            && (declared.iter().any(|ty| ty.has_bounds()) || operation.operands.iter().any(is_bounded));
-        let results = if has_bounds { bounded::operation(&site, handler) } else { handler(&site) }?;
+        let (inferred, results) = if lacks_shape && declared.is_empty() {
+            inference::build(&site, handler).map(|(inferred, results)| (Some(inferred), results))?
+        } else if declared.iter().any(|ty| ty.has_bounds()) || self.has_sizes(&operation.operands) {
+            (None, bounded::operation(&site, handler)?)
+        } else {
+            (None, handler(&site)?)
+        };
         drop(site);
-        let names = operation.results.iter().flat_map(|&(name, count)| (0..count).map(move |number| (name, number)));
+        declared.extend(inferred);
+        let numbered = |&(name, count)| (0..count).map(move |number| (name, key(name).1 + number));
+        let names = operation.results.iter().flat_map(numbered);
         self.bind(names, &declared, &results, operation.name, "the operation gives")
     }
 

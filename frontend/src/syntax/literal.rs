@@ -94,7 +94,9 @@ fn nested<'t>(cursor: &mut Cursor<'t>, ty: &ArrayType, [open, close]: [&str; 2])
         }
         let Some(count) = counts.last_mut() else { return Ok(Literal::new(ty.clone(), bytes)) };
         *count += 1;
-        if !cursor.eat(",") && !cursor.sees(close) {
+        // HLO takes a blank for a comma.
+        let has_blank = open == "{" && cursor.adjacent().is_some_and(|byte| byte.is_ascii_whitespace());
+        if !cursor.eat(",") && !has_blank && !cursor.sees(close) {
             return cursor.expected(&format!("`,` or `{close}`"));
         }
     }
@@ -104,7 +106,21 @@ fn finished<'t, T>(mut cursor: Cursor<'t>, value: T) -> Parsed<'t, T> {
     if cursor.peek().is_some() { cursor.expected("the end of the constant") } else { Ok(value) }
 }
 
-/// The arrays of an HLO constant, which may be a tuple.
+/// XLA takes one number for a whole array as its first element, and leaves the others zero. Whoever wrote it may mean
+/// all of them, so it counts only where both readings agree.
+fn without_braces<'t>(cursor: &mut Cursor<'t>, ty: &ArrayType) -> Parsed<'t, Literal> {
+    let at = cursor.rest();
+    let scalar = nested(cursor, &ArrayType::scalar(ty.element), ["{", "}"])?;
+    if ty.count() > 1 && scalar.bytes().iter().any(|&byte| byte != 0) {
+        return invalid(
+            at,
+            format!("{ty} needs all its elements, in braces; to repeat one number, `broadcast` a scalar"),
+        );
+    }
+    Ok(scalar)
+}
+
+/// The arrays of an HLO constant, which may be a tuple, or the scalars that fill them.
 pub(crate) fn hlo<'t>(text: &'t str, types: &[ArrayType], is_tuple: bool) -> Parsed<'t, Vec<Literal>> {
     let mut cursor = Cursor::new(text);
     let mut literals = Vec::new();
@@ -124,6 +140,8 @@ pub(crate) fn hlo<'t>(text: &'t str, types: &[ArrayType], is_tuple: bool) -> Par
         literals.push(if ty.count() == 0 && ahead.eat("{") && ahead.eat("}") {
             cursor = ahead;
             Literal::new(ty.clone(), Vec::new())
+        } else if ty.rank() > 0 && cursor.peek() != Some(b'{') {
+            without_braces(&mut cursor, ty)?
         } else {
             nested(&mut cursor, ty, ["{", "}"])?
         });

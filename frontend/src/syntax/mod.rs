@@ -27,7 +27,7 @@ pub(crate) enum Language {
 }
 
 /// A fault in the text, at the start of a slice of it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fault<'t> {
     pub at: &'t str,
     pub message: String,
@@ -101,8 +101,9 @@ pub(crate) struct Argument<'t> {
 pub(crate) struct Operation<'t> {
     /// As written, with any dialect: `stablehlo.add` or `add`.
     pub name: &'t str,
-    /// Each name, and how many results it stands for.
+    /// Each name, and how many results it stands for. An empty name is told from others by its place in the text.
     pub results: Vec<(&'t str, usize)>,
+    /// Empty in HLO if the text leaves the shape out.
     pub result_types: Vec<&'t str>,
     /// Names without `%`, and with any `#N`.
     pub operands: Vec<&'t str>,
@@ -140,25 +141,23 @@ impl<'t> Program<'t> {
     }
 }
 
-/// Parses either language, told from the text's first word.
+/// Parses either language, told from how the text opens.
 pub(crate) fn parse(text: &str) -> Parsed<'_, Program<'_>> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let start = Cursor::new(text).rest();
     let begins = |words: &[&str]| words.iter().any(|word| start.starts_with(word));
     if start.is_empty() {
         invalid(start, "the program is empty")
-    } else if begins(&["HloModule", "ENTRY"]) {
-        hlo::parse(text)
-    } else if begins(&["module ", "module{", "builtin.", "func.", "\"builtin.", "\"func.", "sdy.", "#"])
+    } else if begins(&["module ", "module{", "builtin.", "func.func", "\"builtin.", "\"func.", "sdy.", "#"])
         && !begins(&["#!", "# "])
     {
         mlir::parse(text)
-    } else if start.lines().any(|line| line.trim_start().starts_with("ENTRY ")) {
+    } else if hlo::is_hlo(text) || start.lines().any(|line| line.trim_start().starts_with("ENTRY ")) {
         hlo::parse(text)
     } else {
         invalid(
             start,
-            "this is neither HLO text, which starts with `HloModule`, nor StableHLO text, which starts with `module` or `func.func`",
+            "this is neither HLO text, which starts with `HloModule`, a computation or an instruction, nor StableHLO text, which starts with `module` or `func.func`",
         )
     }
 }

@@ -18,12 +18,13 @@ use rustc_hash::FxHashMap;
 use self::windows::Pass;
 use super::Declared;
 use super::custom_calls::{calls_out, target};
+use super::devices::asynchronous;
 use super::operations::bare;
 use super::scope::{Frame, Scope};
-use super::site::{Built, Handler, Site, one};
+use super::site::{Built, Handler, Site};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::syntax::{Parsed, invalid};
-use crate::{ArrayType, Effect, ElementType, IndexingDims, Op, Recipient, Term, Terms};
+use crate::{ArrayType, Dims, Effect, ElementType, IndexingDims, Op, Recipient, Term, Terms};
 
 /// An array padded to its bounds, with the size of each dimension that may be shorter.
 #[derive(Clone)]
@@ -61,6 +62,26 @@ impl<'b> Padded<'b> {
         }
         let zero = self.array.builder.zeros(&ArrayType::scalar(self.array.element()));
         self.masked(&(0..self.sizes.len()).collect::<Vec<_>>(), zero)
+    }
+
+    /// The array, with its one element repeated along each of these dimensions whose size is 1.
+    fn stretched(&self, dimensions: impl Iterator<Item = usize>) -> Term<'b> {
+        let shape = self.array.shape();
+        let every: Dims = (0..shape.len()).collect();
+        dimensions.filter(|&d| shape[d] > 1).fold(self.array, |array, d| match self.sizes[d] {
+            Some(size) => size.equals(1).select(array.slice_along(d, 0..1, 1).broadcast(&shape, &every), array),
+            None => array,
+        })
+    }
+
+    /// The type that lists all its sizes.
+    fn tensor(&self) -> Tensor {
+        let dimension = |(size, bound): (&Option<_>, usize)| match size {
+            Some(_) => Dimension::Bounded(bound),
+            None => Dimension::Fixed(bound),
+        };
+        let dimensions = self.sizes.iter().zip(self.array.shape()).map(dimension).collect();
+        Tensor { element: self.array.element(), dimensions, major_to_minor: None, size_of: None }
     }
 
     /// The array and its sizes, as a declared type lists them. The frame remembers any others.
@@ -173,17 +194,40 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
         }
         return Ok(results);
     }
-    if STRUCTURAL.contains(&&*name) || calls_out(site) {
+    if STRUCTURAL.contains(&&*name) || asynchronous::handler(site.operation.name).is_some() || calls_out(site) {
         return handler(site);
     }
+    let (results, declared) = (computed(site, handler)?, declared_arrays(site));
+    site.require(results.len() == declared.len(), "the number of results is wrong")?;
+    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared, site.scope.frame)).collect())
+}
+
+/// Imports an operation that computes and has no declared type, and gives the types that its results turn out to have.
+pub(super) fn with_types<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Parsed<'t, (Vec<Tensor>, Terms<'b>)> {
+    let results = if site.scope.has_sizes(&site.operation.operands) || site.operation.name == "set-dimension-size" {
+        site.importer.has_bounds.set(true);
+        computed(site, handler)?
+    } else {
+        handler(site)?.into_iter().map(Padded::whole).collect()
+    };
+    let types: Vec<_> = results.iter().map(Padded::tensor).collect();
+    let terms = results.iter().zip(&types).flat_map(|(result, ty)| result.listed(ty, site.scope.frame)).collect();
+    Ok((types, terms))
+}
+
+fn declared_arrays<'s>(site: &'s Site) -> Vec<&'s Tensor> {
+    site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect()
+}
+
+fn computed<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Parsed<'t, Vec<Padded<'b>>> {
+    let (name, declared) = (bare(site.operation.name), declared_arrays(site));
     let operands = padded_arrays(site.scope, &site.operation.operands)?;
-    let declared: Vec<_> = site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect();
-    let results = match (target(site.operation).unwrap_or(&name), &operands[..]) {
-        ("get_dimension_size", [x]) => return one(x.size(dimension(site, x)?)),
+    Ok(match (target(site.operation).unwrap_or(&name), &operands[..]) {
+        ("get_dimension_size", [x]) => vec![Padded::whole(x.size(dimension(site, x)?))],
         ("set_dimension_size", [x, size]) => {
             let (mut x, d) = (x.clone(), dimension(site, x)?);
             let size = given_sizes(site, std::slice::from_ref(size), &x.array.shape()[d..=d])?[0];
-            x.sizes[d] = size.filter(|_| site.result(0).is_ok_and(|leaf| leaf.bounded_dimensions().contains(&d)));
+            x.sizes[d] = size.filter(|_| declared.iter().all(|leaf| leaf.bounded_dimensions().contains(&d)));
             // A value of its own, for which no other sizes are remembered.
             x.array = site.builder.apply(Op::Reshape(x.array.shape()), &[x.array]);
             vec![x]
@@ -192,7 +236,7 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
             vec![Padded { array: x.array, sizes: declared_sizes(site, sizes, &x.array.shape())? }]
         }
         ("PadToStatic", [x]) => {
-            return Ok([x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).collect());
+            [x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).map(Padded::whole).collect()
         }
         ("reshape", [x]) => vec![reshape(site, x, None)?],
         ("dynamic_reshape", [x, sizes @ ..]) => {
@@ -216,9 +260,7 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
             }
             results
         }
-    };
-    site.require(results.len() == declared.len(), "the number of results is wrong")?;
-    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared, site.scope.frame)).collect())
+    })
 }
 
 fn dimension<'t>(site: &Site<'_, '_, 't>, x: &Padded) -> Parsed<'t, usize> {

@@ -1,27 +1,35 @@
 //! The start and done forms of operations. The start does all the work, and the done hands on its results.
 
-use super::super::site::{Built, Site};
-use super::super::{control, operations};
+use super::super::control;
+use super::super::site::{Built, Handler, Site};
 use crate::Terms;
 use crate::syntax::types::Type;
 
-/// `X-start` or `async-start`. Most give a bundle of the operands, the results, and contexts that nothing reads.
+/// For HLO's `X-start`, `X-update` and `X-done`. The parser has put `X` before its start, whose last operand it is.
+pub(in crate::import) fn handler(name: &str) -> Option<Handler> {
+    Some(match name.rsplit_once('-')?.1 {
+        "start" => |site| bundle(site, site.operands.clone()),
+        "update" => |site| Ok(site.operands.clone()),
+        "done" => done,
+        _ => return None,
+    })
+}
+
+/// The operands and the results, followed by the contexts, which nothing reads.
+fn bundle<'b, 't>(site: &Site<'_, 'b, 't>, mut arrays: Terms<'b>) -> Built<'b, 't> {
+    let contexts = site.fixed_results()?.into_iter().skip(arrays.len());
+    arrays.extend(contexts.map(|ty| site.builder.zeros(&ty)));
+    Ok(arrays)
+}
+
+/// `async-start`, which runs a region or a function.
 pub(in crate::import) fn start<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let name = operations::bare(site.operation.name);
-    let results = match (name.trim_end_matches("_start"), &site.operation.regions[..]) {
-        ("async", [region]) if region.arguments.is_empty() => return site.scope.inner(region)?.run(region, &[], &[]),
-        ("async", [_]) => return control::in_place(site),
-        ("async", _) => control::call(site, site.required(&["calls", "called_computation"])?)?,
-        (wrapped, _) => {
-            let handler = operations::handler(wrapped, crate::syntax::Language::Hlo);
-            handler.expect("the table has the operation of each start")(site)?
-        }
+    let results = match &site.operation.regions[..] {
+        [region] if region.arguments.is_empty() => return site.scope.inner(region)?.run(region, &[], &[]),
+        [_] => return control::in_place(site),
+        _ => control::call(site, site.required(&["calls", "called_computation"])?)?,
     };
-    if name == "all_reduce_start" {
-        return Ok(results);
-    }
-    let contexts = site.fixed_results()?.into_iter().skip(site.operands.len() + results.len());
-    Ok(site.operands.iter().copied().chain(results).chain(contexts.map(|ty| site.builder.zeros(&ty))).collect())
+    bundle(site, site.operands.iter().copied().chain(results).collect())
 }
 
 pub(in crate::import) fn done<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {

@@ -1,13 +1,14 @@
 //! The collectives, transfers between devices, and a device's own numbers.
 
+use super::super::Importer;
 use super::super::control::mapped;
 use super::super::operations::bare;
 use super::super::reductions::{promoted, scalar_function};
 use super::super::site::{Built, Site, one};
-use super::Grid;
+use super::{Grid, is_host_transfer};
 use crate::syntax::attribute::{fields, find, integer, keyword};
 use crate::syntax::sharding::Lists;
-use crate::syntax::{Language, Operation, Parsed};
+use crate::syntax::{Fault, Language, Operation, Parsed};
 use crate::{ArrayType, Body, Combiner, ElementType, Exchange, Groups, Literal, MAX_ELEMENTS, Pair, Term, Terms};
 
 /// What the numbers in an operation's groups or pairs stand for.
@@ -19,13 +20,8 @@ pub(super) enum Mode {
     Flattened,
 }
 
-/// An operation's name, without the ending of its asynchronous form.
-fn family(operation: &Operation) -> String {
-    bare(operation.name).trim_end_matches("_start").to_owned()
-}
-
 pub(super) fn is_transfer(operation: &Operation) -> bool {
-    matches!(family(operation).trim_end_matches("_done"), "send" | "recv")
+    matches!(bare(operation.name).trim_end_matches("_done"), "send" | "recv")
 }
 
 fn channel(operation: &Operation) -> Option<i64> {
@@ -38,7 +34,7 @@ impl Mode {
     pub fn of(operation: &Operation, language: Language) -> Option<Self> {
         let has_channel = channel(operation).is_some_and(|channel| channel > 0 || language == Language::Hlo);
         let is_global = find(&operation.attributes, "use_global_device_ids").is_some_and(|flag| flag != "false");
-        let implied = match &*family(operation) {
+        let implied = match &*bare(operation.name) {
             _ if operation.name.starts_with("sdy.") => return None,
             "all_reduce" | "all_gather" | "reduce_scatter" | "cross_replica_sum" if is_global => Self::Flattened,
             "all_reduce" | "all_gather" | "reduce_scatter" | "cross_replica_sum" => Self::CrossReplicaAndPartition,
@@ -81,6 +77,37 @@ impl Mode {
         };
         lists.iter().flat_map(expand).collect()
     }
+}
+
+/// Adds to the fault of a collective among all replicas or partitions that the text does not say how many those are.
+pub(in crate::import) fn explained<'t>(
+    mut fault: Fault<'t>,
+    operation: &Operation<'t>,
+    importer: &Importer<'t>,
+) -> Fault<'t> {
+    let (grid, language) = (&importer.grid, importer.program.language);
+    let Some(mode) = Mode::of(operation, language).filter(|_| !is_host_transfer(operation)) else { return fault };
+    let lists = grid.lists_of(operation, importer.text, importer.program);
+    let is_among_all = lists.is_ok_and(|lists| lists.into_iter().flatten().all(|list| list.is_empty()));
+    let needs_replicas = is_among_all && !matches!(mode, Mode::CrossPartition) && !grid.states_replicas;
+    let needs_partitions = !grid.states_partitions
+        && match mode {
+            Mode::CrossReplica => false,
+            Mode::CrossPartition | Mode::Flattened => is_among_all,
+            Mode::CrossReplicaAndPartition => true,
+        };
+    let (what, count, hlo_name, mlir_name) = match (needs_replicas, needs_partitions) {
+        _ if fault.unsupported || !std::ptr::eq(fault.at, operation.name) => return fault,
+        (true, _) => ("replica", grid.replicas, "replica_count", "mhlo.num_replicas"),
+        (_, true) => ("partition", grid.partitions, "num_partitions", "mhlo.num_partitions"),
+        _ => return fault,
+    };
+    let remedy = match language {
+        Language::Hlo => format!("`HloModule NAME, {hlo_name}=N`"),
+        Language::Mlir => format!("`module attributes {{{mlir_name} = N : i32}}`"),
+    };
+    fault.message += &format!("; the {what} count is missing, and is taken to be {count}: state it with {remedy}");
+    fault
 }
 
 fn mode(site: &Site) -> Mode {
@@ -143,7 +170,7 @@ fn dimension<'t>(site: &Site<'_, '_, 't>, name: &str, parts: usize) -> Parsed<'t
 /// Each operand in the type of its reducer, with that reducer.
 fn reducers<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, Vec<(Term<'b>, Body)>> {
     let reducer = |&x: &Term<'b>| {
-        let body = match family(site.operation) == "cross_replica_sum" {
+        let body = match bare(site.operation.name) == "cross_replica_sum" {
             true => crate::BinaryOp::Add.body(x.element()),
             false => scalar_function(site, "to_apply", 0)?,
         };

@@ -19,6 +19,9 @@ use collectives::Mode;
 pub(super) struct Grid<'t> {
     replicas: usize,
     partitions: usize,
+    /// Whether the text states each count. If not, it is the least that the meshes, shardings and groups need.
+    states_replicas: bool,
+    states_partitions: bool,
     /// Whether the text is one partition's program, so that its shardings say nothing.
     is_partitioned: bool,
     meshes: Meshes,
@@ -86,6 +89,8 @@ impl<'t> Grid<'t> {
         Grid {
             replicas: 1,
             partitions: 1,
+            states_replicas: false,
+            states_partitions: false,
             is_partitioned: false,
             meshes: Meshes::default(),
             transfers: Vec::new(),
@@ -107,6 +112,7 @@ impl<'t> Grid<'t> {
         };
         let replicas = stated(["mhlo.num_replicas", "replica_count"])?;
         let partitions = stated(["mhlo.num_partitions", "num_partitions"])?;
+        (grid.states_replicas, grid.states_partitions) = (replicas.is_some(), partitions.is_some());
         grid.meshes = declared_meshes(program)?;
         grid.transfers = apart.iter().copied().filter(|operation| collectives::is_transfer(operation)).collect();
 
