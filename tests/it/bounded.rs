@@ -202,3 +202,40 @@ fn a_size_outside_its_bound_is_a_status() {
         assert_eq!(outcomes, [failure, None, None, failure, failure], "{text}");
     }
 }
+
+#[test]
+fn a_size_of_one_is_broadcast() {
+    let function =
+        load("x = s32[<=3,<=2] parameter(0)  y = s32[<=3,<=2] parameter(1)  z = s32[<=3,<=2] subtract(x, y)");
+    for (x, y, difference) in [
+        ("1x2xs32=10,20", "3x1xs32=1,2,3", "3x2xs32=9,19,8,18,7,17"),
+        ("2x2xs32=10,20,30,40", "1x1xs32=1", "2x2xs32=9,19,29,39"),
+        ("1x2xs32=10,20", "1x2xs32=1,2", "1x2xs32=9,18"),
+    ] {
+        assert_eq!(call(&function, &[x, y].map(array)), [array(difference)]);
+    }
+    let function = load(
+        "func.func @main(%x: tensor<?xi32, #stablehlo.bounds<3>>, %n: tensor<1xi32>) -> tensor<?xi32, #stablehlo.bounds<3>> {
+           %y = stablehlo.dynamic_broadcast_in_dim %x, %n, dims = [0]
+             : (tensor<?xi32, #stablehlo.bounds<3>>, tensor<1xi32>) -> tensor<?xi32, #stablehlo.bounds<3>>
+           return %y : tensor<?xi32, #stablehlo.bounds<3>> }",
+    );
+    assert_eq!(call(&function, &["1xs32=7", "1xs32=2"].map(array)), [array("2xs32=7,7")]);
+}
+
+#[test]
+fn a_reshape_splits_and_merges() {
+    for (from, to, given, wanted) in [
+        ("<=6,2,<=3", "2,<=3,<=6] reshape(x)", "4x2x1", "2x2x2"),
+        ("<=6,<=4", "<=2,3,2,<=2] reshape(x)", "3x2", "1x3x2x1"),
+        ("<=3,4", "<=4,<=3] reshape(x), inferred_dimension=1", "2x4", "4x2"),
+        ("<=2,<=3,<=4", "<=6,<=4] reshape(x)", "2x2x2", "4x2"),
+    ] {
+        let function = load(&format!("x = f32[{from}] parameter(0)  y = f32[{to}"));
+        let counting = |shape: &str| {
+            let shape: Vec<usize> = shape.split('x').map(|size| size.parse().unwrap()).collect();
+            Array::new(&shape, &(0..shape.iter().product()).map(|i: usize| i as f32).collect::<Vec<_>>()).unwrap()
+        };
+        assert_eq!(call(&function, &[counting(given)]), [counting(wanted)], "{from} to {to}");
+    }
+}

@@ -8,6 +8,7 @@
 //! TensorFlow's text may call a dimension static whose size still follows from a bounded one, and XLA then infers that
 //! size. Here such an array has zeros in its padding, and its frame remembers the sizes.
 
+mod reshape;
 mod rules;
 mod windows;
 
@@ -15,6 +16,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::reshape::reshape;
 use self::windows::Pass;
 use super::Declared;
 use super::custom_calls::{calls_out, target};
@@ -24,7 +26,7 @@ use super::scope::{Frame, Scope};
 use super::site::{Built, Handler, Site};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::syntax::{Parsed, invalid};
-use crate::{ArrayType, Dims, Effect, ElementType, IndexingDims, Op, Recipient, Term, Terms};
+use crate::{ArrayType, Dims, Effect, ElementType, Op, Recipient, Term, Terms};
 
 /// An array padded to its bounds, with the size of each dimension that may be shorter.
 #[derive(Clone)]
@@ -256,6 +258,7 @@ fn computed<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Parsed<'t, Vec
             if let ("dynamic_broadcast_in_dim" | "dynamic_iota", [.., shape], [result]) =
                 (&*name, &operands[..], &mut results[..])
             {
+                result.array = result.stretched(0..result.sizes.len());
                 result.sizes = declared_sizes(site, std::slice::from_ref(shape), &result.array.shape())?;
             }
             results
@@ -347,59 +350,4 @@ fn rebuilt<'b, 't>(
         }
     }
     Ok(results.iter().map(|result| padded(&new, result.value)).collect())
-}
-
-/// The same elements in row-major order under other sizes. Unless those are given, they follow from the operand's.
-fn reshape<'b, 't>(
-    site: &Site<'_, 'b, 't>,
-    x: &Padded<'b>,
-    given: Option<Vec<Option<Term<'b>>>>,
-) -> Parsed<'t, Padded<'b>> {
-    let (from, to, mut bounded) = (x.array.shape(), site.fixed_result(0)?.shape, site.result(0)?.bounded_dimensions());
-    let outer = |shape: &[usize], d: usize| shape[..d].iter().product::<usize>();
-    let sources: Vec<_> = (0..from.len()).filter(|&d| x.sizes[d].is_some()).collect();
-    if given.is_none() && bounded.is_empty() {
-        // The size goes to the dimension of the result that holds the start of its own.
-        let holder = |&f: &usize| (0..to.len()).rfind(|&t| to[t] > 1 && outer(&to, t) <= outer(&from, f));
-        bounded.extend(sources.iter().filter(|&&f| from[f] > 1).filter_map(holder));
-        bounded.dedup();
-    }
-    let is_kept = |(&f, &t): (&usize, &usize)| from[f] == to[t] && outer(&from, f) == outer(&to, t);
-    let mut sizes = vec![None; to.len()];
-    if given.is_none() && sources.len() == bounded.len() && sources.iter().zip(&bounded).all(is_kept) {
-        sources.iter().zip(&bounded).for_each(|(&f, &t)| sizes[t] = x.sizes[f]);
-        return Ok(Padded { array: site.reshape(x.array, &to)?, sizes });
-    }
-    let unit = site.builder.scalar_bits(ElementType::S32, 1);
-    match (given, &bounded[..]) {
-        (Some(given), _) => bounded.iter().for_each(|&d| sizes[d] = given[d]),
-        (None, &[only]) => {
-            let others: usize = (0..to.len()).filter(|&d| d != only).map(|d| to[d].max(1)).product();
-            sizes[only] = Some((0..from.len()).fold(unit, |count, d| count * x.size(d)) / others as i64);
-        }
-        (None, _) if site.result(0)?.bounded_dimensions().is_empty() => {
-            return Ok(Padded::whole(site.reshape(x.cleared(), &to)?));
-        }
-        (None, _) => return site.unsupported("the sizes of the result do not follow from the operand's"),
-    }
-    site.require(x.array.count() > 0 && x.array.count() <= i32::MAX as usize, "the operand is empty or too large")?;
-    // Each element's number among those that count, and from that its position in the padded operand.
-    let result = Padded { array: site.broadcast(unit, &to, &[])?, sizes };
-    let mut number = (0..to.len())
-        .fold(result.array.like(0), |number, d| number * result.size(d) + site.builder.iota(ElementType::S32, &to, d));
-    let mut position = number.like(0);
-    for (d, stride) in x.array.ty().strides().into_iter().enumerate().rev() {
-        (position, number) = (position + number % x.size(d).max(1) * stride as i64, number / x.size(d).max(1));
-    }
-    let dims = IndexingDims {
-        collapsed: [0][..].into(),
-        index_map: [0][..].into(),
-        index_vector: to.len(),
-        ..IndexingDims::default()
-    };
-    let operands: Terms = [x.cleared().reshape(&[x.array.count()]), position][..].into();
-    Ok(Padded {
-        array: site.apply(Op::Gather { dims: dims.into(), slice_sizes: [1][..].into() }, &operands)?,
-        ..result
-    })
 }

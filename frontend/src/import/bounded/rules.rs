@@ -13,6 +13,20 @@ fn shared<'b>(arrays: &[Padded<'b>]) -> Sizes<'b> {
     (0..arrays[0].sizes.len()).map(|d| arrays.iter().find_map(|x| *x.sizes.get(d)?)).collect()
 }
 
+/// The sizes of an elementwise result. Where the operands' may differ, one that is 1 while running is broadcast to the
+/// others, as in XLA, and `arrays` become the operands so stretched. Of other sizes that differ, the least counts.
+fn broadcast_together<'b>(x: &[Padded<'b>], arrays: &mut [Term<'b>]) -> Sizes<'b> {
+    let mut sizes = shared(x);
+    let may_differ = |&d: &usize| x.iter().any(|x| x.sizes[d].zip(sizes[d]).is_some_and(|(a, b)| a.value != b.value));
+    let dimensions: Dims = (0..sizes.len()).filter(may_differ).collect();
+    for &d in &dimensions {
+        let joined = |a: Term<'b>, b: Term<'b>| a.equals(1).select(b, b.equals(1).select(a, a.min(b)));
+        sizes[d] = x.iter().filter_map(|x| x.sizes[d]).reduce(joined);
+    }
+    arrays.iter_mut().zip(x).for_each(|(array, x)| *array = x.stretched(dimensions.iter().copied()));
+    sizes
+}
+
 fn picked<'b>(x: &Padded<'b>, dimensions: &[usize]) -> Sizes<'b> {
     dimensions.iter().map(|&d| x.sizes[d]).collect()
 }
@@ -78,14 +92,14 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
     let every: Dims = (0..shape.len()).collect();
     let number = |n: usize| builder.scalar_bits(ElementType::S32, n as u64);
     let mut sizes: Sizes = match op {
-        _ if op.is_elementwise() => shared(x),
+        _ if op.is_elementwise() => broadcast_together(x, &mut arrays),
         Op::Extended(
             Extended::Real
             | Extended::Imag
             | Extended::Complex
             | Extended::Special(_)
             | Extended::ReducePrecision { .. },
-        ) => shared(x),
+        ) => broadcast_together(x, &mut arrays),
         Op::Bitcast(_) => x[0].sizes.clone(),
         Op::Broadcast { shape: wider, dimensions } => {
             let (kept, stretched): (Dims, Dims) = (0..shape.len()).partition(|&d| shape[d] == wider[dimensions[d]]);
