@@ -82,7 +82,7 @@ pub(crate) fn effects(modules: &[Module]) -> Vec<Arc<Effect>> {
         hlolift_passes::rewrite::for_each_function(&module.entry, |body, _| {
             for instruction in body.instructions() {
                 if let Op::Effect { effect, .. } = &instruction.op
-                    && effect.recipient != Recipient::SizeCheck
+                    && effect.recipient.is_outside()
                     && seen.insert(effect.clone())
                 {
                     effects.push(effect.clone());
@@ -123,7 +123,14 @@ impl Graph {
 
     /// Runs all the passes that compiling runs.
     pub fn optimise(&mut self) -> Result<()> {
-        self.run(&pipeline::pipeline(&self.pipeline))
+        self.run(&pipeline::pipeline(&self.pipeline))?;
+        // With its platform index bound, a program may be sure to stop.
+        let stops = |op: &Op| matches!(op, Op::Effect { effect, .. } if effect.recipient == Recipient::OtherPlatform);
+        if self.modules.iter().flat_map(|module| module.entry.instructions()).any(|instruction| stops(&instruction.op))
+        {
+            return Err(Error::new(ErrorKind::Unsupported, crate::handlers::OTHER_PLATFORM));
+        }
+        Ok(())
     }
 
     fn run(&mut self, passes: &[&'static Pass]) -> Result<()> {

@@ -138,11 +138,15 @@ impl<'h> Handlers<'h> {
     }
 }
 
+pub(crate) const OTHER_PLATFORM: &str = "the platform index selects a branch that hlolift cannot run, such as one \
+    for a GPU or a TPU; the first parameter must be the position of \"cpu\" among the platforms of the export";
+
 /// What a compiled function's status means, where no handler has more to say.
 pub(crate) fn outcome(status: i32) -> Result<()> {
     let message = match status {
         0 => return Ok(()),
         status::SIZE_OUT_OF_BOUNDS => "the size of a bounded dimension is negative or past its bound".to_owned(),
+        status::OTHER_PLATFORM => OTHER_PLATFORM.to_owned(),
         status::OTHER_DEVICE_FAILED => "another device has failed".to_owned(),
         status::DEVICES_OUT_OF_STEP => {
             "the devices are out of step: their exchanges do not match, or all wait for each other".to_owned()

@@ -39,6 +39,8 @@ pub mod status {
     pub const NO_HANDLER: i32 = -1001;
     /// The size of a bounded dimension is negative, or past its bound.
     pub const SIZE_OUT_OF_BOUNDS: i32 = -1002;
+    /// The platform index selects a branch that holds what hlolift cannot run, such as a call for a GPU.
+    pub const OTHER_PLATFORM: i32 = -1003;
     /// The context is for another number of devices than the program. Nothing has run.
     pub const WRONG_DEVICE_COUNT: i32 = -1010;
     /// Another device has failed, or is gone.

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hlolift_runtime::status::{self, NO_HANDLER, SIZE_OUT_OF_BOUNDS};
+use hlolift_runtime::status::{self, NO_HANDLER, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS};
 
 use super::{parameter_words, sizes};
 use crate::{ArrayType, Compiled, ElementType, Shards, Signature};
@@ -238,6 +238,7 @@ void hlolift_context_free(hlolift_context *context);
 /* Any other status is that of a handler or a custom call. */
 #define HLOLIFT_NO_HANDLER ({NO_HANDLER}) /* The context has no handler for a request. */
 #define HLOLIFT_SIZE_OUT_OF_BOUNDS ({SIZE_OUT_OF_BOUNDS}) /* A bounded dimension's size is negative or too large. */
+#define HLOLIFT_OTHER_PLATFORM ({OTHER_PLATFORM}) /* The platform index selects a branch for a GPU or a TPU. */
 {devices}{calls_out}
 /* The arena is scratch memory for one call at a time. It may hold garbage. */
 #define {upper}_ARENA_BYTES {arena_bytes}

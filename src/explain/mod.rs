@@ -57,7 +57,7 @@ impl Compiled {
                 Recipient::Outfeed => "outfeed".to_owned(),
                 Recipient::Send(channel) => format!("send {channel}"),
                 Recipient::Receive(channel) => format!("receive {channel}"),
-                Recipient::Devices(_) | Recipient::SizeCheck => return None,
+                Recipient::Devices(_) | Recipient::SizeCheck | Recipient::OtherPlatform => return None,
             };
             Some(format!("{recipient}: ({}) -> ({})", list(&effect.operands), list(&effect.results)))
         };

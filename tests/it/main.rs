@@ -18,6 +18,7 @@ mod language;
 mod linear_algebra;
 mod manual;
 mod numbers;
+mod platforms;
 mod precision;
 mod printing;
 #[cfg(all(feature = "cli", feature = "mpi"))]

@@ -28,6 +28,10 @@ impl Driver<'_, '_> {
     pub fn effect(&mut self, effect: &Effect, arrays: Vec<Word>) {
         let address = match &effect.recipient {
             Recipient::SizeCheck => return self.check_size(arrays[0]),
+            Recipient::OtherPlatform => {
+                let (always, status) = (self.number(1), self.e.word(status::OTHER_PLATFORM.into()));
+                return self.e.return_if(always, status);
+            }
             Recipient::Function(name) => (Kind::Function, 0, name.as_str()),
             Recipient::Callback(index) => (Kind::Callback, *index, ""),
             Recipient::Infeed => (Kind::Infeed, 0, ""),

@@ -22,9 +22,19 @@ pub enum Recipient {
     Devices(Arc<Exchange>),
     /// Nobody: the program stops unless the one operand, a pred, says that a size is within its bound.
     SizeCheck,
+    /// Nobody: the program stops, as it has reached a branch for another platform.
+    OtherPlatform,
 }
 
 impl Recipient {
+    /// The target of the custom call that stands for [`Self::OtherPlatform`] in text.
+    pub const OTHER_PLATFORM_TARGET: &str = "hlolift_other_platform";
+
+    /// Whether it is outside the program, and not a way for the program to stop itself.
+    pub fn is_outside(&self) -> bool {
+        !matches!(self, Self::SizeCheck | Self::OtherPlatform)
+    }
+
     /// The HLO operation that it stands for.
     pub(super) fn opcode(&self) -> &'static str {
         match self {

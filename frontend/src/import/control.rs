@@ -1,9 +1,9 @@
 //! Tuples, calls, loops and branches, and `map` and `scan`, which become them.
 
-use super::operations;
 use super::reductions::scalar_function;
-use super::scope::{Closure, Role, Scope};
+use super::scope::{Closure, Named, Role, Scope};
 use super::site::{Built, Site, one};
+use super::{operations, platforms};
 use crate::syntax::attribute::unquoted;
 use crate::syntax::{Language, Parsed, invalid};
 use crate::{ArrayType, Body, Builder, Dims, ElementType, Extended, Op, Term, Terms, other_dims, pick};
@@ -97,6 +97,16 @@ fn regions<'b, 't>(
     roles: &[(&str, Role)],
     argument_types: &[ArrayType],
 ) -> Parsed<'t, (Vec<Body>, Terms<'b>)> {
+    let (outcomes, captured) = each_region(site, roles, argument_types)?;
+    Ok((outcomes.collect::<Parsed<_>>()?, captured))
+}
+
+/// As [`regions`], where each is imported when it is asked for, and may fail alone.
+fn each_region<'b, 't>(
+    site: &Site<'_, 'b, 't>,
+    roles: &[(&str, Role)],
+    argument_types: &[ArrayType],
+) -> Parsed<'t, (impl Iterator<Item = Parsed<'t, Body>>, Terms<'b>)> {
     let regions = &site.operation.regions;
     site.require(regions.len() == roles.len(), "the number of regions is wrong")?;
     let (captures, passed) = site.scope.captures(regions)?;
@@ -104,7 +114,7 @@ fn regions<'b, 't>(
     if site.importer.draws_random_numbers && !has_generator {
         return site.unsupported("control flow inside a reducer, in a program with unseeded random numbers");
     }
-    let close = |(region, &(name, role))| {
+    let close = move |(region, &(name, role))| {
         let closure = Closure {
             name,
             role,
@@ -114,7 +124,7 @@ fn regions<'b, 't>(
         };
         site.importer.close(region, &closure)
     };
-    Ok((regions.iter().zip(roles).map(close).collect::<Parsed<_>>()?, passed))
+    Ok((regions.iter().zip(roles).map(close), passed))
 }
 
 pub(super) fn while_loop<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
@@ -135,10 +145,14 @@ pub(super) fn while_loop<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 
 pub(super) fn conditional<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     let selector = site.first_operand()?;
-    let (mut branches, arguments) = match site.is_hlo() {
-        true => hlo_branches(site)?,
-        false => regions(site, &vec![("branch", Role::Callee); site.operation.regions.len()], &[])?,
+    let (branches, arguments) = if site.is_hlo() {
+        hlo_branches(site)?
+    } else {
+        let roles = vec![("branch", Role::Callee); site.operation.regions.len()];
+        let (outcomes, captured) = each_region(site, &roles, &[])?;
+        (platforms::runnable(selector, outcomes)?, captured)
     };
+    let mut branches = platforms::completed(branches);
     let index = if selector.element() == ElementType::Pred {
         site.require(branches.len() == 2, "a condition needs two branches")?;
         branches.reverse();
@@ -150,7 +164,7 @@ pub(super) fn conditional<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
 }
 
 /// In HLO each branch has an operand of its own. In the graph each takes them all.
-fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms<'b>)> {
+fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Option<Body>>, Terms<'b>)> {
     let names = match site.attribute(&["branch_computations"]) {
         Some(list) => crate::syntax::attribute::items(list)?,
         None => vec![site.required(&["true_computation"])?, site.required(&["false_computation"])?],
@@ -158,10 +172,10 @@ fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms
     site.require(site.operation.operands.len() == names.len() + 1, "each branch needs one operand")?;
     let operands =
         site.operation.operands[1..].iter().map(|name| site.scope.named(name)).collect::<Parsed<Vec<_>>>()?;
-    let callees = names
+    let outcomes = names
         .into_iter()
-        .map(|name| site.importer.function_giving(name, role(site, Role::Callee), imposed_types(site, Role::Callee)))
-        .collect::<Parsed<Vec<_>>>()?;
+        .map(|name| site.importer.function_giving(name, role(site, Role::Callee), imposed_types(site, Role::Callee)));
+    let callees = platforms::runnable(site.first_operand()?, outcomes)?;
     if let Some(first) = operands.first().filter(|first| operands.iter().all(|other| other.leaves == first.leaves)) {
         return Ok((callees, first.leaves[..].into()));
     }
@@ -170,16 +184,16 @@ fn hlo_branches<'b, 't>(site: &Site<'_, 'b, 't>) -> Parsed<'t, (Vec<Body>, Terms
     for &leaf in operands.iter().flat_map(|operand| operand.leaves.iter()) {
         positions.entry(leaf.value).or_insert_with(|| (arguments.len(), arguments.push(leaf)).0);
     }
-    let mut branches = Vec::new();
-    for (callee, operand) in callees.into_iter().zip(operands) {
+    let taking_all = |callee, operand: Named| {
         let builder = Builder::new("branch");
         let all: Terms = arguments.iter().map(|argument| builder.parameter(argument.ty())).collect();
         let generator = site.scope.frame.generator.get().map(|generator| builder.parameter(generator.ty()));
         let own: Terms = operand.leaves.iter().map(|leaf| all[positions[&leaf.value]]).chain(generator).collect();
         let results = builder.try_push(Op::Call(callee), &own).or_else(|error| site.invalid(error))?;
-        branches.push(builder.finish(&results));
-    }
-    Ok((branches, arguments))
+        Ok(builder.finish(&results))
+    };
+    let branches = callees.into_iter().zip(operands).map(|(callee, x)| callee.map(|f| taking_all(f, x)).transpose());
+    Ok((branches.collect::<Parsed<_>>()?, arguments))
 }
 
 /// `for i in 0..trips { state = step(i, state) }`, with an s64 counter.

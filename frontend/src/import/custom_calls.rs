@@ -7,11 +7,11 @@ use super::elementwise::by_name;
 use super::reductions::WindowLists;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{contractions, host, sparse, symbolic};
+use super::{contractions, host, platforms, sparse, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
 use crate::syntax::{Operation, Parsed, excerpt, invalid};
 use crate::{
-    ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Routine, RuntimeCall, Term,
+    ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Recipient, Routine, RuntimeCall, Term,
     Transposition,
 };
 
@@ -68,6 +68,7 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
         "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
         "stablehlo.dynamic_top_k" => symbolic::top_k,
         "stablehlo.dynamic_rng_bit_generator" => symbolic::bit_generator,
+        Recipient::OTHER_PLATFORM_TARGET => platforms::printed_stop,
         _ if runtime_routine(target).is_some() => runtime_call,
         _ => return lapack_routine(target).map(|_| lapack as Handler),
     })

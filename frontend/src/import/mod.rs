@@ -18,6 +18,7 @@ mod inference;
 mod interface;
 mod movement;
 mod operations;
+mod platforms;
 mod random;
 mod reductions;
 mod scope;
@@ -69,10 +70,13 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
     };
     let program = syntax::parse(text).map_err(|fault| error(vec![fault]))?;
     let survey = Survey::of(&program, options.externs);
-    if !survey.unsupported.is_empty() {
-        return Err(error(survey.unsupported));
-    }
-    let grid = devices::Grid::of(text, &program, options.splits_annotated).map_err(|fault| error(vec![fault]))?;
+    // What is unsupported counts only if importing fails, as it may all be in branches for other platforms. Where there
+    // are such branches, a list of it would mislead.
+    let refusal = |fault| match &survey.unsupported[..] {
+        all @ [_, ..] if !platforms::takes_platform_index(&program) => error(all.to_vec()),
+        _ => error(vec![fault]),
+    };
+    let grid = devices::Grid::of(text, &program, options.splits_annotated).map_err(refusal)?;
     let importer = Importer {
         grid,
         text,
@@ -92,7 +96,7 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         deepest: Cell::new(0),
         inlined_operations: Cell::new(0),
     };
-    importer.module(options.shapes).map_err(|fault| error(vec![fault]))
+    importer.module(options.shapes).map_err(refusal)
 }
 
 fn offset_in(text: &str, part: &str) -> Option<usize> {

@@ -16,6 +16,9 @@ impl Lines<'_> {
                 let config = format!(", api_version=API_VERSION_TYPED_FFI, backend_config={{index = {index} : ui64}}");
                 self.custom_call(effect, "xla_ffi_python_cpu_callback", &config, operands, results)
             }
+            Recipient::OtherPlatform => {
+                self.custom_call(effect, Recipient::OTHER_PLATFORM_TARGET, "", operands, results)
+            }
             Recipient::Devices(exchange) => return self.exchange(exchange, operands, results),
             Recipient::Infeed => {
                 let token = self.token();
