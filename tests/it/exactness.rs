@@ -61,6 +61,17 @@ fn a_scatter_drops_all_of_a_window_that_lies_partly_outside() {
 }
 
 #[test]
+fn a_scatter_drops_a_window_that_passes_a_bounded_size() {
+    let text = "add { a = s32[] parameter(0)  b = s32[] parameter(1)  c = s32[] add(a, b) }
+        ENTRY m { x = s32[6] parameter(0)  n = s32[] parameter(1)  i = s32[2,1] parameter(2)  u = s32[2,2] parameter(3)
+          b = s32[<=6] set-dimension-size(x, n), dimensions={0}  zero = s32[] constant(0)
+          y = s32[<=6] scatter(b, i, u), update_window_dims={1}, inserted_window_dims={},
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add
+          sum = s32[] reduce(y, zero), dimensions={0}, to_apply=add }";
+    assert_gives(text, &["6xs32=0", "s32=4", "2x1xs32=2,3", "2x2xs32=1,1,10,10"], &["s32=2"]);
+}
+
+#[test]
 fn only_the_low_bits_of_a_sub_byte_argument_count() {
     let text = "x = u4[2] parameter(0)  wide = s32[2] convert(x)  t = (s32[2], u4[2]) tuple(wide, x)";
     let dirty = Array::from_bytes(ElementType::U4, &[2], vec![0xF3, 0x1F]).unwrap();

@@ -3,10 +3,12 @@
 mod arrays;
 mod bounded;
 mod build_script;
+mod by_hand;
 mod calling_out;
 #[cfg(feature = "cli")]
 mod command;
 mod devices;
+mod dot_algorithms;
 mod errors;
 mod exactness;
 mod fourier;
@@ -20,7 +22,9 @@ mod manual;
 mod numbers;
 #[cfg(all(feature = "cli", unix))]
 mod outputs;
+mod platforms;
 mod precision;
+mod printing;
 #[cfg(all(feature = "cli", feature = "mpi"))]
 mod ranks;
 mod shapes;

@@ -7,10 +7,13 @@ use super::elementwise::by_name;
 use super::reductions::WindowLists;
 use super::scope::Role;
 use super::site::{Built, Handler, Site, one};
-use super::{contractions, host, symbolic};
+use super::{contractions, host, platforms, sparse, symbolic};
 use crate::syntax::attribute::{fields, find, integer, items, unescaped, unquoted};
-use crate::syntax::{Operation, Parsed};
-use crate::{ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Term, Transposition};
+use crate::syntax::{Operation, Parsed, excerpt, invalid};
+use crate::{
+    ElementType, Extended, LapackOption, LapackRoutine, LinearAlgebra, Op, Recipient, Routine, RuntimeCall, Term,
+    Transposition,
+};
 
 /// The target, if the operation is a custom call.
 pub(super) fn target<'t>(operation: &Operation<'t>) -> Option<&'t str> {
@@ -60,12 +63,38 @@ pub(super) fn handler(target: &str, externs: &[String]) -> Option<Handler> {
             |site| linear_algebra(site, LinearAlgebra::HouseholderProduct, &site.operands)
         }
         "Eigh" => eigh,
+        "cpu_csr_sparse_dense_ffi" => sparse::times_dense,
         "shape_assertion" => symbolic::assertion,
         "stablehlo.dynamic_reduce_window" => symbolic::reduce_window,
         "stablehlo.dynamic_top_k" => symbolic::top_k,
         "stablehlo.dynamic_rng_bit_generator" => symbolic::bit_generator,
+        Recipient::OTHER_PLATFORM_TARGET => platforms::printed_stop,
+        _ if runtime_routine(target).is_some() => runtime_call,
         _ => return lapack_routine(target).map(|_| lapack as Handler),
     })
+}
+
+/// How the targets begin that frameworks write for GPUs and TPUs, and the others that are a framework's own.
+const ACCELERATORS: &str = "cu_ cublas cudnn cuhybrid cusolver cusparse hip_ hipblas hiphybrid hipsolver \
+    hipsparse oneapi __cu __gpu$ __op$ __triton mosaic_gpu triton_kernel_call tpu_custom_call LuDecomposition";
+const FRAMEWORKS: &str = "lapack_ blas_ ducc_fft dynamic_ducc_fft pocketfft xla_python_ xla_ffi_ hlolift_ \
+    CustomSPMDPartitioning InspectSharding SendToHost RecvFromHost HostExecute ResizeBilinear ResizeNearest \
+    X64Combine X64Split __onednn __xla_";
+
+/// Why a target has no handler, and what to do about it.
+pub(super) fn refusal(target: &str) -> String {
+    let is_among = |beginnings: &str| beginnings.split(' ').any(|beginning| target.starts_with(beginning));
+    let is_c_name = target.starts_with(|c: char| !c.is_ascii_digit())
+        && target.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let advice = match excerpt(target) {
+        _ if is_among(ACCELERATORS) => "; it is for a GPU or a TPU, so export the program for the CPU".to_owned(),
+        _ if is_among(FRAMEWORKS) => {
+            "; it is its exporter's own, so export with a current version if this is old".to_owned()
+        }
+        target if is_c_name => format!("; if it is a C function of yours, declare it with `--extern {target}`"),
+        _ => String::new(),
+    };
+    format!("the custom call `{}` is not supported{advice}", excerpt(target))
 }
 
 fn is_callback(target: &str) -> bool {
@@ -77,12 +106,6 @@ fn is_callback(target: &str) -> bool {
 pub(super) fn calls_out(site: &Site) -> bool {
     target(site.operation)
         .is_some_and(|target| is_callback(target) || site.importer.externs.iter().any(|declared| declared == target))
-}
-
-pub(super) fn custom_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    target(site.operation)
-        .and_then(|target| handler(target, site.importer.externs))
-        .map_or_else(|| site.invalid("the target is missing"), |handler| handler(site))
 }
 
 fn copy<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
@@ -173,17 +196,18 @@ fn eigh<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     linear_algebra(site, LinearAlgebra::Eigh { lower: lower != "0", sorted: sorted != "0" }, &site.operands)
 }
 
-fn lapack_routine(target: &str) -> Option<(LapackRoutine, ElementType)> {
-    let elements = [ElementType::F32, ElementType::F64, ElementType::C64, ElementType::C128];
-    let mut all = LapackRoutine::ALL.iter().flat_map(|&routine| elements.map(|element| (routine, element)));
-    all.find(|(routine, element)| routine.target(*element).as_deref() == Some(target))
+fn lapack_routine(target: &str) -> Option<LapackRoutine> {
+    let is_named = |routine: &LapackRoutine| {
+        RuntimeCall::ELEMENTS.iter().any(|&element| routine.target(element).as_deref() == Some(target))
+    };
+    LapackRoutine::ALL.iter().copied().find(is_named)
 }
 
 fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
-    let Some((routine, element)) = target(site.operation).and_then(lapack_routine) else {
-        return site.invalid("the target is missing");
-    };
-    site.require(site.first_operand()?.element() == element, "the operand's type is not the routine's")?;
+    let target = target(site.operation);
+    let Some(routine) = target.and_then(lapack_routine) else { return site.invalid("the target is missing") };
+    let suits = routine.target(site.first_operand()?.element()).as_deref() == target;
+    site.require(suits, "the operand's type is not the routine's")?;
     let mut options = Vec::new();
     for &option in LapackOption::ALL {
         if let Some(value) = configured(site, option.name())? {
@@ -192,4 +216,22 @@ fn lapack<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
     }
     let (operands, results) = symbolic::resolve_results(site)?;
     linear_algebra(site, LinearAlgebra::Lapack { routine, options, results }, &operands)
+}
+
+fn runtime_routine(target: &str) -> Option<Routine> {
+    Routine::ALL.iter().copied().find(|routine| routine.name() == target)
+}
+
+/// What the printer writes for linear algebra once it is expanded. The configuration is the call's arguments.
+fn runtime_call<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
+    let (configuration, results) = (site.required(&["backend_config"])?, site.fixed_results()?);
+    let arguments: Option<Vec<usize>> = unquoted(configuration).split(',').map(|number| number.parse().ok()).collect();
+    let call = || {
+        let routine = runtime_routine(target(site.operation)?)?;
+        RuntimeCall::with_arguments(routine, arguments?.try_into().ok()?, results)
+    };
+    match call() {
+        Some(call) => site.build(Op::RuntimeCall(Arc::new(call))),
+        None => invalid(configuration, "expected seven numbers, the first from 0 to 3"),
+    }
 }

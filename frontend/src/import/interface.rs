@@ -14,7 +14,7 @@ use crate::{ArrayType, Builder, Dims, Donation, ElementType, Module, Parameter, 
 fn unique(names: Vec<Option<String>>) -> Vec<Option<String>> {
     let mut counts = FxHashMap::<String, usize>::default();
     names.iter().flatten().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
-    names.into_iter().map(|name| name.filter(|name| counts[name] == 1)).collect()
+    names.into_iter().map(|name| name.filter(|name| counts[name] == 1 && !name.is_empty())).collect()
 }
 
 fn next_number(parameters: &[Parameter]) -> usize {
@@ -120,7 +120,7 @@ impl<'t> Importer<'t> {
             result_sizes: leaves.iter().map(|leaf| leaf.size_of).collect(),
             devices: self.grid.devices(),
             ignored_devices: self.grid.ignored,
-            is_seeded: self.draws_random_numbers,
+            is_seeded: self.draws_random_numbers || arguments.last().is_some_and(random::is_printed_seed),
         })
     }
 

@@ -8,6 +8,7 @@
 //! TensorFlow's text may call a dimension static whose size still follows from a bounded one, and XLA then infers that
 //! size. Here such an array has zeros in its padding, and its frame remembers the sizes.
 
+mod reshape;
 mod rules;
 mod windows;
 
@@ -15,15 +16,17 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::reshape::reshape;
 use self::windows::Pass;
 use super::Declared;
 use super::custom_calls::{calls_out, target};
+use super::devices::asynchronous;
 use super::operations::bare;
 use super::scope::{Frame, Scope};
-use super::site::{Built, Handler, Site, one};
+use super::site::{Built, Handler, Site};
 use crate::syntax::types::{Dimension, Tensor, Type};
 use crate::syntax::{Parsed, invalid};
-use crate::{ArrayType, Effect, ElementType, IndexingDims, Op, Recipient, Term, Terms};
+use crate::{ArrayType, Dims, Effect, ElementType, Op, Recipient, Term, Terms};
 
 /// An array padded to its bounds, with the size of each dimension that may be shorter.
 #[derive(Clone)]
@@ -61,6 +64,26 @@ impl<'b> Padded<'b> {
         }
         let zero = self.array.builder.zeros(&ArrayType::scalar(self.array.element()));
         self.masked(&(0..self.sizes.len()).collect::<Vec<_>>(), zero)
+    }
+
+    /// The array, with its one element repeated along each of these dimensions whose size is 1.
+    fn stretched(&self, dimensions: impl Iterator<Item = usize>) -> Term<'b> {
+        let shape = self.array.shape();
+        let every: Dims = (0..shape.len()).collect();
+        dimensions.filter(|&d| shape[d] > 1).fold(self.array, |array, d| match self.sizes[d] {
+            Some(size) => size.equals(1).select(array.slice_along(d, 0..1, 1).broadcast(&shape, &every), array),
+            None => array,
+        })
+    }
+
+    /// The type that lists all its sizes.
+    fn tensor(&self) -> Tensor {
+        let dimension = |(size, bound): (&Option<_>, usize)| match size {
+            Some(_) => Dimension::Bounded(bound),
+            None => Dimension::Fixed(bound),
+        };
+        let dimensions = self.sizes.iter().zip(self.array.shape()).map(dimension).collect();
+        Tensor { element: self.array.element(), dimensions, major_to_minor: None, size_of: None }
     }
 
     /// The array and its sizes, as a declared type lists them. The frame remembers any others.
@@ -173,17 +196,40 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
         }
         return Ok(results);
     }
-    if STRUCTURAL.contains(&&*name) || calls_out(site) {
+    if STRUCTURAL.contains(&&*name) || asynchronous::handler(site.operation.name).is_some() || calls_out(site) {
         return handler(site);
     }
+    let (results, declared) = (computed(site, handler)?, declared_arrays(site));
+    site.require(results.len() == declared.len(), "the number of results is wrong")?;
+    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared, site.scope.frame)).collect())
+}
+
+/// Imports an operation that computes and has no declared type, and gives the types that its results turn out to have.
+pub(super) fn with_types<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Parsed<'t, (Vec<Tensor>, Terms<'b>)> {
+    let results = if site.scope.has_sizes(&site.operation.operands) || site.operation.name == "set-dimension-size" {
+        site.importer.has_bounds.set(true);
+        computed(site, handler)?
+    } else {
+        handler(site)?.into_iter().map(Padded::whole).collect()
+    };
+    let types: Vec<_> = results.iter().map(Padded::tensor).collect();
+    let terms = results.iter().zip(&types).flat_map(|(result, ty)| result.listed(ty, site.scope.frame)).collect();
+    Ok((types, terms))
+}
+
+fn declared_arrays<'s>(site: &'s Site) -> Vec<&'s Tensor> {
+    site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect()
+}
+
+fn computed<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Parsed<'t, Vec<Padded<'b>>> {
+    let (name, declared) = (bare(site.operation.name), declared_arrays(site));
     let operands = padded_arrays(site.scope, &site.operation.operands)?;
-    let declared: Vec<_> = site.result_leaves().filter(|leaf| leaf.size_of.is_none()).collect();
-    let results = match (target(site.operation).unwrap_or(&name), &operands[..]) {
-        ("get_dimension_size", [x]) => return one(x.size(dimension(site, x)?)),
+    Ok(match (target(site.operation).unwrap_or(&name), &operands[..]) {
+        ("get_dimension_size", [x]) => vec![Padded::whole(x.size(dimension(site, x)?))],
         ("set_dimension_size", [x, size]) => {
             let (mut x, d) = (x.clone(), dimension(site, x)?);
             let size = given_sizes(site, std::slice::from_ref(size), &x.array.shape()[d..=d])?[0];
-            x.sizes[d] = size.filter(|_| site.result(0).is_ok_and(|leaf| leaf.bounded_dimensions().contains(&d)));
+            x.sizes[d] = size.filter(|_| declared.iter().all(|leaf| leaf.bounded_dimensions().contains(&d)));
             // A value of its own, for which no other sizes are remembered.
             x.array = site.builder.apply(Op::Reshape(x.array.shape()), &[x.array]);
             vec![x]
@@ -192,7 +238,7 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
             vec![Padded { array: x.array, sizes: declared_sizes(site, sizes, &x.array.shape())? }]
         }
         ("PadToStatic", [x]) => {
-            return Ok([x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).collect());
+            [x.cleared()].into_iter().chain((0..x.sizes.len()).map(|d| x.size(d))).map(Padded::whole).collect()
         }
         ("reshape", [x]) => vec![reshape(site, x, None)?],
         ("dynamic_reshape", [x, sizes @ ..]) => {
@@ -212,13 +258,12 @@ pub(super) fn operation<'b, 't>(site: &Site<'_, 'b, 't>, handler: Handler) -> Bu
             if let ("dynamic_broadcast_in_dim" | "dynamic_iota", [.., shape], [result]) =
                 (&*name, &operands[..], &mut results[..])
             {
+                result.array = result.stretched(0..result.sizes.len());
                 result.sizes = declared_sizes(site, std::slice::from_ref(shape), &result.array.shape())?;
             }
             results
         }
-    };
-    site.require(results.len() == declared.len(), "the number of results is wrong")?;
-    Ok(results.iter().zip(declared).flat_map(|(result, declared)| result.listed(declared, site.scope.frame)).collect())
+    })
 }
 
 fn dimension<'t>(site: &Site<'_, '_, 't>, x: &Padded) -> Parsed<'t, usize> {
@@ -305,59 +350,4 @@ fn rebuilt<'b, 't>(
         }
     }
     Ok(results.iter().map(|result| padded(&new, result.value)).collect())
-}
-
-/// The same elements in row-major order under other sizes. Unless those are given, they follow from the operand's.
-fn reshape<'b, 't>(
-    site: &Site<'_, 'b, 't>,
-    x: &Padded<'b>,
-    given: Option<Vec<Option<Term<'b>>>>,
-) -> Parsed<'t, Padded<'b>> {
-    let (from, to, mut bounded) = (x.array.shape(), site.fixed_result(0)?.shape, site.result(0)?.bounded_dimensions());
-    let outer = |shape: &[usize], d: usize| shape[..d].iter().product::<usize>();
-    let sources: Vec<_> = (0..from.len()).filter(|&d| x.sizes[d].is_some()).collect();
-    if given.is_none() && bounded.is_empty() {
-        // The size goes to the dimension of the result that holds the start of its own.
-        let holder = |&f: &usize| (0..to.len()).rfind(|&t| to[t] > 1 && outer(&to, t) <= outer(&from, f));
-        bounded.extend(sources.iter().filter(|&&f| from[f] > 1).filter_map(holder));
-        bounded.dedup();
-    }
-    let is_kept = |(&f, &t): (&usize, &usize)| from[f] == to[t] && outer(&from, f) == outer(&to, t);
-    let mut sizes = vec![None; to.len()];
-    if given.is_none() && sources.len() == bounded.len() && sources.iter().zip(&bounded).all(is_kept) {
-        sources.iter().zip(&bounded).for_each(|(&f, &t)| sizes[t] = x.sizes[f]);
-        return Ok(Padded { array: site.reshape(x.array, &to)?, sizes });
-    }
-    let unit = site.builder.scalar_bits(ElementType::S32, 1);
-    match (given, &bounded[..]) {
-        (Some(given), _) => bounded.iter().for_each(|&d| sizes[d] = given[d]),
-        (None, &[only]) => {
-            let others: usize = (0..to.len()).filter(|&d| d != only).map(|d| to[d].max(1)).product();
-            sizes[only] = Some((0..from.len()).fold(unit, |count, d| count * x.size(d)) / others as i64);
-        }
-        (None, _) if site.result(0)?.bounded_dimensions().is_empty() => {
-            return Ok(Padded::whole(site.reshape(x.cleared(), &to)?));
-        }
-        (None, _) => return site.unsupported("the sizes of the result do not follow from the operand's"),
-    }
-    site.require(x.array.count() > 0 && x.array.count() <= i32::MAX as usize, "the operand is empty or too large")?;
-    // Each element's number among those that count, and from that its position in the padded operand.
-    let result = Padded { array: site.broadcast(unit, &to, &[])?, sizes };
-    let mut number = (0..to.len())
-        .fold(result.array.like(0), |number, d| number * result.size(d) + site.builder.iota(ElementType::S32, &to, d));
-    let mut position = number.like(0);
-    for (d, stride) in x.array.ty().strides().into_iter().enumerate().rev() {
-        (position, number) = (position + number % x.size(d).max(1) * stride as i64, number / x.size(d).max(1));
-    }
-    let dims = IndexingDims {
-        collapsed: [0][..].into(),
-        index_map: [0][..].into(),
-        index_vector: to.len(),
-        ..IndexingDims::default()
-    };
-    let operands: Terms = [x.cleared().reshape(&[x.array.count()]), position][..].into();
-    Ok(Padded {
-        array: site.apply(Op::Gather { dims: dims.into(), slice_sizes: [1][..].into() }, &operands)?,
-        ..result
-    })
 }

@@ -13,6 +13,20 @@ fn shared<'b>(arrays: &[Padded<'b>]) -> Sizes<'b> {
     (0..arrays[0].sizes.len()).map(|d| arrays.iter().find_map(|x| *x.sizes.get(d)?)).collect()
 }
 
+/// The sizes of an elementwise result. Where the operands' may differ, one that is 1 while running is broadcast to the
+/// others, as in XLA, and `arrays` become the operands so stretched. Of other sizes that differ, the least counts.
+fn broadcast_together<'b>(x: &[Padded<'b>], arrays: &mut [Term<'b>]) -> Sizes<'b> {
+    let mut sizes = shared(x);
+    let may_differ = |&d: &usize| x.iter().any(|x| x.sizes[d].zip(sizes[d]).is_some_and(|(a, b)| a.value != b.value));
+    let dimensions: Dims = (0..sizes.len()).filter(may_differ).collect();
+    for &d in &dimensions {
+        let joined = |a: Term<'b>, b: Term<'b>| a.equals(1).select(b, b.equals(1).select(a, a.min(b)));
+        sizes[d] = x.iter().filter_map(|x| x.sizes[d]).reduce(joined);
+    }
+    arrays.iter_mut().zip(x).for_each(|(array, x)| *array = x.stretched(dimensions.iter().copied()));
+    sizes
+}
+
 fn picked<'b>(x: &Padded<'b>, dimensions: &[usize]) -> Sizes<'b> {
     dimensions.iter().map(|&d| x.sizes[d]).collect()
 }
@@ -78,14 +92,14 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
     let every: Dims = (0..shape.len()).collect();
     let number = |n: usize| builder.scalar_bits(ElementType::S32, n as u64);
     let mut sizes: Sizes = match op {
-        _ if op.is_elementwise() => shared(x),
+        _ if op.is_elementwise() => broadcast_together(x, &mut arrays),
         Op::Extended(
             Extended::Real
             | Extended::Imag
             | Extended::Complex
             | Extended::Special(_)
             | Extended::ReducePrecision { .. },
-        ) => shared(x),
+        ) => broadcast_together(x, &mut arrays),
         Op::Bitcast(_) => x[0].sizes.clone(),
         Op::Broadcast { shape: wider, dimensions } => {
             let (kept, stretched): (Dims, Dims) = (0..shape.len()).partition(|&d| shape[d] == wider[dimensions[d]]);
@@ -183,6 +197,21 @@ pub(super) fn build<'b>(builder: &'b Builder, op: &Op, x: &[Padded<'b>]) -> Opti
                 .zip(other_dims(updates.len(), &dims.window))
                 .for_each(|(&i, u)| indices.sizes[i] = indices.sizes[i].or(updates[u]));
             arrays[half] = indices.masked(&batch, builder.scalar_bits(ElementType::S64, 1 << 60));
+            // So is one whose window would reach into the operand's padding.
+            for (&u, d) in
+                dims.window.iter().zip(dims.operand_window(shape.len())).filter(|(u, _)| updates[**u].is_none())
+            {
+                let (Some(size), Some(c)) = (x[0].sizes[d], dims.index_map.iter().position(|&to| to == d)) else {
+                    continue;
+                };
+                let starts = arrays[half];
+                let mut overhangs = starts.gt(size.convert(ElementType::S64) - arrays[half + 1].shape()[u] as i64);
+                if dims.index_vector < starts.rank() {
+                    overhangs =
+                        overhangs & builder.iota(ElementType::S64, &starts.shape(), dims.index_vector).equals(c as i64);
+                }
+                arrays[half] = overhangs.select(starts.like(1i64 << 60), starts);
+            }
             let is_padding_matched = dims
                 .window
                 .iter()
