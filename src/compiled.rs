@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hlolift_codegen::backend::{BackendError, CRANELIFT_BITS};
 use hlolift_codegen::link::{LinkError, NamedCode, Program};
-use hlolift_codegen::{CodegenOptions, Compilation, Launch};
+use hlolift_codegen::{CodegenOptions, Compilation, Launch, compile};
 use hlolift_frontend::Module;
 
 use crate::graph::on_large_stack;
@@ -38,8 +39,19 @@ impl From<LinkError> for Error {
 impl Compiled {
     pub(crate) fn generate(mut graph: Graph, instrument: bool) -> Result<Self> {
         let start = Instant::now();
-        let options = CodegenOptions { keep_clif: graph.dump.is_some(), instrument };
-        let Compilation { program, launches, clif } = hlolift_codegen::compile(&graph.modules, &graph.target, options);
+        let options = CodegenOptions { keep_listings: graph.dump.is_some(), instrument };
+        let Compilation { program, launches, listings } = match compile(&graph.modules, &graph.target, options) {
+            Ok(compilation) => compilation,
+            // Cranelift's own back end has every instruction, so the user still gets the right results.
+            Err(fault @ BackendError::Wide(_)) if graph.target.vector_bits() > CRANELIFT_BITS => {
+                graph.warnings.push(format!("{fault}, so the program has 128-bit vectors; please report this bug"));
+                graph.target = graph.target.narrowed(CRANELIFT_BITS);
+                graph.pipeline.machine = graph.target.machine();
+                graph.optimise()?;
+                return Self::generate(graph, instrument);
+            }
+            Err(fault) => return Err(Error::new(ErrorKind::Internal, format!("{fault}; please report this bug"))),
+        };
         if program.stack_bytes() > MOST_STACK_BYTES {
             let message = format!(
                 "the program holds so many arrays at once that its code would take {} KiB of stack, and the limit is {}; stack small arrays into larger ones",
@@ -51,7 +63,9 @@ impl Compiled {
         graph.timings.push(("code generation", start.elapsed()));
         let listing =
             |function: &NamedCode| format!("{}:\n{}\n", function.name, function.code.disassembly(&graph.target));
-        graph.dump_file("code.clif", || clif)?;
+        graph.dump_file("plan.txt", || listings.plans)?;
+        graph.dump_file("schedules.txt", || listings.schedules)?;
+        graph.dump_file("code.clif", || listings.clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
         Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches })
     }

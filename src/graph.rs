@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hlolift_codegen::target::Target;
 use hlolift_frontend::{Effect, MAX_ELEMENTS, Module, Op, Recipient, TooLarge};
-use hlolift_passes::pipeline::{self, Pass};
+use hlolift_passes::pipeline::{self, Pass, Step};
 
 use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
 
@@ -118,7 +118,7 @@ impl Graph {
 
     /// Runs just the passes named, in order.
     pub fn run_passes(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
-        self.run(&names.iter().map(|name| pass_named(name.as_ref())).collect::<Result<Vec<_>>>()?)
+        self.run(&names.iter().map(|name| pass_named(name.as_ref()).map(Step::from)).collect::<Result<Vec<_>>>()?)
     }
 
     /// Runs all the passes that compiling runs.
@@ -133,15 +133,12 @@ impl Graph {
         Ok(())
     }
 
-    fn run(&mut self, passes: &[&'static Pass]) -> Result<()> {
+    fn run(&mut self, steps: &[Step]) -> Result<()> {
         on_large_stack(|| {
             self.dump_step()?;
-            for pass in passes {
-                let mut total = Duration::ZERO;
-                for module in &mut self.modules {
-                    pipeline::run(module, &[pass], &self.pipeline, &mut |_, _, time| total += time);
-                }
-                self.timings.push((pass.name, total));
+            for &step in steps {
+                let time = self.modules.iter_mut().map(|module| pipeline::run(module, &[step], &self.pipeline)).sum();
+                self.timings.push((step.pass.name, time));
                 self.dump_step()?;
             }
             Ok(())

@@ -52,7 +52,7 @@ pub struct Options {
     pub conversions: Vec<(ElementType, ElementType)>,
     /// Roundings to narrower formats, to try what they would do.
     pub roundings: Vec<Rounding>,
-    /// A folder for the graph after each pass, the Cranelift IR and the assembly.
+    /// A folder for the graph after each pass, the plan, the schedules, the Cranelift IR and the assembly.
     pub dump: Option<PathBuf>,
 }
 
@@ -142,11 +142,12 @@ impl Options {
             conversions: self.conversions.clone(),
             roundings: self.roundings.iter().map(|rounding| rounding.0.clone()).collect(),
         };
-        let machine = hlolift_codegen::machine(&target);
+        let machine = target.machine();
         Ok((
             target,
             pipeline::Options {
                 machine,
+                shares_weights: false,
                 unoptimised: self.unoptimised,
                 disabled: self.disabled_passes.clone(),
                 precision,

@@ -107,7 +107,7 @@ impl Program {
         let called = custom_calls(&modules);
         let unused = options.externs.iter().filter(|target| !called.contains(target));
         warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
-        pipeline.machine.shares_weights = sizes.len() > 1;
+        pipeline.shares_weights = sizes.len() > 1;
         let timings = vec![("import", start.elapsed())];
         let line_ends = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
         Ok(Graph { modules, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Fits the elementary functions' polynomials, and prints codegen/src/math/coefficients.rs.
+"""Fits the elementary functions' polynomials, and prints codegen/src/emit/math/coefficients.rs.
 
-    python3 tools/fit_polynomials.py | rustfmt > codegen/src/math/coefficients.rs
+    python3 tools/fit_polynomials.py | rustfmt > codegen/src/emit/math/coefficients.rs
 
 Each fit minimises the largest weighted error over Chebyshev points. The coefficients are rounded one at a time, lowest
 first, and the rest are fitted again to make up for each rounding. Needs mpmath, NumPy and SciPy.

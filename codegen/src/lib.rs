@@ -1,18 +1,33 @@
-//! Internal to hlolift: planned graphs to machine code.
+//! Internal to hlolift: plans to machine code.
+//!
+//! The modules stand in groups, in the order of the stages. None imports one of a later group.
 
-pub mod emit;
-pub mod link;
-mod math;
-pub mod target;
-mod wide;
-
+// What all stages share.
+pub mod code;
 mod index;
+pub mod target;
+
+// For each kernel, its loops as a value.
+pub mod schedule;
+
+// Words and packs as Cranelift IR.
+pub mod emit;
+
+// A schedule as Cranelift IR.
 mod kernel;
+
+// A plan as Cranelift IR.
 mod program;
 
-pub use program::{Compilation, Launch, Options as CodegenOptions, compile};
+// Cranelift IR to machine code.
+pub mod backend;
+mod listing;
 
-/// What the passes need to know of a target.
-pub fn machine(target: &target::Target) -> hlolift_passes::machine::Machine {
-    kernel::machine(target, target.vector_bits())
-}
+// Machine code to an object, or into this process.
+pub mod link;
+
+// The driver.
+mod compile;
+
+pub use compile::{Compilation, compile};
+pub use program::{Launch, Listings, Options as CodegenOptions};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SettingKind};
+pub use hlolift_passes::machine::Family;
+use hlolift_passes::machine::{Core, InstructionSet, Machine};
 use target_lexicon::{Architecture, BinaryFormat, Triple};
 
 /// Why a target cannot be compiled for.
@@ -27,14 +29,6 @@ pub enum TargetError {
     VectorBits { cpu: String, bits: u32, widest: u32 },
 }
 
-/// The instruction sets that code is made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    X86,
-    Arm,
-    Riscv,
-}
-
 /// A triple, a CPU and a vector width. Cheap to clone.
 #[derive(Clone)]
 pub struct Target {
@@ -43,7 +37,7 @@ pub struct Target {
     features: Arc<[&'static str]>,
     family: Family,
     cpu: String,
-    is_amd: bool,
+    core: &'static Core,
     vector_bits: u32,
 }
 
@@ -74,8 +68,8 @@ impl Target {
         enable_cpu(&mut builder, family, cpu)?;
         let isa = builder.finish(shared_flags(&triple)).map_err(|_| unsupported())?;
 
-        let (features, is_amd) = (features_of(&*isa), cpu.starts_with("znver") || cpu == "native" && host_is_amd());
-        let mut target = Target { features, isa, family, cpu: cpu.to_owned(), is_amd, vector_bits: 0 };
+        let (features, core) = (features_of(&*isa), if cpu == "native" { Core::host() } else { Core::named(cpu) });
+        let mut target = Target { features, isa, family, cpu: cpu.to_owned(), core, vector_bits: 0 };
         let has_all = |flags: &[&str]| flags.iter().all(|flag| target.has(flag));
         let widest = match family {
             Family::X86 if !has_all(X86_V2) => return Err(TargetError::TooOld(target.cpu)),
@@ -114,29 +108,24 @@ impl Target {
         self.vector_bits
     }
 
-    /// How many vector (or, without vectors, floating-point) registers a kernel of the target's width has.
-    pub fn vector_registers(&self) -> usize {
-        self.registers_at(self.vector_bits)
+    /// What passes and schedules know of it.
+    pub fn machine(&self) -> Machine {
+        let isa = InstructionSet {
+            family: self.family,
+            has_fma: self.has_fma(),
+            has_avx_vnni: self.has("has_avx_vnni"),
+            has_avx512_vnni: self.has("has_avx512vnni"),
+        };
+        Machine { isa, vector_bits: self.vector_bits as usize, core: self.core }
     }
 
-    pub(crate) fn registers_at(&self, bits: u32) -> usize {
-        if self.family == Family::X86 && bits < 512 { 16 } else { 32 }
+    /// The same target with vectors of at most this many bits.
+    pub fn narrowed(&self, bits: u32) -> Self {
+        Self { vector_bits: self.vector_bits.min(bits), ..self.clone() }
     }
 
     pub fn has_fma(&self) -> bool {
         self.family != Family::X86 || self.has("has_fma")
-    }
-
-    /// Whether kernels of this width have VNNI's `vpdpbusd`.
-    pub(crate) fn sums_four_bytes(&self, bits: u32) -> bool {
-        bits > 128 && self.has("has_avx512vnni") || bits == 256 && self.has("has_avx_vnni")
-    }
-
-    /// The size of the last cache, if a loop that fills this many arrays, which do not fit it, best stores past it. That
-    /// halves the time on AMD's Zen cores, eight of which share 32 MiB. But with several arrays Zen 3, the last without
-    /// AVX-512, takes three times as long when each starts a line further into its page, as an allocator's often do.
-    pub(crate) fn cache_to_bypass(&self, arrays: usize) -> Option<usize> {
-        (self.is_amd && (arrays == 1 || self.has("has_avx512f"))).then_some(32 << 20)
     }
 
     /// Whether the target has this machine's architecture and operating system.
@@ -174,14 +163,6 @@ fn is_host(triple: &Triple) -> bool {
     triple.architecture == host.architecture && (triple.operating_system == host.operating_system || both_apple)
 }
 
-fn host_is_amd() -> bool {
-    // No other maker's processors have this extension.
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("sse4a");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
 fn features_of(isa: &dyn TargetIsa) -> Arc<[&'static str]> {
     let flags = isa.isa_flags().into_iter();
     flags.filter(|flag| flag.name.starts_with("has_") && flag.as_bool() == Some(true)).map(|flag| flag.name).collect()
@@ -198,6 +179,8 @@ fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(
         (Family::X86, "x86-64-v2") => &[X86_V2],
         (Family::X86, "x86-64-v3") => &[X86_V2, X86_V3],
         (Family::X86, "x86-64-v4") => &[X86_V2, X86_V3, X86_V4],
+        // Cranelift has no name for it, and it has all that Zen 4 has.
+        (Family::X86, "znver5") => &[&["znver4", "has_avx_vnni"]],
         (Family::X86, _) if is_preset => &[&[cpu]],
         (Family::Arm, "generic") => &[],
         (Family::Riscv, "generic") => &[&["has_c"]],

@@ -1,6 +1,22 @@
 //! What operations cost, in rough units of one vector addition for each element.
 
-use hlolift_frontend::{BinaryOp, Function, Instruction, Op, UnaryOp, pick};
+use hlolift_frontend::{BinaryOp, Function, Idiom, Instruction, Op, UnaryOp, pick};
+
+/// The most elements of an array that lives in registers, as scalars.
+pub const SMALL: usize = 16;
+/// Past this much work, a call of a vectorised kernel is faster than scalar code.
+const UNROLLED_WORK: usize = 128;
+/// A reduction of up to this many terms is as good as elementwise: any kernel may hold it, unrolled.
+pub const TINY_REDUCTION: usize = 4;
+
+pub fn is_small(count: usize) -> bool {
+    count <= SMALL
+}
+
+/// Whether results of this many elements, and this much work, are best computed as scalars.
+pub fn fits_registers(count: usize, work: usize) -> bool {
+    is_small(count) && work <= UNROLLED_WORK
+}
 
 /// Whether the operation only says where each element of its result comes from.
 pub fn is_movement(op: &Op) -> bool {
@@ -21,12 +37,27 @@ pub fn is_movement(op: &Op) -> bool {
     )
 }
 
+/// Whether the operation is data movement that needs no check and no look-up for each element.
+pub fn is_view(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Broadcast { .. }
+            | Op::Windows(_)
+            | Op::Slice(_)
+            | Op::DynamicSlice(_)
+            | Op::Reverse(_)
+    )
+}
+
 /// The cost of one application of the operation to elements.
 pub fn element_cost(op: &Op) -> usize {
     use UnaryOp::*;
     match op {
         Op::Unary(Sqrt | Rsqrt | Popcount | CountLeadingZeros) | Op::Binary(BinaryOp::Divide) => 6,
         Op::Unary(Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Logistic | Tanh | Erf) => 20,
+        Op::Idiom(Idiom::OnePlusExp) => 21,
         Op::Unary(Cbrt | Sin | Cos | Tan | Erfc) | Op::Binary(BinaryOp::Remainder) => 35,
         Op::Binary(BinaryOp::Power | BinaryOp::Atan2) => 60,
         Op::Gather { .. } | Op::Pad(_) | Op::Concatenate(_) | Op::DynamicUpdateSlice => 1,
@@ -42,6 +73,7 @@ pub fn combined(function: &Function, instruction: &Instruction) -> usize {
     match &instruction.op {
         Op::Reduce { dimensions, .. } => along(dimensions),
         Op::Dot { dims, .. } => along(&dims.lhs.contracting),
+        Op::Matmul(matmul) => along(&matmul.lhs.contracting),
         _ => 1,
     }
 }

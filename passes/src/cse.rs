@@ -1,4 +1,6 @@
-//! `cse` keeps the first of equal instructions in each function, unless they have effects. `b + a` counts as `a + b`.
+//! `cse` keeps the first of equal instructions in each function, unless they have effects.
+//!
+//! `(a + b) * (b + a)` becomes `s * s`, for one `s = a + b`.
 
 use hlolift_frontend::{Body, Op, Values};
 use rustc_hash::FxHashMap;

@@ -1,5 +1,7 @@
 //! `dce` removes what no result or effect needs: instructions, and the parameters, results and carried values of calls,
 //! branches and loops. The root keeps its signature.
+//!
+//! `while (i, x, y)` whose `y` nothing reads becomes `while (i, x)`.
 
 use std::rc::Rc;
 

@@ -1,4 +1,4 @@
-//! `constant-folding` computes instructions whose operands are all known.
+//! `constant-folding` computes instructions whose operands are all known: `x * exp(0)` becomes `x * 1`.
 //!
 //! It never makes an array much larger than the constants under it, so broadcasts, iotas and widened weights stay as
 //! they are, though what shrinks them again is folded. It leaves loops, and any instruction that would take long.

@@ -1,11 +1,12 @@
-//! `inline` replaces calls by their callees' instructions, and `defuser` does so for fusions.
+//! `inline` replaces calls by their callees' instructions, and `defuser` does so for fusions, matmuls and idioms.
 //!
+//! `call(f, x)` with `f(a) = exp(a)` becomes `exp(x)`.
 //! A large function that is called from many places stays a call, so the program grows by a bounded factor.
 
 use hlolift_frontend::{Body, Op};
 use rustc_hash::FxHashMap;
 
-use crate::rewrite::{Role, for_each_function, map_functions, rebuild, rewrite};
+use crate::rewrite::{Usage, for_each_function, map_functions, one, rebuild, rewrite};
 
 /// A callee of up to this many instructions is inlined everywhere.
 const SMALL: usize = 64;
@@ -22,12 +23,12 @@ pub fn inline(root: &Body) -> Body {
             }
         }
     });
-    map_functions(root, |body, role| {
+    map_functions(root, |body, usage| {
         rebuild(body, |builder, instruction, operands| {
             let Op::Call(callee) = &instruction.op else { return None };
             let size = callee.instructions().len();
             // A kernel cannot call, so it pays more for a callee that stays.
-            let budget = if role == Role::Scalar { 50 * GROWTH } else { GROWTH };
+            let budget = if usage == Usage::Scalar { 50 * GROWTH } else { GROWTH };
             (size <= SMALL || size * (sites[callee.name()] - 1) <= budget).then(|| builder.inline(callee, operands))
         })
     })
@@ -36,6 +37,6 @@ pub fn inline(root: &Body) -> Body {
 pub fn defuse(root: &Body) -> Body {
     rewrite(root, |builder, instruction, operands| match &instruction.op {
         Op::Fusion { body, .. } => Some(builder.inline(body, operands)),
-        _ => None,
+        op => one(op.definition(operands)?),
     })
 }

@@ -8,7 +8,7 @@
 use hlolift_frontend::ElementType::{self, S8, S16, S32, U8, U16};
 use hlolift_frontend::{BinaryOp, Body, Function, Instruction, Op, Term, Terms, UnaryOp, Value};
 
-use crate::rewrite::{Role, map_functions, rebuild};
+use crate::rewrite::{Usage, map_functions, rebuild};
 
 /// A group whose arrays all have fewer elements fills too few vectors to gain.
 const LEAST_COUNT: usize = 64;
@@ -197,8 +197,8 @@ fn with_narrow_factors(body: &Body) -> Body {
 }
 
 pub fn narrow_integers(root: &Body) -> Body {
-    map_functions(root, |body, role| {
-        if role != Role::Control {
+    map_functions(root, |body, usage| {
+        if usage != Usage::Control {
             return body.clone();
         }
         let body = &with_narrow_factors(body);

@@ -1,31 +1,62 @@
-//! Internal to hlolift: graph passes, the memory plan and the evaluator.
+//! Internal to hlolift: graph passes, the plan and the evaluator.
+//!
+//! The modules stand in groups, in the order of the stages. None imports one of a later group.
 
-mod contractions;
+// What all stages share.
 pub mod cost;
+mod empty;
+pub mod evaluate;
+pub mod fast_math;
+pub mod machine;
+mod pointwise;
+mod retype;
+pub mod rewrite;
+mod scatter_update;
+pub mod selection;
+pub mod shapes;
+pub mod sorting;
+
+// Clean-ups, which run at several stages.
 mod cse;
 mod dce;
-pub mod evaluate;
-mod expand;
-pub mod fast_math;
 mod fold;
-mod fusion;
 mod inline;
+
+// To one device's core graph.
+mod expand;
+pub mod partition;
+pub mod precision;
+
+// The optimiser.
+mod contractions;
 mod integer_narrowing;
 mod layout;
 mod loops;
-mod lower;
-pub mod machine;
-pub mod partition;
-pub mod pipeline;
-pub mod plan;
-pub mod precision;
 mod reshape_mover;
-mod retype;
-pub mod rewrite;
-pub mod selection;
 mod simplify;
+mod tune;
 
-/// The greatest common divisor.
-pub fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
-}
+// To what kernels are written for.
+mod lower;
+
+// Matmuls.
+mod matmul;
+
+// What suits the kernels' loops.
+mod idioms;
+mod reductions;
+mod staging;
+
+// Typed kernels.
+pub mod fusion;
+
+// Their tiles and their order.
+mod order;
+mod tiling;
+
+// The plan.
+pub mod plan;
+
+// The driver.
+pub mod pipeline;
+pub mod stage;

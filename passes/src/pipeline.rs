@@ -2,17 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use hlolift_frontend::{Body, Module, verify};
+use hlolift_frontend::{Body, Module};
 
 use crate::fast_math::FastMath;
 use crate::machine::Machine;
 use crate::precision::Precision;
-use crate::{cse, dce, expand, fold, fusion, inline, layout, loops, lower, plan, reshape_mover, simplify};
+use crate::stage::Stage;
+use crate::{
+    cse, dce, expand, fold, fusion, idioms, inline, layout, loops, lower, matmul, order, reductions, reshape_mover,
+    simplify, staging, tiling, tune,
+};
 
 /// What shapes the graph.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub machine: Machine,
+    /// Programs of several sizes go into one object, so how weights are stored must not depend on their other operand.
+    pub shares_weights: bool,
     /// Run only the passes that code generation needs.
     pub unoptimised: bool,
     /// Names of optional passes to skip.
@@ -46,8 +52,8 @@ const LOOPS: Pass =
         loops::simplify_loops(f)
     });
 const FISSION: Pass =
-    optional("loop-fission", "Does costly work on a loop's inputs and outputs for all trips at once", |f, _| {
-        loops::split_loops(f)
+    optional("loop-fission", "Does costly work on a loop's inputs and outputs for all trips at once", |f, o| {
+        loops::split_loops(f, o.machine.core)
     });
 const FOLD: Pass =
     optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
@@ -64,21 +70,38 @@ const MOVER: Pass = optional("reshape-mover", "Sinks transposes and reshapes unt
 });
 const CONTRACTIONS: Pass =
     optional("contraction-rewriter", "Saves arithmetic in convolutions and attention", |f, o| {
-        crate::contractions::rewrite_contractions(f, o.machine, o.fast_math)
+        crate::contractions::rewrite_contractions(f, o.machine, o.fast_math.winograd && !o.shares_weights)
     });
+const SCATTERS: Pass =
+    optional("scatter-rewriter", "Makes one window a dynamic update, and shares many among threads", |f, _| {
+        tune::rewrite_scatters(f)
+    });
+const WINDOWS: Pass =
+    optional("window-rewriter", "Shares the work of large sliding windows", |f, _| tune::rewrite_windows(f));
+const SORTS: Pass =
+    optional("sort-rewriter", "Sorts by keys, and only as far as is read", |f, _| tune::rewrite_sorts(f));
 const LOWER: Pass =
-    required("lower", "Turns convolutions and windows into dots and reductions, and packs dots", |f, o| {
-        lower::lower(f, o.machine, !o.unoptimised)
-    });
+    required("lower", "Turns convolutions and windows into dots and reductions", |f, _| lower::lower(f));
+const MOVEMENT: Pass = optional("movement-rewriter", "Stores small arrays as vectors read them best", |f, o| {
+    staging::rewrite_movement(f, o.machine)
+});
+const MATMULS: Pass = required("matmul-planner", "Gives each dot its register tile, packing and split-K", |f, o| {
+    matmul::plan_matmuls(f, o.machine, o.shares_weights)
+});
+const REDUCTIONS: Pass = optional("reduction-splitter", "Does large reductions in two steps", |f, o| {
+    reductions::split_reductions(f, o.machine.core)
+});
 const MULTIPLY_ADD: Pass =
     optional("multiply-add", "Fuses a product of one use with its sum, if the CPU can", |f, o| {
-        if o.machine.has_fma { lower::fuse_multiply_adds(f) } else { f.clone() }
+        idioms::select_idioms(f, o.machine)
     });
-const FUSION: Pass = required("fusion", "Gathers instructions into kernels", |f, o| fusion::fuse(f, !o.unoptimised));
-const TILE_FUSION: Pass =
-    optional("tile-fusion", "Runs kernels that share rows together, a tile at a time", |f, _| fusion::fuse_tiles(f));
+const FUSION: Pass =
+    required("fusion", "Gathers instructions into kernels", |f, o| fusion::fuse(f, o.machine.core, !o.unoptimised));
+const TILE_FUSION: Pass = optional("tile-fusion", "Runs kernels that share rows together, a tile at a time", |f, o| {
+    tiling::fuse_tiles(f, o.machine.core)
+});
 const SCHEDULE: Pass =
-    optional("schedule", "Orders kernels for in-place updates and a low peak of memory", |f, _| plan::schedule(f));
+    optional("schedule", "Orders kernels for in-place updates and a low peak of memory", |f, _| order::order_steps(f));
 const BATCH_NORM: Pass =
     required("batchnorm-expander", "Writes batch normalisations as reductions", |f, _| expand::expand_batch_norms(f));
 const VARIADIC: Pass = required("reduce-expander", "Splits a reduction of several independent arrays", |f, _| {
@@ -111,8 +134,7 @@ const SIMPLIFY: Pass =
         simplify::simplify(f, o.fast_math)
     });
 
-/// The way from an imported graph to one that can be planned.
-const PIPELINE: &[&Pass] = &[
+const EXPANDING: &[&Pass] = &[
     &DEFUSER,
     &INLINE,
     &DCE,
@@ -128,6 +150,9 @@ const PIPELINE: &[&Pass] = &[
     &COMPLEX,
     &NARROW,
     &DCE,
+];
+
+const OPTIMISING: &[&Pass] = &[
     &SIMPLIFY,
     &FOLD,
     // Dead instructions would count against unrolling a loop.
@@ -150,7 +175,15 @@ const PIPELINE: &[&Pass] = &[
     &STORE_AS,
     &CONTRACTIONS,
     &FOLD,
+    &SORTS,
+    &SCATTERS,
+    &WINDOWS,
     &LOWER,
+];
+
+const FUSING: &[&Pass] = &[
+    // A matrix times a vector is a reduction by now.
+    &REDUCTIONS,
     // Packing is plain data movement: these fold it into weights, or take it out of loops.
     &FOLD,
     &LOOPS,
@@ -161,38 +194,68 @@ const PIPELINE: &[&Pass] = &[
     &MULTIPLY_ADD,
     &DCE,
     &FUSION,
-    &TILE_FUSION,
-    &SCHEDULE,
 ];
+
+/// The way from an imported graph to one that can be planned: runs of passes, each with the stage that it reaches.
+const PIPELINE: &[(&[&Pass], Stage)] = &[
+    (EXPANDING, Stage::Core),
+    (OPTIMISING, Stage::Lowered),
+    (&[&MOVEMENT, &MATMULS], Stage::Planned),
+    (FUSING, Stage::Fused),
+    (&[&TILE_FUSION, &SCHEDULE], Stage::Fused),
+];
+
+/// A pass, and the stage that the graph must be in after it.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub pass: &'static Pass,
+    pub stage: Stage,
+}
+
+impl From<&'static Pass> for Step {
+    /// A pass on its own, whatever ran before.
+    fn from(pass: &'static Pass) -> Self {
+        Self { pass, stage: Stage::Imported }
+    }
+}
+
+fn steps() -> Vec<Step> {
+    let (mut steps, mut reached) = (Vec::new(), Stage::Imported);
+    for &(passes, stage) in PIPELINE {
+        steps.extend(passes.iter().map(|&pass| Step { pass, stage: reached }));
+        steps.last_mut().expect("a run has passes").stage = stage;
+        reached = stage;
+    }
+    steps
+}
 
 /// Every pass, once, in the order of its first run.
 pub fn passes() -> Vec<&'static Pass> {
-    let is_first = |&(i, pass): &(usize, &&Pass)| PIPELINE[..i].iter().all(|earlier| earlier.name != pass.name);
-    PIPELINE.iter().enumerate().filter(is_first).map(|(_, pass)| *pass).collect()
+    let mut passes: Vec<&Pass> = Vec::new();
+    for Step { pass, .. } in steps() {
+        passes.extend(passes.iter().all(|earlier| earlier.name != pass.name).then_some(pass));
+    }
+    passes
 }
 
-/// The passes that compiling runs under these options.
-pub fn pipeline(options: &Options) -> Vec<&'static Pass> {
+/// What compiling runs under these options.
+pub fn pipeline(options: &Options) -> Vec<Step> {
     let skips = |pass: &Pass| options.unoptimised || options.disabled.iter().any(|name| name == pass.name);
-    PIPELINE.iter().copied().filter(|pass| !(pass.optional && skips(pass))).collect()
+    steps().into_iter().filter(|Step { pass, .. }| !(pass.optional && skips(pass))).collect()
 }
 
-/// Runs passes in order. `observe` sees the module after each, with the time that it took.
-pub fn run(
-    module: &mut Module,
-    passes: &[&Pass],
-    options: &Options,
-    observe: &mut dyn FnMut(&Pass, &Module, Duration),
-) {
-    for pass in passes {
+/// Runs steps in order, and returns how long their passes took. A build with assertions verifies after each.
+pub fn run(module: &mut Module, steps: &[Step], options: &Options) -> Duration {
+    let timed = |Step { pass, stage }: &Step| {
         let start = Instant::now();
         module.entry = (pass.run)(&module.entry, options);
         let time = start.elapsed();
         if cfg!(debug_assertions)
-            && let Err(fault) = verify(&module.entry)
+            && let Err(fault) = stage.verify(&module.entry)
         {
             panic!("{} left an invalid graph: {fault}", pass.name);
         }
-        observe(pass, module, time);
-    }
+        time
+    };
+    steps.iter().map(timed).sum()
 }

@@ -1,11 +1,17 @@
 //! The options that trade precision for speed or size. None changes the function's interface.
+//!
+//! | Pass | Before | After |
+//! |---|---|---|
+//! | `convert-types` | `exp(x)` in f64 | `convert<f64>(exp(convert<f32>(x)))` |
+//! | `reduce-precision` | `a + b` | `reduce-precision(a + b)` |
+//! | `store-as` | `dot(x, w)` | `dot(x, convert<f32>(w'))`, for a constant `w'` of bf16 |
 
 use hlolift_frontend::{Body, Builder, ElementType, Extended, Op, Terms};
 
 use crate::cost::is_movement;
 use crate::evaluate::evaluate_op;
 use crate::retype::{ComputeAs, translate};
-use crate::rewrite::{Role, map_functions, one, rebuild};
+use crate::rewrite::{Usage, map_functions, one, rebuild};
 
 #[derive(Clone, Debug, Default)]
 pub struct Precision {
@@ -56,7 +62,7 @@ impl Precision {
         if self.roundings.is_empty() {
             return root.clone();
         }
-        map_functions(root, |body, role| {
+        map_functions(root, |body, usage| {
             rebuild(body, |builder, instruction, operands| {
                 let op = &instruction.op;
                 let only_passes_on = is_movement(op)
@@ -69,7 +75,7 @@ impl Precision {
                     }
                 };
                 let &Rounding { exponent_bits, mantissa_bits, .. } =
-                    self.roundings.iter().rfind(applies).filter(|_| role != Role::Scalar)?;
+                    self.roundings.iter().rfind(applies).filter(|_| usage != Usage::Scalar)?;
                 let rounding = Op::Extended(Extended::ReducePrecision { exponent_bits, mantissa_bits });
                 let results = builder.push(op.clone(), operands).into_iter();
                 Some(

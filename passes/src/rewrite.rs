@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 /// What a function is to the instruction that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum Usage {
     /// The entry, a callee, a branch or part of a loop: it is planned, and launches kernels.
     Control,
     /// The inside of a fusion.
@@ -14,8 +14,8 @@ pub enum Role {
     Scalar,
 }
 
-impl Role {
-    /// The role of the functions that `op` holds, in a function of this role.
+impl Usage {
+    /// That of the functions that `op` holds, in a function with this one.
     pub fn inside(self, op: &Op) -> Self {
         match op {
             _ if self == Self::Scalar => self,
@@ -27,32 +27,32 @@ impl Role {
 }
 
 /// Replaces each function under `root`, and `root` itself, innermost first.
-pub fn map_functions(root: &Body, mut replace: impl FnMut(&Body, Role) -> Body) -> Body {
-    type Done = FxHashMap<(usize, Role), Body>;
-    fn visit(body: &Body, role: Role, done: &mut Done, replace: &mut dyn FnMut(&Body, Role) -> Body) -> Body {
-        if let Some(new) = done.get(&(body.address(), role)) {
+pub fn map_functions(root: &Body, mut replace: impl FnMut(&Body, Usage) -> Body) -> Body {
+    type Done = FxHashMap<(usize, Usage), Body>;
+    fn visit(body: &Body, usage: Usage, done: &mut Done, replace: &mut dyn FnMut(&Body, Usage) -> Body) -> Body {
+        if let Some(new) = done.get(&(body.address(), usage)) {
             return new.clone();
         }
         let mut changed = false;
         for instruction in body.instructions() {
             for inner in instruction.op.bodies() {
-                changed |= visit(&inner, role.inside(&instruction.op), done, replace).address() != inner.address();
+                changed |= visit(&inner, usage.inside(&instruction.op), done, replace).address() != inner.address();
             }
         }
         let relinked = changed.then(|| {
             rebuild(body, |builder, instruction, operands| {
                 let mut op = (!instruction.op.bodies().is_empty()).then(|| instruction.op.clone())?;
                 for inner in op.bodies_mut() {
-                    *inner = done[&(inner.address(), role.inside(&instruction.op))].clone();
+                    *inner = done[&(inner.address(), usage.inside(&instruction.op))].clone();
                 }
                 Some(builder.push(op, operands))
             })
         });
-        let new = replace(relinked.as_ref().unwrap_or(body), role);
-        done.insert((body.address(), role), new.clone());
+        let new = replace(relinked.as_ref().unwrap_or(body), usage);
+        done.insert((body.address(), usage), new.clone());
         new
     }
-    visit(root, Role::Control, &mut Done::default(), &mut replace)
+    visit(root, Usage::Control, &mut Done::default(), &mut replace)
 }
 
 /// Copies one function. `rule` sees each instruction with its new operands, and may give other results for it.
@@ -77,10 +77,18 @@ pub fn rewrite(
     map_functions(root, |body, _| rebuild(body, &mut rule))
 }
 
+/// [`rebuild`] for the functions under `root` that launch kernels.
+pub fn rewrite_control(
+    root: &Body,
+    mut rule: impl for<'b> FnMut(&'b Builder, &Instruction, &[Term<'b>]) -> Option<Terms<'b>>,
+) -> Body {
+    map_functions(root, |body, usage| if usage == Usage::Control { rebuild(body, &mut rule) } else { body.clone() })
+}
+
 /// Calls `visit` once for each function under `root`, and for `root`.
-pub fn for_each_function(root: &Body, mut visit: impl FnMut(&Body, Role)) {
-    map_functions(root, |body, role| {
-        visit(body, role);
+pub fn for_each_function(root: &Body, mut visit: impl FnMut(&Body, Usage)) {
+    map_functions(root, |body, usage| {
+        visit(body, usage);
         body.clone()
     });
 }

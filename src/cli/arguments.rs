@@ -215,7 +215,7 @@ pub struct Source {
     /// Skip an optional pass
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Passes")]
     disable_pass: Vec<String>,
-    /// Save the graph after each pass, the Cranelift IR and the assembly
+    /// Save the graph after each pass, the plan, the schedules, the Cranelift IR and the assembly
     #[arg(long, value_name = "DIR", help_heading = "Passes")]
     dump: Option<PathBuf>,
     /// Show where the compile time went

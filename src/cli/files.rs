@@ -42,7 +42,7 @@ pub fn dumped(folder: &Path) -> impl Iterator<Item = Output> {
         name.ends_with(".hlo") && name.split_once('-').is_some_and(|(step, _)| step.parse::<usize>().is_ok())
     };
     let names = folder.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let names = names.filter(is_graph).chain(["code.clif", "code.s"].map(String::from));
+    let names = names.filter(is_graph).chain(["plan.txt", "schedules.txt", "code.clif", "code.s"].map(String::from));
     names.map(|name| Output { option: "--dump", path: folder.join(name) })
 }
 

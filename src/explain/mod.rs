@@ -116,6 +116,7 @@ impl Compiled {
                         .map(counted)
                         .collect::<Vec<_>>(),
                 ),
+                ("matmul", Some(launch.matmuls.join("; ")).into_iter().filter(|all| !all.is_empty()).collect()),
                 ("lines", ranges(&self.lines(launch))),
                 ("source", sources(launch).into_iter().map(printable).collect()),
                 ("not fused further", launch.refusal.iter().map(ToString::to_string).collect()),
@@ -145,6 +146,7 @@ impl Compiled {
                 "tasks": launch.tasks,
                 "results": launch.results.iter().map(ToString::to_string).collect::<Vec<_>>(),
                 "operations": launch.operations.iter().map(|(opcode, _)| opcode).collect::<Vec<_>>(),
+                "matmuls": launch.matmuls,
                 "lines": self.lines(launch),
                 "source": sources(launch),
                 "not_fused": launch.refusal.as_ref().map(ToString::to_string),

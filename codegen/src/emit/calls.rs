@@ -5,14 +5,14 @@ use cranelift_codegen::ir::{
 };
 
 use super::{Emitter, Signature, Word};
-use crate::link::{FunctionId, Symbol};
+use crate::code::{FunctionId, Symbol};
 
 const FUNCTIONS: u32 = 0;
 const EXTERNALS: u32 = 1;
 const CONSTANTS: u32 = 2;
 
 /// What a name in a function's IR stands for.
-pub(super) fn symbol_named(name: &UserExternalName, externals: &[String]) -> Symbol {
+pub(crate) fn symbol_named(name: &UserExternalName, externals: &[String]) -> Symbol {
     match name.namespace {
         FUNCTIONS => Symbol::Function(FunctionId(name.index)),
         EXTERNALS => Symbol::External(externals[name.index as usize].clone()),

@@ -7,7 +7,7 @@ use std::ops::Range;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Opcode, Value, types};
 
-use super::node::Kind;
+use super::node::NodeKind;
 use super::{Emitter, Pack, Word};
 
 /// The values that go round a loop, or come out of a branch.
@@ -120,7 +120,7 @@ impl Emitter {
         let next = self.conform(next, &counted.carried);
         let Some(header) = counted.header else { return next };
         let step = self.word(counted.step);
-        let index = self.ordered(Kind::Plain(Opcode::Iadd), types::I64, &[counted.index.0, step.0]);
+        let index = self.ordered(NodeKind::Plain(Opcode::Iadd), types::I64, &[counted.index.0, step.0]);
         let condition = if counted.step > 0 { IntCC::SignedLessThan } else { IntCC::SignedGreaterThan };
         let again = self.compare_integers(condition, index, counted.end.0);
         let exit = self.function.dfg.make_block();

@@ -7,7 +7,7 @@ use hlolift_frontend::ElementType::{self, Bf16, F16, F32, F64, Pred, S32, S64, U
 use hlolift_frontend::UnaryOp;
 
 use super::formula::Term;
-use super::node::Kind;
+use super::node::NodeKind;
 use super::pack::{extends_sign, is_half, width};
 use super::{Emitter, Intrinsic, Pack};
 
@@ -105,7 +105,7 @@ impl Emitter {
     /// What a value is a shift by 16 bits of.
     fn shifted_by_16(&self, shift: Opcode, value: Value) -> Option<Value> {
         let (kind, &[source, amount]) = self.definition(value)? else { return None };
-        (kind == Kind::Plain(shift) && self.filled_bits(amount) == Some(16)).then_some(source)
+        (kind == NodeKind::Plain(shift) && self.filled_bits(amount) == Some(16)).then_some(source)
     }
 
     /// Whether the lower half of each 32-bit lane is known to be 0.
@@ -113,8 +113,8 @@ impl Emitter {
         let has_no_lower_half = |value| self.filled_bits(value).is_some_and(|bits| bits & !UPPER_HALF == 0);
         self.type_of(value).lane_bits() == 32
             && match self.definition(value) {
-                Some((Kind::Bitcast, &[bits])) => self.is_widened_bf16(bits),
-                Some((Kind::Plain(Opcode::Band), &[_, mask])) => has_no_lower_half(mask),
+                Some((NodeKind::Bitcast, &[bits])) => self.is_widened_bf16(bits),
+                Some((NodeKind::Plain(Opcode::Band), &[_, mask])) => has_no_lower_half(mask),
                 _ => has_no_lower_half(value) || self.shifted_by_16(Opcode::Ishl, value).is_some(),
             }
     }
@@ -123,7 +123,7 @@ impl Emitter {
     /// no lower half to round.
     fn has_bf16_nans(&self, value: Value) -> bool {
         use Opcode::{Fadd, Fdiv, Fmul, Fsub};
-        matches!(self.definition(value), Some((Kind::Plain(Fadd | Fsub | Fmul | Fdiv), operands))
+        matches!(self.definition(value), Some((NodeKind::Plain(Fadd | Fsub | Fmul | Fdiv), operands))
             if operands.iter().all(|&operand| self.is_widened_bf16(operand)))
     }
 
@@ -276,7 +276,7 @@ impl Emitter {
 
     /// The low `bits` of each 32-bit lane, packed at the register's low end.
     pub(super) fn pack_low(&mut self, bits: u8, value: Value) -> Value {
-        if let Some((Kind::Intrinsic(Intrinsic::Extend { bits: from, .. }), &[packed])) = self.definition(value)
+        if let Some((NodeKind::Intrinsic(Intrinsic::Extend { bits: from, .. }), &[packed])) = self.definition(value)
             && from == bits
         {
             return packed;
@@ -286,7 +286,7 @@ impl Emitter {
         }
         let (bytes, size) = (self.cast(types::I8X16, value), usize::from(bits / 8));
         let pattern = std::array::from_fn(|byte| ((byte / size * 4 + byte % size) % 16) as u8);
-        self.pure(Kind::ShuffleBytes(pattern), types::I8X16, &[bytes, bytes])
+        self.pure(NodeKind::ShuffleBytes(pattern), types::I8X16, &[bytes, bytes])
     }
 }
 

@@ -8,7 +8,7 @@ use hlolift_frontend::ElementType;
 use smallvec::SmallVec;
 
 use super::lanes::Source;
-use super::node::Kind;
+use super::node::NodeKind;
 use super::pack::{extends_sign, width};
 use super::register::low_bits;
 use super::{Emitter, Intrinsic, Pack};
@@ -35,13 +35,17 @@ fn matches(pattern: &Pattern, expected: impl Fn(usize) -> usize) -> bool {
 
 impl Emitter {
     /// The widest vectors that dense packs have.
-    pub const DENSE_BITS: u32 = 256;
+    const DENSE_BITS: u32 = 256;
 
     /// Makes the packs of a function with vectors dense, before it has any.
     pub fn hold_densely(&mut self) {
         let has_packs = self.function.dfg.values().any(|value| self.type_of(value).is_vector());
         assert!(self.bits > 0 && !has_packs, "a function with vectors, and no packs yet");
         (self.bits, self.is_dense) = (self.bits.min(Self::DENSE_BITS), true);
+    }
+
+    pub fn has_dense_packs(&self) -> bool {
+        self.is_dense
     }
 
     /// Whether the type's lanes have fewer than 32 bits.
@@ -68,7 +72,7 @@ impl Emitter {
         (self.is_wide() && ty.lane_bits() < 32).then_some(())?;
         let (wider, bits) = (self.register_of(ty.lane_type().double_width()?), ty.lane_bits() as u8);
         let half = |half: usize| {
-            let (Kind::Load(Opcode::Load, offset), &[base]) = self.definition(pack.parts[half / 2])? else {
+            let (NodeKind::Load(Opcode::Load, offset), &[base]) = self.definition(pack.parts[half / 2])? else {
                 return None;
             };
             let offset = self.word(i64::from(offset) + (half % 2 * BLOCK) as i64);
@@ -164,7 +168,7 @@ impl Emitter {
                     self.shuffle_wide_bytes(a, b, &bytes)
                 } else {
                     let picks = std::array::from_fn(|byte| bytes[byte].unwrap_or(byte) as u8);
-                    self.pure(Kind::ShuffleBytes(picks), types::I8X16, &[a, b])
+                    self.pure(NodeKind::ShuffleBytes(picks), types::I8X16, &[a, b])
                 }
             }
         };
@@ -180,7 +184,7 @@ impl Emitter {
         let (ty, count) = (self.type_of(a), pattern.len());
         if pattern.iter().enumerate().all(|(byte, index)| index.is_none_or(|index| index % count == byte)) {
             let from_a = self.lanes_constant(ty, |byte| if pattern[byte] == Some(byte) { u64::MAX } else { 0 });
-            return self.pure(Kind::Plain(Opcode::Bitselect), ty, &[from_a, a, b]);
+            return self.pure(NodeKind::Plain(Opcode::Bitselect), ty, &[from_a, a, b]);
         }
         for (size, high) in [(1, false), (1, true), (2, false), (2, true)] {
             let first = |byte: usize| byte / BLOCK * BLOCK + usize::from(high) * BLOCK / 2;

@@ -3,10 +3,10 @@
 use cranelift_codegen::ir::{Opcode, Value};
 use hlolift_frontend::{BinaryOp, ElementType, UnaryOp};
 
-use super::node::Kind;
+use super::node::NodeKind;
 use super::pack::width;
 use super::{Emitter, Intrinsic, Pack};
-use crate::math;
+use crate::emit::math;
 
 impl Emitter {
     pub(super) fn float_unary(&mut self, op: UnaryOp, a: &Pack) -> Pack {
@@ -17,7 +17,7 @@ impl Emitter {
             UnaryOp::Abs => self.map1(Opcode::Fabs, a),
             UnaryOp::Negate => self.map(a.element, [a], |e, [a]| match (e.filled_bits(a), e.definition(a)) {
                 (Some(bits), _) => e.filled(e.type_of(a), bits ^ sign),
-                (_, Some((Kind::Plain(Opcode::Fneg), &[negated]))) => negated,
+                (_, Some((NodeKind::Plain(Opcode::Fneg), &[negated]))) => negated,
                 _ => e.op1(Opcode::Fneg, a),
             }),
             UnaryOp::Ceil => self.map1(Opcode::Ceil, a),
@@ -115,7 +115,7 @@ impl Emitter {
     pub fn multiply_add(&mut self, a: &Pack, b: &Pack, c: &Pack) -> Pack {
         if self.has_fma && matches!(a.element, ElementType::F32 | ElementType::F64) {
             return self.map(a.element, [a, b, c], |e, operands: [Value; 3]| {
-                e.pure(Kind::Plain(Opcode::Fma), e.type_of(operands[0]), &operands)
+                e.pure(NodeKind::Plain(Opcode::Fma), e.type_of(operands[0]), &operands)
             });
         }
         self.formula([a, b, c], |[a, b, c]| a * b + c)

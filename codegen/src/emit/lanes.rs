@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{Opcode, Value, types};
 use hlolift_frontend::{BinaryOp, ElementType};
 use smallvec::{SmallVec, smallvec};
 
-use super::node::Kind;
+use super::node::NodeKind;
 use super::{ANY_LANE, Emitter, Intrinsic, Pack};
 
 /// A register and one of its lanes; no lane if all its lanes are equal.
@@ -225,7 +225,7 @@ impl Emitter {
         };
         let bytes = std::array::from_fn(|byte| pick(byte / 4).expect("a lane is picked") * 4 + byte as u8 % 4);
         let (a, b) = (self.cast(types::I8X16, a), self.cast(types::I8X16, b));
-        let shuffled = self.pure(Kind::ShuffleBytes(bytes), types::I8X16, &[a, b]);
+        let shuffled = self.pure(NodeKind::ShuffleBytes(bytes), types::I8X16, &[a, b]);
         self.cast(ty, shuffled)
     }
 
@@ -247,12 +247,12 @@ impl Emitter {
         }
         match self.definition(register) {
             _ if !ty.is_vector() => register,
-            Some((Kind::Plain(Opcode::Splat), &[scalar])) => scalar,
+            Some((NodeKind::Plain(Opcode::Splat), &[scalar])) => scalar,
             _ if self.is_wide() => {
                 let front = self.move_to_front(register, lane);
-                self.pure(Kind::ExtractLane(0), ty, &[front])
+                self.pure(NodeKind::ExtractLane(0), ty, &[front])
             }
-            _ => self.pure(Kind::ExtractLane(lane as u8), ty, &[register]),
+            _ => self.pure(NodeKind::ExtractLane(lane as u8), ty, &[register]),
         }
     }
 
@@ -269,6 +269,8 @@ impl Emitter {
         let first = self.splat_scalar(scalars[0]);
         let ty = self.type_of(first);
         let rest = scalars.iter().enumerate().skip(1);
-        rest.fold(first, |register, (lane, &scalar)| self.pure(Kind::InsertLane(lane as u8), ty, &[register, scalar]))
+        rest.fold(first, |register, (lane, &scalar)| {
+            self.pure(NodeKind::InsertLane(lane as u8), ty, &[register, scalar])
+        })
     }
 }

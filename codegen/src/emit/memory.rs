@@ -4,9 +4,10 @@
 use cranelift_codegen::ir::{InstBuilder, Opcode, StackSlotData, StackSlotKind, Type, Value, types};
 use hlolift_frontend::ElementType::{self, Pred, S32, S64, U8};
 use hlolift_frontend::{BinaryOp, Comparison};
+use hlolift_passes::machine::LINE;
 
 use super::lanes::Source;
-use super::node::{Kind, memory_flags};
+use super::node::{NodeKind, memory_flags};
 use super::pack::{extends_sign, width};
 use super::{Emitter, Intrinsic, Pack, Word};
 
@@ -47,13 +48,8 @@ fn pieces(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
 /// Where a prefetch brings its line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cache {
-    First,
-    Second,
-}
-
-impl Cache {
-    /// The bytes in a line.
-    pub const LINE: usize = 64;
+    L1,
+    L2,
 }
 
 impl Emitter {
@@ -74,7 +70,7 @@ impl Emitter {
             return address.base;
         }
         let offset = self.word(address.offset);
-        Word(self.ordered(Kind::Plain(Opcode::Iadd), types::I64, &[address.base.0, offset.0]))
+        Word(self.ordered(NodeKind::Plain(Opcode::Iadd), types::I64, &[address.base.0, offset.0]))
     }
 
     /// Memory of the function's own, aligned to 64 bytes. Each call of this makes more.
@@ -115,7 +111,7 @@ impl Emitter {
         [base, self.word(offset.into()).0]
     }
 
-    fn read(&mut self, kind: Kind, ty: Type, args: &[Value], access: Access) -> Value {
+    fn read(&mut self, kind: NodeKind, ty: Type, args: &[Value], access: Access) -> Value {
         if access == Access::ReadOnly { self.pure(kind, ty, args) } else { self.ordered(kind, ty, args) }
     }
 
@@ -131,7 +127,7 @@ impl Emitter {
             (_, true) => Opcode::Sload32,
         };
         let (base, offset) = self.displaced(address);
-        self.read(Kind::Load(opcode, offset), ty, &[base], access)
+        self.read(NodeKind::Load(opcode, offset), ty, &[base], access)
     }
 
     /// Stores the low bytes of a scalar integer, or the whole of any value.
@@ -188,7 +184,7 @@ impl Emitter {
         let extends = u32::from(bits) < ty.lane_bits();
         if self.is_wide() {
             let operands = self.intrinsic_address(address);
-            let low = self.read(Kind::Intrinsic(Intrinsic::LoadLow(bytes as u8)), ty, &operands, access);
+            let low = self.read(NodeKind::Intrinsic(Intrinsic::LoadLow(bytes as u8)), ty, &operands, access);
             return if extends { self.intrinsic(Intrinsic::Extend { bits, signed }, ty, &[low]) } else { low };
         }
         let mut register = None;
@@ -202,7 +198,7 @@ impl Emitter {
                 None => self.op_to(Opcode::ScalarToVector, vector, piece),
                 Some(earlier) => {
                     let earlier = self.cast(vector, earlier);
-                    self.pure(Kind::InsertLane((offset / size) as u8), vector, &[earlier, piece])
+                    self.pure(NodeKind::InsertLane((offset / size) as u8), vector, &[earlier, piece])
                 }
             });
         }
@@ -228,7 +224,7 @@ impl Emitter {
         if self.is_wide() && width(element) >= 32 {
             let splats = addresses.iter().map(|&address| {
                 let operands = self.intrinsic_address(address);
-                (self.read(Kind::Intrinsic(Intrinsic::LoadSplat), ty, &operands, access), None)
+                (self.read(NodeKind::Intrinsic(Intrinsic::LoadSplat), ty, &operands, access), None)
             });
             let splats: Vec<Source> = splats.collect();
             return self.pack_from(element, &splats);
@@ -307,7 +303,7 @@ impl Emitter {
             let per_part = ty.lane_count() as usize;
             let parts = offsets.parts.iter().enumerate().map(|(index, &indices)| {
                 let lanes = per_part.min(offsets.lanes - index * per_part) as u8;
-                self.read(Kind::Intrinsic(Intrinsic::Gather(lanes)), ty, &[base, offset, indices], access)
+                self.read(NodeKind::Intrinsic(Intrinsic::Gather(lanes)), ty, &[base, offset, indices], access)
             });
             return Pack { element, lanes: offsets.lanes, parts: parts.collect() };
         }
@@ -343,21 +339,21 @@ impl Emitter {
     }
 
     /// Whether the pack's registers are whole cache lines, as they lie in memory.
-    pub fn can_stream(&self, pack: &Pack) -> bool {
+    pub fn fills_lines(&self, pack: &Pack) -> bool {
         let bytes = pack.lanes * pack.element.bytes();
-        let is_whole = bytes == pack.parts.len() * self.bits as usize / 8 && bytes.is_multiple_of(Cache::LINE);
+        let is_whole = bytes == pack.parts.len() * self.bits as usize / 8 && bytes.is_multiple_of(LINE);
         self.is_wide() && pack.element != Pred && is_whole
     }
 
-    /// Stores such a pack at the start of a line, past the caches. [`Emitter::fence`] must follow before the return.
-    pub fn stream(&mut self, pack: &Pack, address: Address) {
+    /// Stores such a pack at the start of a line, without caching it. [`Emitter::fence`] must follow before the return.
+    pub fn store_non_temporal(&mut self, pack: &Pack, address: Address) {
         for (index, &part) in (0..).zip(&pack.parts) {
             let [base, offset] = self.intrinsic_address(address.plus(index * i64::from(self.bits / 8)));
-            self.intrinsic_effect(Intrinsic::Stream, &[base, offset, part]);
+            self.intrinsic_effect(Intrinsic::StoreNonTemporal, &[base, offset, part]);
         }
     }
 
-    /// Makes what was streamed visible to a thread that sees any later store.
+    /// Makes non-temporal stores visible to a thread that sees any later store.
     pub fn fence(&mut self) {
         self.intrinsic_effect(Intrinsic::Fence, &[]);
     }

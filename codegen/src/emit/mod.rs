@@ -25,6 +25,7 @@ mod float;
 pub(crate) mod formula;
 mod integer;
 mod lanes;
+pub(crate) mod math;
 mod memory;
 mod node;
 mod pack;
@@ -39,9 +40,9 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, AbiParam, Block, FuncRef, Type, Value, types};
 use rustc_hash::FxHashMap;
 
+pub(crate) use calls::symbol_named;
 pub use control::{Carried, If, Likelihood, Loop, While};
-pub(crate) use finish::innermost_preheaders;
-pub use finish::{CodegenError, Emitted};
+pub use finish::Emitted;
 pub use memory::{Access, Address, Cache};
 pub(crate) use node::{ANY_LANE, Intrinsic};
 pub use pack::Pack;
@@ -115,17 +116,18 @@ impl Emitter {
         }
     }
 
-    pub fn target(&self) -> &Target {
-        &self.target
+    pub fn has_vectors(&self) -> bool {
+        self.bits > 0
     }
 
-    pub fn bits(&self) -> u32 {
-        self.bits
+    /// Whether one instruction multiplies by a power of two of any size.
+    pub(crate) fn has_scale(&self) -> bool {
+        self.bits == 512
     }
 
     /// How many registers there are for packs.
     pub fn registers(&self) -> usize {
-        self.target.registers_at(self.bits)
+        self.target.machine().narrowed(self.bits as usize).registers()
     }
 
     pub fn has_fma(&self) -> bool {

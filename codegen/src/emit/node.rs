@@ -29,8 +29,8 @@ pub(crate) enum Intrinsic {
     /// From the base, the offset and a register of element indices, only that many lanes.
     Gather(u8),
     Prefetch(Cache),
-    /// The third operand to an address that is aligned to its size, past the caches and in no order with other stores.
-    Stream,
+    /// The third operand to an address that is aligned to its size, uncached and in no order with other stores.
+    StoreNonTemporal,
     /// Orders such stores before all later ones. It has no operands.
     Fence,
     /// Widens integers of that many bits, which lie packed at the low end, to the result's lanes.
@@ -93,13 +93,13 @@ pub(crate) enum Intrinsic {
 
 impl Intrinsic {
     pub(crate) fn has_effect(self) -> bool {
-        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) | Intrinsic::Stream | Intrinsic::Fence)
+        matches!(self, Intrinsic::StoreLow(_) | Intrinsic::Prefetch(_) | Intrinsic::StoreNonTemporal | Intrinsic::Fence)
     }
 }
 
 /// An instruction without its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(super) enum NodeKind {
     /// An opcode that takes one to three values and nothing else.
     Plain(Opcode),
     Scalar(u64),
@@ -116,7 +116,7 @@ pub(super) enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Node {
-    pub kind: Kind,
+    pub kind: NodeKind,
     /// Cranelift's controlling type; an intrinsic's result type.
     pub ty: Type,
     pub args: SmallVec<[Value; 3]>,
@@ -158,12 +158,12 @@ impl Emitter {
     }
 
     /// The operation and operands of a pure value.
-    pub(super) fn definition(&self, value: Value) -> Option<(Kind, &[Value])> {
+    pub(super) fn definition(&self, value: Value) -> Option<(NodeKind, &[Value])> {
         self.definitions[value].as_ref().map(|node| (node.kind, &node.args[..]))
     }
 
     /// Emits an operation without effects, unless its value is already at hand.
-    pub(super) fn pure(&mut self, kind: Kind, ty: Type, args: &[Value]) -> Value {
+    pub(super) fn pure(&mut self, kind: NodeKind, ty: Type, args: &[Value]) -> Value {
         let node = Node { kind, ty, args: SmallVec::from_slice(args) };
         if let Some(&value) = self.numbered.get(&node) {
             return value;
@@ -175,7 +175,8 @@ impl Emitter {
             (0, self.insert(&node, entry, first))
         } else {
             // An address's arithmetic is cheap and cannot fail, so it leaves a loop even from under a branch.
-            let is_cheap = ty == types::I64 && matches!(kind, Kind::Plain(Opcode::Iadd | Opcode::Imul | Opcode::Ishl));
+            let is_cheap =
+                ty == types::I64 && matches!(kind, NodeKind::Plain(Opcode::Iadd | Opcode::Imul | Opcode::Ishl));
             let holds = |scope: &Scope| scope.preheader.is_none() && (scope.cold || !is_cheap);
             let floor = self.scopes.iter().rposition(holds).unwrap_or(0);
             let mut level = args.iter().map(|&arg| self.level(arg)).fold(floor, usize::max);
@@ -195,14 +196,14 @@ impl Emitter {
     }
 
     /// Emits an operation exactly here.
-    pub(super) fn ordered(&mut self, kind: Kind, ty: Type, args: &[Value]) -> Value {
+    pub(super) fn ordered(&mut self, kind: NodeKind, ty: Type, args: &[Value]) -> Value {
         let value = self.insert(&Node { kind, ty, args: SmallVec::from_slice(args) }, self.block, None);
         self.levels[value] = self.depth();
         value
     }
 
     pub(super) fn intrinsic(&mut self, intrinsic: Intrinsic, ty: Type, args: &[Value]) -> Value {
-        self.pure(Kind::Intrinsic(intrinsic), ty, args)
+        self.pure(NodeKind::Intrinsic(intrinsic), ty, args)
     }
 
     /// Emits an intrinsic that has an effect and no result.
@@ -226,7 +227,7 @@ impl Emitter {
     fn insert(&mut self, node: &Node, block: Block, before: Option<Inst>) -> Value {
         let Node { kind, ty, ref args } = *node;
         let callee = match kind {
-            Kind::Intrinsic(intrinsic) => Some(self.declare_intrinsic(intrinsic, Some(ty), args)),
+            NodeKind::Intrinsic(intrinsic) => Some(self.declare_intrinsic(intrinsic, Some(ty), args)),
             _ => None,
         };
         let mut at = FuncCursor::new(&mut self.function).at_bottom(block);
@@ -234,30 +235,32 @@ impl Emitter {
             at.goto_inst(inst);
         }
         let inst = match (kind, &args[..]) {
-            (Kind::Plain(opcode), &[a]) => at.ins().Unary(opcode, ty, a).0,
-            (Kind::Plain(opcode), &[a, b]) => at.ins().Binary(opcode, ty, a, b).0,
-            (Kind::Plain(opcode), _) => at.ins().Ternary(opcode, ty, args[0], args[1], args[2]).0,
-            (Kind::Scalar(bits), _) if ty == types::F32 => return at.ins().f32const(Ieee32::with_bits(bits as u32)),
-            (Kind::Scalar(bits), _) if ty == types::F64 => return at.ins().f64const(Ieee64::with_bits(bits)),
-            (Kind::Scalar(bits), _) => return at.ins().iconst(ty, bits as i64),
-            (Kind::Vector(constant), _) => return at.ins().vconst(ty, constant),
-            (Kind::Bitcast, _) => {
+            (NodeKind::Plain(opcode), &[a]) => at.ins().Unary(opcode, ty, a).0,
+            (NodeKind::Plain(opcode), &[a, b]) => at.ins().Binary(opcode, ty, a, b).0,
+            (NodeKind::Plain(opcode), _) => at.ins().Ternary(opcode, ty, args[0], args[1], args[2]).0,
+            (NodeKind::Scalar(bits), _) if ty == types::F32 => {
+                return at.ins().f32const(Ieee32::with_bits(bits as u32));
+            }
+            (NodeKind::Scalar(bits), _) if ty == types::F64 => return at.ins().f64const(Ieee64::with_bits(bits)),
+            (NodeKind::Scalar(bits), _) => return at.ins().iconst(ty, bits as i64),
+            (NodeKind::Vector(constant), _) => return at.ins().vconst(ty, constant),
+            (NodeKind::Bitcast, _) => {
                 return at.ins().bitcast(ty, MemFlagsData::new().with_endianness(Endianness::Little), args[0]);
             }
-            (Kind::IntCompare(condition), _) => return at.ins().icmp(condition, args[0], args[1]),
-            (Kind::FloatCompare(condition), _) => return at.ins().fcmp(condition, args[0], args[1]),
-            (Kind::ExtractLane(lane), _) => return at.ins().extractlane(args[0], lane),
-            (Kind::InsertLane(lane), _) => return at.ins().insertlane(args[0], args[1], lane),
-            (Kind::ShuffleBytes(pattern), _) => {
+            (NodeKind::IntCompare(condition), _) => return at.ins().icmp(condition, args[0], args[1]),
+            (NodeKind::FloatCompare(condition), _) => return at.ins().fcmp(condition, args[0], args[1]),
+            (NodeKind::ExtractLane(lane), _) => return at.ins().extractlane(args[0], lane),
+            (NodeKind::InsertLane(lane), _) => return at.ins().insertlane(args[0], args[1], lane),
+            (NodeKind::ShuffleBytes(pattern), _) => {
                 let pattern = at.func.dfg.immediates.push(ConstantData::from(&pattern[..]));
                 return at.ins().shuffle(args[0], args[1], pattern);
             }
-            (Kind::Load(opcode, offset), _) => {
+            (NodeKind::Load(opcode, offset), _) => {
                 let flags = at.func.dfg.mem_flags.insert_unchecked(memory_flags());
                 // The opcodes that load 32 bits into 64 are controlled by the address, which is also an i64.
                 at.ins().Load(opcode, ty, flags, offset.into(), args[0]).0
             }
-            (Kind::Intrinsic(_), _) => at.ins().call(callee.expect("declared above"), args),
+            (NodeKind::Intrinsic(_), _) => at.ins().call(callee.expect("declared above"), args),
         };
         self.function.dfg.first_result(inst)
     }

@@ -5,7 +5,7 @@
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::{ConstantData, Opcode, Type, Value, types};
 
-use super::node::Kind;
+use super::node::NodeKind;
 use super::{Emitter, Intrinsic};
 
 pub(super) fn low_bits(count: u32) -> u64 {
@@ -19,7 +19,7 @@ impl Emitter {
     }
 
     pub(super) fn op1(&mut self, opcode: Opcode, a: Value) -> Value {
-        self.pure(Kind::Plain(opcode), self.type_of(a), &[a])
+        self.pure(NodeKind::Plain(opcode), self.type_of(a), &[a])
     }
 
     pub(super) fn op2(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
@@ -27,7 +27,7 @@ impl Emitter {
         let commutes = matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Fadd | Fmul | Smin | Smax | Umin | Umax);
         let swap = commutes && (self.is_constant(a), a) > (self.is_constant(b), b);
         let (a, b) = if swap { (b, a) } else { (a, b) };
-        self.folded(opcode, a, b).unwrap_or_else(|| self.pure(Kind::Plain(opcode), self.type_of(a), &[a, b]))
+        self.folded(opcode, a, b).unwrap_or_else(|| self.pure(NodeKind::Plain(opcode), self.type_of(a), &[a, b]))
     }
 
     /// The result of logic or a sum, if constants settle it. Unrolling a loop that counts leaves many such.
@@ -65,7 +65,7 @@ impl Emitter {
 
     /// An operation that is told its result's type.
     pub(super) fn op_to(&mut self, opcode: Opcode, ty: Type, a: Value) -> Value {
-        self.pure(Kind::Plain(opcode), ty, &[a])
+        self.pure(NodeKind::Plain(opcode), ty, &[a])
     }
 
     /// A constant with these bits in every lane.
@@ -73,7 +73,7 @@ impl Emitter {
         if ty.is_vector() {
             self.lanes_constant(ty, |_| bits)
         } else {
-            self.pure(Kind::Scalar(bits & low_bits(ty.bits())), ty, &[])
+            self.pure(NodeKind::Scalar(bits & low_bits(ty.bits())), ty, &[])
         }
     }
 
@@ -86,18 +86,18 @@ impl Emitter {
             place.copy_from_slice(&lane_bits(lane).to_le_bytes()[..place.len()]);
         }
         let constant = self.function.dfg.constants.insert(ConstantData::from(bytes));
-        self.pure(Kind::Vector(constant), ty, &[])
+        self.pure(NodeKind::Vector(constant), ty, &[])
     }
 
     pub(super) fn is_constant(&self, value: Value) -> bool {
-        matches!(self.definition(value), Some((Kind::Scalar(_) | Kind::Vector(_), _)))
+        matches!(self.definition(value), Some((NodeKind::Scalar(_) | NodeKind::Vector(_), _)))
     }
 
     /// The bits of one lane of a constant.
     pub(super) fn lane_bits(&self, value: Value, lane: usize) -> Option<u64> {
         match self.definition(value)?.0 {
-            Kind::Scalar(bits) => Some(bits),
-            Kind::Vector(constant) => {
+            NodeKind::Scalar(bits) => Some(bits),
+            NodeKind::Vector(constant) => {
                 let size = self.type_of(value).lane_bits() as usize / 8;
                 let bytes = &self.function.dfg.constants.get(constant).as_slice()[lane * size..][..size];
                 Some(bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
@@ -109,7 +109,7 @@ impl Emitter {
     /// The bits of a constant that is the same in every lane.
     pub(super) fn filled_bits(&self, value: Value) -> Option<u64> {
         let bits = self.lane_bits(value, 0)?;
-        let (Kind::Vector(constant), _) = self.definition(value)? else { return Some(bits) };
+        let (NodeKind::Vector(constant), _) = self.definition(value)? else { return Some(bits) };
         let bytes = self.function.dfg.constants.get(constant).as_slice();
         bytes.starts_with(&bytes[self.type_of(value).lane_bits() as usize / 8..]).then_some(bits)
     }
@@ -118,9 +118,9 @@ impl Emitter {
     pub(super) fn cast(&mut self, ty: Type, value: Value) -> Value {
         match self.definition(value) {
             _ if self.type_of(value) == ty => value,
-            Some((kind @ (Kind::Scalar(_) | Kind::Vector(_)), _)) => self.pure(kind, ty, &[]),
-            Some((Kind::Bitcast, &[source])) => self.cast(ty, source),
-            _ => self.pure(Kind::Bitcast, ty, &[value]),
+            Some((kind @ (NodeKind::Scalar(_) | NodeKind::Vector(_)), _)) => self.pure(kind, ty, &[]),
+            Some((NodeKind::Bitcast, &[source])) => self.cast(ty, source),
+            _ => self.pure(NodeKind::Bitcast, ty, &[value]),
         }
     }
 
@@ -172,11 +172,11 @@ impl Emitter {
             return self.of_constants(ty, a, b, |a, b| u64::from(holds(a, b)).wrapping_neg());
         }
         if ty.bits() != 256 {
-            return self.pure(Kind::IntCompare(condition), ty, &[a, b]);
+            return self.pure(NodeKind::IntCompare(condition), ty, &[a, b]);
         }
         // AVX2 has only "equal" and "signed greater".
         match condition {
-            Equal | SignedGreaterThan => self.pure(Kind::IntCompare(condition), ty, &[a, b]),
+            Equal | SignedGreaterThan => self.pure(NodeKind::IntCompare(condition), ty, &[a, b]),
             SignedLessThan | UnsignedLessThan => self.compare_integers(condition.swap_args(), b, a),
             UnsignedGreaterThan => {
                 let sign = 1 << (ty.lane_bits() - 1);
@@ -199,14 +199,14 @@ impl Emitter {
     }
 
     pub(super) fn compare_floats(&mut self, condition: FloatCC, a: Value, b: Value) -> Value {
-        self.pure(Kind::FloatCompare(condition), self.type_of(a), &[a, b])
+        self.pure(NodeKind::FloatCompare(condition), self.type_of(a), &[a, b])
     }
 
     pub(super) fn invert_mask(&mut self, mask: Value) -> Value {
         match self.definition(mask) {
-            Some((Kind::Plain(Opcode::Bnot), &[inverse])) => inverse,
-            Some((Kind::Vector(_), _)) => self.op_with(Opcode::Bxor, mask, u64::MAX),
-            Some((Kind::IntCompare(condition), &[a, b])) if self.type_of(mask).bits() != 256 => {
+            Some((NodeKind::Plain(Opcode::Bnot), &[inverse])) => inverse,
+            Some((NodeKind::Vector(_), _)) => self.op_with(Opcode::Bxor, mask, u64::MAX),
+            Some((NodeKind::IntCompare(condition), &[a, b])) if self.type_of(mask).bits() != 256 => {
                 self.compare_integers(condition.complement(), a, b)
             }
             _ if self.type_of(mask).is_vector() => self.op1(Opcode::Bnot, mask),
@@ -221,13 +221,13 @@ impl Emitter {
             _ if a == b => a,
             (Some(0), _) => b,
             (Some(_), _) => a,
-            _ if !ty.is_vector() => self.pure(Kind::Plain(Opcode::Select), ty, &[mask, a, b]),
+            _ if !ty.is_vector() => self.pure(NodeKind::Plain(Opcode::Select), ty, &[mask, a, b]),
             _ if self.is_constant(mask) && self.is_wide() => {
                 let count = ty.lane_count() as usize;
                 let pick = |lane| Some(if self.lane_bits(mask, lane) == Some(0) { count + lane } else { lane });
                 self.shuffle(a, b, &(0..count).map(pick).collect::<Vec<_>>())
             }
-            (_, Some((Kind::Plain(Opcode::Bnot), &[inverse]))) => self.blend(inverse, b, a),
+            (_, Some((NodeKind::Plain(Opcode::Bnot), &[inverse]))) => self.blend(inverse, b, a),
             _ if self.bits < 512 && self.filled_bits(b) == Some(0) => {
                 let mask = self.cast(ty, mask);
                 self.op2(Opcode::Band, mask, a)
@@ -243,7 +243,7 @@ impl Emitter {
             }
             _ => {
                 let mask = self.cast(ty, mask);
-                self.pure(Kind::Plain(Opcode::Bitselect), ty, &[mask, a, b])
+                self.pure(NodeKind::Plain(Opcode::Bitselect), ty, &[mask, a, b])
             }
         }
     }
@@ -276,7 +276,7 @@ impl Emitter {
             return self.blend(first, a, b);
         }
         let first = self.cast(ty, first);
-        self.pure(Kind::Plain(Opcode::Bitselect), ty, &[first, a, b])
+        self.pure(NodeKind::Plain(Opcode::Bitselect), ty, &[first, a, b])
     }
 
     /// The full product of the low halves of 64-bit lanes.

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{Opcode, Value, types};
 use hlolift_frontend::ElementType;
 
-use super::node::Kind;
+use super::node::NodeKind;
 use super::{Access, Address, Emitter, Intrinsic, Word};
 
 /// How many operations deep the search goes.
@@ -29,7 +29,7 @@ impl Emitter {
         Some(match self.known(word) {
             _ if self.type_of(register).lane_bits() == 64 => word,
             Some(known) => self.word((known as i32).into()),
-            None if matches!(self.definition(word.0), Some((Kind::Load(Opcode::Sload32, _), _))) => word,
+            None if matches!(self.definition(word.0), Some((NodeKind::Load(Opcode::Sload32, _), _))) => word,
             None => {
                 let low = self.op_to(Opcode::Ireduce, types::I32, word.0);
                 Word(self.op_to(Opcode::Sextend, types::I64, low))
@@ -48,16 +48,16 @@ impl Emitter {
         }
         let depth = depth.checked_sub(1)?;
         Some(match self.definition(register)? {
-            (Kind::Plain(Opcode::Splat), &[scalar]) => match self.definition(scalar) {
-                Some((Kind::Plain(Opcode::Ireduce), &[word])) => Word(word),
+            (NodeKind::Plain(Opcode::Splat), &[scalar]) => match self.definition(scalar) {
+                Some((NodeKind::Plain(Opcode::Ireduce), &[word])) => Word(word),
                 _ => (ty.lane_bits() == 64).then_some(Word(scalar))?,
             },
-            (Kind::Intrinsic(Intrinsic::LoadSplat), &[base, offset]) => {
+            (NodeKind::Intrinsic(Intrinsic::LoadSplat), &[base, offset]) => {
                 let element = ElementType::integer(true, ty.lane_bits() as usize);
                 let address = Address { base: Word(base), offset: self.known(Word(offset))? };
                 return Some(self.load_word(element, address, Access::ReadOnly));
             }
-            (Kind::Plain(opcode @ (Opcode::Iadd | Opcode::Isub | Opcode::Imul)), &[a, b]) => {
+            (NodeKind::Plain(opcode @ (Opcode::Iadd | Opcode::Isub | Opcode::Imul)), &[a, b]) => {
                 let (a, b) = (self.low_lane(a, depth)?, self.low_lane(b, depth)?);
                 match opcode {
                     Opcode::Iadd => self.add(a, b),
@@ -65,7 +65,7 @@ impl Emitter {
                     _ => self.mul(a, b),
                 }
             }
-            (Kind::Plain(Opcode::Bitselect), &[mask, a, b]) => {
+            (NodeKind::Plain(Opcode::Bitselect), &[mask, a, b]) => {
                 let (holds, a, b) = (self.outcome(mask, depth)?, self.low_lane(a, depth)?, self.low_lane(b, depth)?);
                 self.select_word(holds, a, b)
             }
@@ -75,9 +75,9 @@ impl Emitter {
 
     fn outcome(&mut self, mask: Value, depth: usize) -> Option<Word> {
         let (condition, a, b) = match self.definition(mask)? {
-            (Kind::IntCompare(condition), &[a, b]) => (condition, a, b),
-            (Kind::Plain(Opcode::Bnot), &[inverse]) => match self.definition(inverse)? {
-                (Kind::IntCompare(condition), &[a, b]) => (condition.complement(), a, b),
+            (NodeKind::IntCompare(condition), &[a, b]) => (condition, a, b),
+            (NodeKind::Plain(Opcode::Bnot), &[inverse]) => match self.definition(inverse)? {
+                (NodeKind::IntCompare(condition), &[a, b]) => (condition.complement(), a, b),
                 _ => return None,
             },
             _ => return None,

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Opcode, Value, types};
 use hlolift_frontend::Comparison;
 
 use super::Emitter;
-use super::node::Kind;
+use super::node::NodeKind;
 
 /// A 64-bit scalar integer. Equal words hold equal values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ impl Emitter {
         if let Some(value) = self.known(word) {
             return (None, value);
         }
-        if let Some((Kind::Plain(Opcode::Iadd), &[term, constant])) = self.definition(word.0)
+        if let Some((NodeKind::Plain(Opcode::Iadd), &[term, constant])) = self.definition(word.0)
             && let Some(constant) = self.known(Word(constant))
         {
             return (Some(term), constant);
@@ -74,7 +74,7 @@ impl Emitter {
     /// Adds two variable terms, grouping those of outer scopes so that their sum hoists.
     fn add_terms(&mut self, a: Value, b: Value) -> Value {
         let (outer, inner) = if self.level(a) <= self.level(b) { (a, b) } else { (b, a) };
-        if let Some((Kind::Plain(Opcode::Iadd), &[x, y])) = self.definition(inner) {
+        if let Some((NodeKind::Plain(Opcode::Iadd), &[x, y])) = self.definition(inner) {
             let (x, y) = if self.level(x) <= self.level(y) { (x, y) } else { (y, x) };
             if self.level(x).max(self.level(outer)) < self.level(y) {
                 let invariant = self.op2(Opcode::Iadd, outer, x);
@@ -126,14 +126,14 @@ impl Emitter {
     fn scale_term(&mut self, term: Value, factor: i64) -> Value {
         match self.definition(term) {
             _ if factor == 1 => return term,
-            Some((Kind::Plain(opcode @ (Opcode::Imul | Opcode::Ishl)), &[inner, by])) => {
+            Some((NodeKind::Plain(opcode @ (Opcode::Imul | Opcode::Ishl)), &[inner, by])) => {
                 if let Some(by) = self.known(Word(by)) {
                     let by = if opcode == Opcode::Imul { by } else { 1i64.wrapping_shl(by as u32) };
                     return self.scale_term(inner, by.wrapping_mul(factor));
                 }
             }
             // Scaling the terms apart lets the outer one hoist.
-            Some((Kind::Plain(Opcode::Iadd), &[a, b])) if self.level(a) != self.level(b) => {
+            Some((NodeKind::Plain(Opcode::Iadd), &[a, b])) if self.level(a) != self.level(b) => {
                 let (a, b) = (self.scale_term(a, factor), self.scale_term(b, factor));
                 return self.op2(Opcode::Iadd, a, b);
             }
@@ -264,8 +264,8 @@ impl Emitter {
     /// Whether the word is not 0, as a scalar mask.
     pub(super) fn flag(&mut self, condition: Word) -> Value {
         match self.definition(condition.0) {
-            Some((Kind::Scalar(bits), _)) => self.filled(types::I8, u64::from(bits != 0)),
-            Some((Kind::Plain(Opcode::Uextend), &[flag])) if self.type_of(flag) == types::I8 => flag,
+            Some((NodeKind::Scalar(bits), _)) => self.filled(types::I8, u64::from(bits != 0)),
+            Some((NodeKind::Plain(Opcode::Uextend), &[flag])) if self.type_of(flag) == types::I8 => flag,
             _ => self.compare_with(IntCC::NotEqual, condition.0, 0),
         }
     }

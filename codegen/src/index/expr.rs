@@ -3,7 +3,7 @@
 //! With `i < 6` and `lane < 8`, `(32 * j + 8 * i + lane) % 16` is `8 * (i % 2) + lane`, which is one vector load.
 
 use hlolift_frontend::{Value, row_major_strides};
-use hlolift_passes::gcd;
+use hlolift_passes::shapes::gcd;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -19,7 +19,7 @@ pub struct Atom(u32);
 pub type Index = SmallVec<[Expr; 8]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum AtomKind {
     /// The position in a vector.
     Lane,
     /// A loop's counter, or another word that the kernel binds.
@@ -41,7 +41,7 @@ pub struct Sum {
 }
 
 struct AtomData {
-    kind: Kind,
+    kind: AtomKind,
     max: i64,
     /// The lanes and variables that it depends on, sorted.
     leaves: SmallVec<[Atom; 4]>,
@@ -54,7 +54,7 @@ pub struct Algebra {
     /// The answers of [`Self::divide`] so far. Every reshape asks the same again for each copy of a body.
     divisions: FxHashMap<(Expr, i64), (Expr, Expr)>,
     atoms: Vec<AtomData>,
-    atom_ids: FxHashMap<(Kind, i64), Atom>,
+    atom_ids: FxHashMap<(AtomKind, i64), Atom>,
 }
 
 impl Algebra {
@@ -62,7 +62,7 @@ impl Algebra {
         &self.sums[expr.0 as usize]
     }
 
-    pub fn kind(&self, atom: Atom) -> &Kind {
+    pub fn kind(&self, atom: Atom) -> &AtomKind {
         &self.atoms[atom.0 as usize].kind
     }
 
@@ -77,15 +77,15 @@ impl Algebra {
 
     /// Whether an atom differs from lane to lane.
     pub fn varies(&self, atom: Atom) -> bool {
-        self.leaves(atom).iter().any(|&leaf| *self.kind(leaf) == Kind::Lane)
+        self.leaves(atom).iter().any(|&leaf| *self.kind(leaf) == AtomKind::Lane)
     }
 
     /// The expressions inside an atom.
     pub fn arguments(&self, atom: Atom) -> &[Expr] {
         match self.kind(atom) {
-            Kind::Lane | Kind::Variable(_) => &[],
-            Kind::Quotient(x, _) | Kind::Remainder(x, _) | Kind::Clamped(x) => std::slice::from_ref(x),
-            Kind::Element(_, index) => index,
+            AtomKind::Lane | AtomKind::Variable(_) => &[],
+            AtomKind::Quotient(x, _) | AtomKind::Remainder(x, _) | AtomKind::Clamped(x) => std::slice::from_ref(x),
+            AtomKind::Element(_, index) => index,
         }
     }
 
@@ -107,14 +107,14 @@ impl Algebra {
     }
 
     /// An atom as an expression, which is 0 if the atom can be nothing else.
-    pub fn atom(&mut self, kind: Kind, max: i64) -> Expr {
+    pub fn atom(&mut self, kind: AtomKind, max: i64) -> Expr {
         if max == 0 {
             return self.constant(0);
         }
         let next = Atom(self.atoms.len() as u32);
         let atom = *self.atom_ids.entry((kind.clone(), max)).or_insert(next);
         if atom == next {
-            let is_leaf = matches!(kind, Kind::Lane | Kind::Variable(_));
+            let is_leaf = matches!(kind, AtomKind::Lane | AtomKind::Variable(_));
             self.atoms.push(AtomData { kind, max, leaves: SmallVec::new() });
             let inner = self.arguments(atom).iter().flat_map(|&x| &self.sum(x).terms);
             let mut leaves: SmallVec<_> = inner.flat_map(|term| self.leaves(term.0)).copied().collect();
@@ -128,11 +128,11 @@ impl Algebra {
 
     /// A new unknown below `count`.
     pub fn variable(&mut self, count: usize) -> Expr {
-        self.atom(Kind::Variable(self.atoms.len()), count as i64 - 1)
+        self.atom(AtomKind::Variable(self.atoms.len()), count as i64 - 1)
     }
 
     pub fn lane(&mut self, count: usize) -> Expr {
-        self.atom(Kind::Lane, count as i64 - 1)
+        self.atom(AtomKind::Lane, count as i64 - 1)
     }
 
     /// The atom of an expression that [`Self::atom`] made, unless that was a constant.
@@ -173,11 +173,11 @@ impl Algebra {
         let sum = self.sum(expr);
         sum.terms.iter().try_fold(sum.constant, |total, &(atom, coefficient)| {
             let value = match *self.kind(atom) {
-                Kind::Lane => lane,
-                Kind::Quotient(x, divisor) => self.at_lane(x, lane)? / divisor,
-                Kind::Remainder(x, divisor) => self.at_lane(x, lane)? % divisor,
-                Kind::Clamped(x) => self.at_lane(x, lane)?.clamp(0, self.max(atom)),
-                Kind::Variable(_) | Kind::Element(..) => return None,
+                AtomKind::Lane => lane,
+                AtomKind::Quotient(x, divisor) => self.at_lane(x, lane)? / divisor,
+                AtomKind::Remainder(x, divisor) => self.at_lane(x, lane)? % divisor,
+                AtomKind::Clamped(x) => self.at_lane(x, lane)?.clamp(0, self.max(atom)),
+                AtomKind::Variable(_) | AtomKind::Element(..) => return None,
             };
             Some(total + coefficient * value)
         })
@@ -191,7 +191,7 @@ impl Algebra {
     /// How many lanes an expression has, if it is not the same in all.
     pub fn lanes(&self, expr: Expr) -> Option<usize> {
         let mut leaves = self.sum(expr).terms.iter().flat_map(|term| self.leaves(term.0));
-        leaves.find(|&&leaf| *self.kind(leaf) == Kind::Lane).map(|&lane| self.max(lane) as usize + 1)
+        leaves.find(|&&leaf| *self.kind(leaf) == AtomKind::Lane).map(|&lane| self.max(lane) as usize + 1)
     }
 
     /// How much an expression grows with a lane or a variable, if that is a constant.
@@ -239,13 +239,13 @@ impl Algebra {
         let quotient = match *self.sum(rest) {
             Sum { constant: 0, ref terms }
                 if let [(atom, 1)] = terms[..]
-                    && let Kind::Quotient(inner, first) = *self.kind(atom) =>
+                    && let AtomKind::Quotient(inner, first) = *self.kind(atom) =>
             {
                 self.divide(inner, first * divisor).0
             }
-            _ => self.atom(Kind::Quotient(rest, divisor), high / divisor),
+            _ => self.atom(AtomKind::Quotient(rest, divisor), high / divisor),
         };
-        (self.add(whole, quotient), self.atom(Kind::Remainder(rest, divisor), divisor - 1))
+        (self.add(whole, quotient), self.atom(AtomKind::Remainder(rest, divisor), divisor - 1))
     }
 
     /// `x` held between 0 and `max`.
@@ -254,7 +254,7 @@ impl Algebra {
             (_, high) if high <= 0 => self.constant(0),
             (low, _) if low >= max => self.constant(max),
             (low, high) if low >= 0 && high <= max => x,
-            (_, high) => self.atom(Kind::Clamped(x), max.min(high)),
+            (_, high) => self.atom(AtomKind::Clamped(x), max.min(high)),
         }
     }
 
@@ -275,7 +275,7 @@ impl Algebra {
         let count = self.sum(expr).terms.len();
         (0..count).find_map(|term| {
             let (atom, factor) = self.sum(expr).terms[term];
-            let Kind::Remainder(x, divisor) = *self.kind(atom) else { return None };
+            let AtomKind::Remainder(x, divisor) = *self.kind(atom) else { return None };
             let (quotient, remainder) = self.divide(x, divisor);
             let cancelled = self.linear(0, [(expr, 1), (remainder, -factor), (quotient, -factor * divisor)]);
             let cancels = self.sum(cancelled).terms.len() + 1 < count;

@@ -3,7 +3,7 @@
 use hlolift_frontend::{Function, IndexingDims, Instruction, Op, Value, other_dims};
 use smallvec::SmallVec;
 
-use super::{Algebra, Expr, Index, Kind};
+use super::{Algebra, AtomKind, Expr, Index};
 
 /// `0 <= expr <= max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +64,7 @@ pub fn start(algebra: &mut Algebra, function: &Function, indices: Value, index: 
         Some(Op::Constant(literal)) if literal.ty().count() == 1 => {
             algebra.constant(literal.integer(0).expect("indices are integers").clamp(0, max as i128) as i64)
         }
-        _ => algebra.atom(Kind::Element(indices, index), max as i64),
+        _ => algebra.atom(AtomKind::Element(indices, index), max as i64),
     }
 }
 

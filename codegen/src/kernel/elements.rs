@@ -2,109 +2,60 @@
 //!
 //! An index that holds the lane atom gives a vector. Each element is emitted once within a loop's body.
 
-use std::cell::OnceCell;
-
-use hlolift_frontend::{BinaryOp, Dims, ElementType, Function, Instruction, Op, Origin, UnaryOp, Value};
+use hlolift_frontend::{BinaryOp, Dims, ElementType, Function, Idiom, Instruction, Op, Origin, Value};
 use rustc_hash::FxHashMap;
 
-use super::held::Stores;
-use super::interleave::Waiting;
-use super::recovery::is_recovery;
-use crate::emit::{Access, Address, Emitter, Pack, Word};
+use super::memory::Source;
+use super::{bodies, reduce};
+use crate::emit::math::one_plus_exp_of_negative;
+use crate::emit::{Carried, Emitter, Likelihood, Pack, Word};
 use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
-use crate::math::one_plus_exp_of_negative;
+use crate::schedule::ElementPlan;
 
-/// Where a parameter's elements are.
-#[derive(Clone, Debug)]
-pub enum Source {
-    Memory(Address, Access),
-    /// A pack for each element, in row-major order.
-    Registers(Vec<Pack>),
-    /// Packs whose lanes are the elements, in row-major order, and perhaps memory that has them too.
-    Held(Vec<Pack>, Option<Address>),
+/// The copies of a body that unroll-and-jam has put side by side. The first does some work for all of them.
+pub struct Jam {
+    /// It is a known word while each copy is emitted.
+    pub counter: Atom,
+    /// Whether they are neighbours, whose strided loads make a square.
+    pub transposes: bool,
+    /// The packs of each copy, for a reduction at an index or a parameter at an offset.
+    pub shared: FxHashMap<(Value, Index), Vec<Vec<Pack>>>,
 }
-
-/// What the indices stand for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Points of a loop nest.
-    Loops,
-    /// Constants: reductions are unrolled too.
-    Unrolled,
-    /// Constants, in a reducer or a comparator, whose every value has this many lanes of its own.
-    Lanewise(usize),
-}
-
-/// The columns of each square, by its parameter and offset.
-type Squares = FxHashMap<(usize, Expr), Vec<Pack>>;
-
-/// The results of a reduction for each copy, by its first result and its index.
-type Totals = FxHashMap<(Value, Index), Vec<Vec<Pack>>>;
 
 pub struct Elements<'a> {
     pub e: &'a mut Emitter,
     pub algebra: Algebra,
     pub function: &'a Function,
-    pub mode: Mode,
+    pub plan: &'a ElementPlan,
     pub sources: Vec<Source>,
     /// Of each parameter, and then of each result.
     pub strides: Vec<Dims>,
+    /// In a reducer or a comparator, every value has this many lanes of its own, whatever its index.
+    pub lanewise: Option<usize>,
     /// The value of each variable.
     pub words: FxHashMap<Atom, Word>,
-    /// The part of the fusion's dot that its epilogue is working on.
-    pub product: Option<Pack>,
-    /// While copies of a body share transposed loads: their counter, and the squares loaded so far.
-    pub squares: Option<(Atom, Squares)>,
-    /// While copies of a body share the loops of their reductions: their counter, and what those have given so far.
-    pub abreast: Option<(Atom, Totals)>,
-    /// While set, the next load also asks for the cache lines that lie this many bytes further on.
-    pub ahead: Vec<Word>,
-    /// See [`Nest::prefetches`](crate::index::Nest::prefetches).
-    pub(super) prefetches: bool,
-    /// Whether whole lines of the results are stored past the caches.
-    pub(super) streams: bool,
-    /// Whether a reduction is going down a strip of columns, through rows that the core does not prefetch by itself.
-    pub(super) runs_down_strips: bool,
-    /// If the packs are dense, the width of the lanes that nests are planned for.
-    pub(super) dense_lane_bits: Option<usize>,
-    pub(super) stores: Option<Stores>,
-    pub(super) waiting: Option<Waiting>,
-    uses: OnceCell<Vec<usize>>,
+    pub jam: Option<Jam>,
     known: FxHashMap<(Value, Index), Pack>,
     /// The keys of `known`, oldest first.
     history: Vec<(Value, Index)>,
 }
 
 impl<'a> Elements<'a> {
-    /// The arrays are dense until `strides` says otherwise.
-    pub fn new(e: &'a mut Emitter, function: &'a Function, sources: Vec<Source>, mode: Mode) -> Self {
-        Self {
-            e,
-            algebra: Algebra::default(),
-            function,
-            mode,
-            sources,
-            strides: function
-                .parameters()
-                .iter()
-                .chain(function.results())
-                .map(|&value| function.ty(value).strides())
-                .collect(),
-            words: FxHashMap::default(),
-            product: None,
-            squares: None,
-            abreast: None,
-            ahead: Vec::new(),
-            prefetches: false,
-            streams: false,
-            runs_down_strips: false,
-            dense_lane_bits: None,
-            stores: None,
-            waiting: None,
-            uses: OnceCell::new(),
-            known: FxHashMap::default(),
-            history: Vec::new(),
-        }
+    pub fn new(
+        e: &'a mut Emitter,
+        function: &'a Function,
+        sources: Vec<Source>,
+        strides: Vec<Dims>,
+        plan: &'a ElementPlan,
+    ) -> Self {
+        let (algebra, words, known, history) = Default::default();
+        Self { e, algebra, function, plan, sources, strides, lanewise: None, words, jam: None, known, history }
+    }
+
+    /// For parameters in row-major order.
+    pub fn dense(e: &'a mut Emitter, function: &'a Function, sources: Vec<Source>, plan: &'a ElementPlan) -> Self {
+        let strides = function.parameters().iter().map(|&value| function.ty(value).strides()).collect();
+        Self::new(e, function, sources, strides, plan)
     }
 
     /// Forgets afterwards what `body` emits, which is inside a loop or a branch.
@@ -145,6 +96,14 @@ impl<'a> Elements<'a> {
         (0..count).map(element).collect()
     }
 
+    /// All of a small value's elements in one pack.
+    pub fn vector(&mut self, value: Value) -> Pack {
+        let count = self.function.ty(value).count();
+        let position = self.algebra.lane(count);
+        let pack = self.value_at(value, position);
+        self.e.splat(&pack, count)
+    }
+
     pub fn value(&mut self, value: Value, index: &[Expr]) -> Pack {
         let key = (value, Index::from_slice(index));
         if let Some(pack) = self.known.get(&key) {
@@ -162,17 +121,15 @@ impl<'a> Elements<'a> {
         pack
     }
 
-    /// The `x` of a sum `1 + exp(x)`, if nothing else needs the exponential.
-    fn exponent_beside_one(&mut self, sum: &Instruction, index: &[Expr]) -> Option<Pack> {
-        let function = self.function;
-        let argument = |side: usize| {
-            let exp = function.producer(sum.operands[side]).filter(|i| i.op == Op::Unary(UnaryOp::Exp))?;
-            let uses = self.uses.get_or_init(|| function.use_counts());
-            (uses[exp.result().index()] == 1).then_some((exp.operands[0], sum.operands[1 - side]))
-        };
-        let (x, other) = (0..2).find_map(argument)?;
-        let other = self.value(other, index);
-        (other.is_uniform() && self.e.known_float(&other) == Some(1.0)).then(|| self.value(x, index))
+    fn cold_select(&mut self, select: &Instruction, index: &[Expr]) -> Pack {
+        let [failed, usual] = [0, 2].map(|operand| self.value(select.operands[operand], index));
+        let (lanes, any) = (failed.lanes.max(usual.lanes), self.e.any(&failed));
+        let usual = self.e.splat(&usual, lanes);
+        let mut branch = self.e.begin_if(any, Likelihood::Cold);
+        let recovered = self.scoped(|this| this.value(select.operands[1], index));
+        let mixed = self.e.select(&failed, &recovered, &usual);
+        self.e.begin_else(&mut branch, &Carried::packs([mixed]));
+        self.e.end_if(branch, &Carried::packs([usual])).packs.remove(0)
     }
 
     fn compute(&mut self, instruction: &Instruction, value: Value, index: &[Expr]) -> Pack {
@@ -203,9 +160,10 @@ impl<'a> Elements<'a> {
                 let positions = if needs_f32 { self.e.convert(&positions, ElementType::F32) } else { positions };
                 self.e.convert(&positions, ty.element)
             }
-            Op::Dot { .. } => self.product.clone().expect("a dot is in a contraction kernel"),
+            // The microkernel has left the sums of the point at hand under no index.
+            Op::Matmul(_) => self.known[&(value, Index::new())].clone(),
             Op::Reduce { dimensions, body } => {
-                let packs = self.reduce(instruction, dimensions, body, index);
+                let packs = reduce::emit(self, instruction, dimensions, body, index);
                 instruction
                     .results
                     .iter()
@@ -214,11 +172,8 @@ impl<'a> Elements<'a> {
                 packs[value.index() - instruction.result().index()].clone()
             }
             Op::Barrier => self.value(instruction.operands[value.index() - instruction.result().index()], index),
-            Op::While { .. } | Op::Case(_) | Op::Call(_) => self.control(instruction, value, index),
-            Op::Select if is_recovery(self.function, instruction) => self.recover(instruction, index),
-            Op::Binary(BinaryOp::Add) if let Some(x) = self.exponent_beside_one(instruction, index) => {
-                self.e.formula([&x], |[x]| one_plus_exp_of_negative(-x))
-            }
+            Op::While { .. } | Op::Case(_) | Op::Call(_) => bodies::control(self, instruction, value, index),
+            Op::Select if self.plan.cold_selects.contains(&value) => self.cold_select(instruction, index),
             op => {
                 let x: Vec<Pack> = instruction.operands.iter().map(|&operand| self.value(operand, index)).collect();
                 match op {
@@ -226,6 +181,8 @@ impl<'a> Elements<'a> {
                     Op::Binary(op) => self.e.binary(*op, &x[0], &x[1]),
                     Op::Compare(comparison) => self.e.compare(*comparison, &x[0], &x[1]),
                     Op::Select => self.e.select(&x[0], &x[1], &x[2]),
+                    Op::Idiom(Idiom::Term) => self.e.binary(BinaryOp::Multiply, &x[0], &x[1]),
+                    Op::Idiom(Idiom::OnePlusExp) => self.e.formula([&x[0]], |[x]| one_plus_exp_of_negative(-x)),
                     Op::Fma => self.e.fma(&x[0], &x[1], &x[2]),
                     Op::Convert(element) => self.e.convert(&x[0], *element),
                     Op::Bitcast(element) => self.e.bitcast(&x[0], *element),

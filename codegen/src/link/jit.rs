@@ -10,7 +10,8 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 use memmap2::{Mmap, MmapMut};
 use rustc_hash::FxHashMap;
 
-use super::{FunctionId, LinkError, Program, Symbol};
+use super::{LinkError, Program};
+use crate::code::{FunctionId, Symbol};
 use crate::target::Family;
 
 /// What the module sets aside for a call on Arm, and the most by which it rounds up what it is given.

@@ -2,9 +2,7 @@
 //!
 //! Both hold the same instructions; only the addresses that are patched into them differ.
 
-mod cpu_check;
 mod jit;
-mod listing;
 mod object;
 mod unwind;
 
@@ -14,53 +12,12 @@ use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{FuncId, Linkage, Module, ModuleReloc, ModuleRelocTarget};
 
 pub use jit::{EntryPoint, Loaded};
-pub(crate) use unwind::Unwind;
 
+use crate::code::{FunctionId, MachineCode, Relocation, Symbol};
 use crate::target::Target;
 
 /// A return address and a saved frame pointer.
 const LINKAGE_BYTES: usize = 16;
-
-/// A function's index in [`Program::functions`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct FunctionId(pub u32);
-
-/// What code refers to outside itself.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Symbol {
-    Function(FunctionId),
-    External(String),
-    Constants,
-    /// An offset in the function itself.
-    Own(u32),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Relocation {
-    pub offset: u32,
-    pub kind: Reloc,
-    pub symbol: Symbol,
-    pub addend: i64,
-}
-
-/// One compiled function.
-#[derive(Clone, Debug)]
-pub struct MachineCode {
-    pub(crate) bytes: Vec<u8>,
-    /// The bytes after these are constants.
-    pub(crate) instruction_bytes: usize,
-    pub(crate) alignment: u32,
-    pub(crate) relocations: Vec<Relocation>,
-    pub(crate) unwind: Unwind,
-    /// The stack that it takes below its frame pointer.
-    pub(crate) frame_bytes: usize,
-}
-
-impl MachineCode {
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 /// A function, and the name that its symbol ends with.
 #[derive(Clone, Debug)]

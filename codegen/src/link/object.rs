@@ -6,8 +6,9 @@ use cranelift_object::object::{BinaryFormat, SectionFlags, SectionKind, SymbolKi
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use rustc_hash::FxHashMap;
 
-use super::cpu_check::cpu_check;
-use super::{LinkError, Program, Symbol, unwind};
+use super::{LinkError, Program, unwind};
+use crate::backend::cpu_check;
+use crate::code::Symbol;
 use crate::target::Family;
 
 /// Code and ordinary data must lie within 2 GiB of each other. On x86-64, weights of this many bytes go in a large
@@ -46,8 +47,10 @@ impl Program {
             })
         })?;
 
-        let (check, check_code) =
-            (module.declare_function(&check_name, Linkage::Export, &signature)?, cpu_check(&self.target)?);
+        let (check, check_code) = (
+            module.declare_function(&check_name, Linkage::Export, &signature)?,
+            cpu_check(&self.target).map_err(|error| LinkError::Layout(error.to_string()))?,
+        );
         module.define_function_bytes(check, check_code.alignment.into(), &check_code.bytes, &[])?;
 
         let mut size = DataDescription::new();

@@ -1,25 +1,14 @@
 //! Writes `.eh_frame`, with which debuggers, profilers and C++ walk the stack through compiled code.
 
-use cranelift_codegen::gimli::write::{
-    Address, CallFrameInstruction, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable,
-};
+use cranelift_codegen::gimli::write::{Address, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable};
 use cranelift_codegen::gimli::write::{RelocateWriter, Relocation, RelocationTarget};
 use cranelift_codegen::gimli::{self, LittleEndian};
-use cranelift_codegen::isa::unwind::systemv;
 use cranelift_object::object::write::{self, Object, SymbolId};
 use cranelift_object::object::{RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, elf};
 
-use super::{LinkError, MachineCode};
+use super::LinkError;
+use crate::code::{MachineCode, Unwind};
 use crate::target::{Family, Target};
-
-/// How to find a function's caller.
-#[derive(Clone, Debug)]
-pub(crate) enum Unwind {
-    None,
-    Cranelift(systemv::UnwindInfo),
-    /// Each rule with the offset of the first instruction that it holds for.
-    Rules(Vec<(u32, CallFrameInstruction)>),
-}
 
 struct Section {
     bytes: EndianVec<LittleEndian>,

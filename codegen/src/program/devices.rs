@@ -6,7 +6,7 @@ use hlolift_runtime::Verb;
 use super::Assembly;
 use super::driver::{Driver, SIGNATURE};
 use super::effects::table_words;
-use crate::link::FunctionId;
+use crate::code::FunctionId;
 
 fn config(verb: Verb, devices: usize, lists: &[&[u32]]) -> Vec<u8> {
     let lists = lists.iter().flat_map(|list| [list.len() as u32].into_iter().chain(list.iter().copied()));

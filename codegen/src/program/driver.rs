@@ -1,19 +1,19 @@
 //! Emits a plan: its branches, its small arrays in registers, and the launches between.
 
-use hlolift_frontend::{ArrayType, Comparison, Dims, ElementType, Instruction, Literal, Op, Value};
-use hlolift_passes::plan::{Action, Place, Plan, Step, Transfer, is_small, suits_vectors};
+use std::fmt::Write;
 
-use super::Assembly;
-use super::loops::Loop;
+use hlolift_frontend::{ArrayType, Comparison, ElementType, FusionKind, Instruction, Literal, Op, Value};
+use hlolift_passes::cost::is_small;
+use hlolift_passes::plan::{Action, Kernel, Place, Plan, Step, Transfer, is_hoisted};
+
+use super::{Assembly, loops};
+use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Signature, Word};
-use crate::kernel::{Elements, Mode, Source, regrouped, scalars};
-use crate::link::FunctionId;
+use crate::kernel::{self, Source, regrouped, scalars};
+use crate::schedule::{schedule, schedule_one_vector};
 
 /// That of the compiled function: `int32_t (args, results, arena, context)`.
 pub const SIGNATURE: Signature = Signature { words: 4, status: true };
-
-/// A fixed array of up to this many elements is loaded and shuffled before its loop. A larger one would only be spilled.
-const MOST_HOISTED: usize = 128;
 
 /// The elements of a small array, in row-major order. In scalar code each is a pack of its own.
 pub type Registers = Vec<Pack>;
@@ -35,8 +35,6 @@ pub struct Frame<'p> {
     /// each use, as it would else take room on the stack.
     pub lists: Option<[Address; 2]>,
     pub arena: Address,
-    /// By value: the strides of an array that is part of a larger one. Empty if there is none.
-    pub strides: Vec<Option<Dims>>,
     /// By value.
     pub registers: Vec<Option<Registers>>,
 }
@@ -56,7 +54,7 @@ pub struct Driver<'d, 'a> {
 impl<'p> Frame<'p> {
     pub fn new(plan: &'p Plan, parameters: Vec<Argument>, results: Vec<Option<Address>>, arena: Address) -> Self {
         let registers = vec![None; plan.body.value_count()];
-        Self { plan, parameters, results, lists: None, arena, strides: Vec::new(), registers }
+        Self { plan, parameters, results, lists: None, arena, registers }
     }
 }
 
@@ -68,6 +66,9 @@ impl From<Address> for Argument {
 
 /// Emits a plan as a function with the compiled function's own signature.
 pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId {
+    if assembly.options.keep_listings {
+        let _ = writeln!(assembly.functions.listings.plans, "{}:\n{plan}", plan.body.name());
+    }
     let mut driver = Driver::new(assembly, SIGNATURE, &[plan]);
     driver.context = Some(driver.e.parameter(3));
     let [arguments, results, arena] = [0, 1, 2].map(|i| Address::from(driver.e.parameter(i)));
@@ -81,10 +82,10 @@ pub fn function(assembly: &mut Assembly, plan: &Plan, name: &str) -> FunctionId 
 /// The most words that a launch in this plan passes.
 fn table_words(plan: &Plan) -> usize {
     let words = |(step, instruction): (&Step, &Instruction)| match (&step.action, &instruction.op) {
-        _ if let Some(plans) = Loop::of(step) => {
-            plans.table().into_iter().chain([table_words(plans.condition), table_words(plans.body)]).fold(0, usize::max)
+        (Action::While(looped), _) if looped.fused.is_some() => loops::table(looped).into_iter().fold(0, usize::max),
+        (Action::While(_) | Action::Case { .. }, _) => {
+            step.action.inner().into_iter().map(table_words).fold(0, usize::max)
         }
-        (Action::Case(branches), _) => branches.iter().map(table_words).max().unwrap_or(0),
         (_, Op::Effect { .. }) => super::effects::table_words(instruction.operands.len() + instruction.results.len()),
         (_, Op::RuntimeCall(call)) => instruction.operands.len() + instruction.results.len() + call.arguments().len(),
         _ => instruction.operands.len() + instruction.results.len(),
@@ -107,8 +108,8 @@ impl<'d, 'a> Driver<'d, 'a> {
     }
 
     /// For a function that calls nothing, and so may have wide vectors. It must be told where the constants are.
-    pub fn leaf(assembly: &'d mut Assembly<'a>, bits: u32, signature: Signature) -> Self {
-        let mut e = Emitter::new(assembly.target, bits, signature);
+    pub fn leaf(assembly: &'d mut Assembly<'a>, bits: usize, signature: Signature) -> Self {
+        let mut e = Emitter::new(assembly.target, bits as u32, signature);
         let nowhere = e.word(0);
         Self { assembly, constants: nowhere.into(), e, context: None, table: nowhere, fixed: Vec::new() }
     }
@@ -160,11 +161,11 @@ impl<'d, 'a> Driver<'d, 'a> {
             }
             _ => {
                 let address = self.address(frame, value);
-                let is_hoisted = self.fixed.contains(&address.base) && ty.count() <= MOST_HOISTED;
+                let is_hoisted = self.fixed.contains(&address.base) && is_hoisted(ty);
                 return Source::Memory(address, if is_hoisted { Access::ReadOnly } else { Access::Ordered });
             }
         };
-        Source::Held(packs, place.filter(|_| self.e.bits() > 0).map(|place| self.place(frame, place)))
+        Source::Held(packs, place.filter(|_| self.e.has_vectors()).map(|place| self.place(frame, place)))
     }
 
     pub fn registers(&mut self, frame: &Frame, value: Value) -> Registers {
@@ -201,7 +202,7 @@ impl<'d, 'a> Driver<'d, 'a> {
     fn transfer(&mut self, frame: &Frame, transfers: &[Transfer]) {
         for transfer in transfers {
             let (from, to) = (self.place(frame, transfer.from), self.place(frame, transfer.to));
-            self.copy(from, to, transfer.bytes);
+            self.copy(from, to, &transfer.how);
         }
     }
 
@@ -223,12 +224,16 @@ impl<'d, 'a> Driver<'d, 'a> {
                         frame.registers[result.index()] = frame.registers[operand.index()].clone();
                     }
                 }
-                Action::Inline => self.inline(frame, instruction),
-                Action::Launch { .. } if self.e.bits() > 0 => self.inline_kernel(frame, instruction),
-                Action::Launch { overwritten } => self.launch_kernel(frame, instruction, overwritten, scratch),
+                Action::Unroll => self.unroll(frame, instruction),
+                Action::Vector(kernel) => self.in_vectors(frame, instruction, kernel),
+                Action::Inline(kernel) => self.inline(frame, instruction, kernel),
+                Action::Launch(kernel) => self.launch_kernel(frame, instruction, kernel, scratch),
+                Action::CallOut => self.call_out(frame, instruction, scratch),
                 Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
-                Action::While { .. } => self.repeat(frame, instruction, Loop::of(step).expect("it is a loop"), scratch),
-                Action::Case(branches) => self.branch(frame, instruction, branches, step.passes_registers, scratch),
+                Action::While(looped) => self.repeat(frame, instruction, looped, scratch),
+                Action::Case { branches, passes_registers } => {
+                    self.branch(frame, instruction, branches, *passes_registers, scratch)
+                }
                 Action::Call(callee) => self.call(frame, instruction, callee, scratch),
             }
         }
@@ -237,20 +242,56 @@ impl<'d, 'a> Driver<'d, 'a> {
         results
     }
 
-    fn inline(&mut self, frame: &mut Frame, instruction: &Instruction) {
-        let Op::Fusion { body, .. } = &instruction.op else { unreachable!("only fusions are unrolled") };
-        let sources = instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect();
-        let is_update = !is_small(body.ty(body.results()[0]).count());
-        let target = is_update.then(|| self.address(frame, instruction.result()));
-        let is_vector = self.e.bits() > 0 && suits_vectors(body);
-        let mut elements =
-            Elements::new(&mut self.e, body, sources, if is_vector { Mode::Loops } else { Mode::Unrolled });
-        if let Some(target) = target {
-            return elements.update(target);
-        }
-        let compute = |&result: &Value| if is_vector { vec![elements.vector(result)] } else { elements.whole(result) };
-        let results: Vec<Registers> = body.results().iter().map(compute).collect();
+    fn sources(&mut self, frame: &Frame, instruction: &Instruction) -> Vec<Source> {
+        instruction.operands.iter().map(|&operand| self.source(frame, operand)).collect()
+    }
+
+    fn define_results(&mut self, frame: &mut Frame, instruction: &Instruction, results: Vec<Registers>) {
         instruction.results.iter().zip(results).for_each(|(&result, registers)| self.define(frame, result, registers));
+    }
+
+    fn unroll(&mut self, frame: &mut Frame, instruction: &Instruction) {
+        let Op::Fusion { kind, body } = &instruction.op else { unreachable!("only fusions are unrolled") };
+        let sources = self.sources(frame, instruction);
+        if *kind == FusionKind::Update {
+            let target = self.address(frame, instruction.result());
+            return kernel::unrolled_update(&mut self.e, body, sources, target);
+        }
+        let results = kernel::unrolled(&mut self.e, body, sources);
+        self.define_results(frame, instruction, results);
+    }
+
+    fn in_vectors(&mut self, frame: &mut Frame, instruction: &Instruction, kernel: &Kernel) {
+        let (sources, schedule) =
+            (self.sources(frame, instruction), schedule_one_vector(kernel, self.assembly.target.machine()));
+        self.assembly.list("inlined ", kernel, &schedule);
+        if matches!(kernel.op, Op::Fusion { kind: FusionKind::Update, .. }) {
+            let target = self.address(frame, instruction.result());
+            kernel::inlined(&mut self.e, kernel, &schedule, sources, &[target]);
+        } else {
+            let results = kernel::in_vectors(&mut self.e, kernel, &schedule, sources);
+            self.define_results(frame, instruction, results);
+        }
+    }
+
+    fn inline(&mut self, frame: &mut Frame, instruction: &Instruction, kernel: &Kernel) {
+        let sources = self.sources(frame, instruction);
+        let results: Vec<Address> = instruction.results.iter().map(|&result| self.address(frame, result)).collect();
+        for (result, packs) in instruction.results.iter().zip(self.inline_kernel(kernel, sources, &results)) {
+            frame.registers[result.index()] = packs;
+        }
+    }
+
+    /// Emits a kernel's loops here. Returns each result that is also in registers.
+    pub fn inline_kernel(
+        &mut self,
+        kernel: &Kernel,
+        sources: Vec<Source>,
+        results: &[Address],
+    ) -> Vec<Option<Registers>> {
+        let schedule = schedule(kernel, self.assembly.target.machine());
+        self.assembly.list("inlined ", kernel, &schedule);
+        kernel::inlined(&mut self.e, kernel, &schedule, sources, results)
     }
 
     fn branch(

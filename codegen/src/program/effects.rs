@@ -9,9 +9,9 @@ use hlolift_frontend::{ArrayType, Comparison, Effect, ElementType, Literal, Reci
 use hlolift_runtime::{Kind, REQUEST_TAG, RawBuffer, RawRequest, status};
 
 use super::driver::Driver;
+use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Signature, Word};
 use crate::kernel;
-use crate::link::FunctionId;
 
 /// Where the description of the array at this position starts.
 fn buffer_offset(position: usize) -> usize {

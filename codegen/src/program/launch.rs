@@ -3,18 +3,15 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use hlolift_frontend::{ArrayType, Builder, Comparison, ElementType, Instruction, Location, Op, RuntimeCall, Value};
-use hlolift_passes::plan::Plan;
+use hlolift_frontend::{ArrayType, Comparison, ElementType, Instruction, Location, Op, RuntimeCall, Value};
+use hlolift_passes::plan::{Copying, Kernel, Plan};
 use hlolift_runtime::Context;
 
 use super::driver::{self, Driver, Frame};
 use super::{Launch, Launchable};
+use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Likelihood, Signature, Word};
-use crate::kernel::{self, Elements, Kernel, Mode, Source};
-use crate::link::FunctionId;
-
-/// Up to this many bytes are copied without a call.
-const INLINE_COPY: usize = 128;
+use crate::kernel::{self, Source};
 
 impl Driver<'_, '_> {
     fn fill_table(&mut self, words: &[Word]) {
@@ -46,13 +43,17 @@ impl Driver<'_, '_> {
         let is_instrumented = self.assembly.options.instrument;
         if self.context.is_some() {
             if is_instrumented {
-                let number = self.e.word(self.assembly.launches.len() as i64);
+                let number = self.e.word(self.assembly.functions.launches.len() as i64);
                 self.e.store_word(ElementType::U64, number, Address::from(self.table).plus(-8));
             }
-            let name = format!("{}.{}", kernel.id.0, self.assembly.functions[kernel.id.0 as usize].0);
-            let launch =
-                Launch { name, vector_bits: kernel.bits, tasks: kernel.tasks, ..Launch::of(op, operands, location) };
-            self.assembly.launches.push(launch);
+            let name = format!("{}.{}", kernel.id.0, self.assembly.functions.emitted[kernel.id.0 as usize].0);
+            let launch = Launch {
+                name,
+                vector_bits: kernel.bits as u32,
+                tasks: kernel.tasks,
+                ..Launch::of(op, operands, location)
+            };
+            self.assembly.functions.launches.push(launch);
         }
         let Some(context) = self.context.filter(|_| kernel.tasks > 1 || is_instrumented) else {
             self.e.call(kernel.id, kernel::SIGNATURE, &[self.table, zero, tasks]);
@@ -73,54 +74,45 @@ impl Driver<'_, '_> {
         self.e.call_indirect(parallel, Signature { words: 4, status: false }, &[context, code, pointers, tasks]);
     }
 
-    pub fn launch_kernel(&mut self, frame: &Frame, instruction: &Instruction, overwritten: &[usize], scratch: Address) {
-        let (mut pointers, function) = (self.arrays(frame, instruction), &frame.plan.body);
-        let operands = function.types(&instruction.operands);
-        match &instruction.op {
-            Op::RuntimeCall(call) => return self.call_runtime(call, pointers, instruction.operands.len(), scratch),
-            Op::Effect { effect, .. } => return self.effect(effect, pointers),
-            Op::Fusion { .. } => {}
-            _ => pointers.push(self.e.address_word(scratch)),
+    pub fn launch_kernel(&mut self, frame: &Frame, instruction: &Instruction, kernel: &Kernel, scratch: Address) {
+        let mut pointers = self.arrays(frame, instruction);
+        if !matches!(kernel.op, Op::Fusion { .. }) {
+            pointers.push(self.e.address_word(scratch));
         }
-        let strides = |value: &Value| {
-            frame.strides.get(value.index()).cloned().flatten().unwrap_or_else(|| function.ty(*value).strides())
-        };
-        let kernel = self.assembly.kernel(Kernel {
-            op: instruction.op.clone(),
-            operands: operands.clone(),
-            strides: instruction.operands.iter().chain(&instruction.results).map(strides).collect(),
-            overwritten: overwritten.into(),
-            is_parallel: self.context.is_some(),
-        });
-        self.launch(kernel, &pointers, &instruction.op, &operands, &instruction.location);
+        let compiled = self.assembly.kernel(kernel);
+        self.launch(compiled, &pointers, &instruction.op, &kernel.operands, &instruction.location);
     }
 
-    /// The two buffers are either one or apart.
-    pub fn copy(&mut self, from: Address, to: Address, bytes: usize) {
-        let element = |limit: usize| ElementType::integer(false, 8 << bytes.trailing_zeros().min(limit.ilog2()));
-        let is_leaf = self.e.bits() > 0;
-        if bytes <= INLINE_COPY && !is_leaf {
-            for offset in (0..bytes as i64).step_by(element(8).bytes()) {
-                let word = self.e.load_word(element(8), from.plus(offset), Access::Ordered);
-                self.e.store_word(element(8), word, to.plus(offset));
+    pub fn call_out(&mut self, frame: &Frame, instruction: &Instruction, scratch: Address) {
+        let pointers = self.arrays(frame, instruction);
+        match &instruction.op {
+            Op::RuntimeCall(call) => self.call_runtime(call, pointers, instruction.operands.len(), scratch),
+            Op::Effect { effect, .. } => self.effect(effect, pointers),
+            op => unreachable!("{} does not call out", op.name()),
+        }
+    }
+
+    pub fn copy(&mut self, from: Address, to: Address, how: &Copying) {
+        match how {
+            &Copying::Words(bytes) => {
+                let element = ElementType::integer(false, 8 << bytes.trailing_zeros().min(3));
+                for offset in (0..bytes as i64).step_by(element.bytes()) {
+                    let word = self.e.load_word(element, from.plus(offset), Access::Ordered);
+                    self.e.store_word(element, word, to.plus(offset));
+                }
             }
-            return;
+            Copying::Inline(kernel) => {
+                drop(self.inline_kernel(kernel, vec![Source::Memory(from, Access::Ordered)], &[to]))
+            }
+            Copying::Launch(kernel) => {
+                let (compiled, pointers) =
+                    (self.assembly.kernel(kernel), [from, to].map(|address| self.e.address_word(address)));
+                let differ = self.e.compare_words(Comparison::Ne, pointers[0], pointers[1]);
+                let branch = self.e.begin_if(differ, Likelihood::Even);
+                self.launch(compiled, &pointers, &kernel.op, &kernel.operands, &Location::default());
+                self.e.end_if(branch, &Carried::default());
+            }
         }
-        let ty = ArrayType::new(element(4), &[bytes / element(4).bytes()]);
-        let (operands, strides) = (vec![ty.clone()], vec![ty.strides(); 2]);
-        let body = Builder::function("copy", &operands, |_, x| x.to_vec());
-        if is_leaf {
-            Elements::new(&mut self.e, &body, vec![Source::Memory(from, Access::Ordered)], Mode::Loops).inlined(&[to]);
-            return;
-        }
-        let op = Op::Fusion { body, tiles: Vec::new() };
-        let copy =
-            Kernel { op: op.clone(), operands, strides, overwritten: Vec::new(), is_parallel: self.context.is_some() };
-        let (kernel, pointers) = (self.assembly.kernel(copy), [from, to].map(|address| self.e.address_word(address)));
-        let differ = self.e.compare_words(Comparison::Ne, pointers[0], pointers[1]);
-        let branch = self.e.begin_if(differ, Likelihood::Even);
-        self.launch(kernel, &pointers, &op, &[ty], &Location::default());
-        self.e.end_if(branch, &Carried::default());
     }
 
     pub fn stop_on_failure(&mut self, status: Option<Word>) {

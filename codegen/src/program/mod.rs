@@ -1,4 +1,4 @@
-//! A planned module to a program: its kernels, the functions that launch them, and its constants.
+//! Plans as Cranelift IR: their kernels, the functions that launch them, and their constants.
 
 mod devices;
 mod driver;
@@ -7,35 +7,47 @@ mod launch;
 mod loops;
 mod report;
 mod tiles;
-mod width;
 
-use std::sync::Arc;
+use std::fmt::Write;
 
-use hlolift_frontend::{Body, Literal, Module};
-use hlolift_passes::plan::{Plan, plan};
-use rayon::prelude::*;
+use hlolift_frontend::{Literal, Op};
+use hlolift_passes::plan::{Kernel, Plan};
 pub use report::Launch;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use crate::emit::{CodegenError, Emitted};
-use crate::kernel::Kernel;
-use crate::link::{FunctionId, NamedCode, Program, SharedBytes};
+use crate::code::FunctionId;
+use crate::emit::Emitted;
+use crate::kernel;
+use crate::schedule::{Schedule, schedule};
 use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Keep each function's Cranelift IR.
-    pub keep_clif: bool,
+    /// Keep the [`Listings`].
+    pub keep_listings: bool,
     /// Send every launch through the context, with its number in the word before its pointers. The context must not be null.
     pub instrument: bool,
 }
 
-pub struct Compilation {
-    pub program: Program,
+/// The stages of code generation as text.
+#[derive(Clone, Debug, Default)]
+pub struct Listings {
+    pub plans: String,
+    pub schedules: String,
+    pub clif: String,
+}
+
+/// A program before its back ends.
+#[derive(Default)]
+pub struct Functions {
+    /// Each with its name, and after all that it calls.
+    pub emitted: Vec<(String, Emitted)>,
+    pub entries: Vec<FunctionId>,
+    /// The pieces of the constant blob, each with its offset.
+    pub constants: Vec<(usize, Literal)>,
     /// Each place where a kernel is launched, in the order of the code.
     pub launches: Vec<Launch>,
-    /// Empty unless it was asked for.
-    pub clif: String,
+    pub listings: Listings,
 }
 
 /// A function that can be launched.
@@ -43,94 +55,92 @@ pub struct Compilation {
 struct Launchable {
     id: FunctionId,
     tasks: usize,
-    bits: u32,
+    /// The widest vectors in it, or in the kernels that it calls.
+    bits: usize,
 }
 
 /// The program so far.
 struct Assembly<'a> {
     target: &'a Target,
     options: Options,
-    kernel_bits: u32,
-    /// The kernels that the wide back end could not compile in an earlier attempt.
-    narrowed: &'a FxHashSet<Kernel>,
-    functions: Vec<(String, Emitted)>,
-    kernels: FxHashMap<Kernel, Launchable>,
-    /// By the fusion's body, and by the address of the callee's plan.
-    tiled: FxHashMap<Body, Launchable>,
-    callees: FxHashMap<*const Plan, FunctionId>,
-    empty_kernel: Option<FunctionId>,
     /// How many devices the program runs on.
     devices: usize,
+    functions: Functions,
+    kernels: FxHashMap<Kernel, Launchable>,
+    /// Tiled fusions and fused loops.
+    composites: FxHashMap<Op, Launchable>,
+    /// By the address of the callee's plan.
+    callees: FxHashMap<*const Plan, FunctionId>,
+    empty_kernel: Option<FunctionId>,
     offsets: FxHashMap<Literal, usize>,
-    constants: Vec<(usize, SharedBytes)>,
     constant_bytes: usize,
-    launches: Vec<Launch>,
 }
 
-/// Compiles modules that have been through the pipeline, with an entry for each. They share kernels and constants.
-///
-/// # Panics
-/// On a fault of the compiler's own.
-pub fn compile(modules: &[Module], target: &Target, options: Options) -> Compilation {
-    let plans: Vec<Plan> = modules.iter().map(plan).collect();
-    let arena_bytes = plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0);
-    let kernel_bits = width::kernel_bits(&plans, target.vector_bits());
-    let mut narrowed = FxHashSet::default();
-    loop {
-        let mut assembly = Assembly {
-            target,
-            options,
-            kernel_bits,
-            narrowed: &narrowed,
-            functions: Vec::new(),
-            kernels: FxHashMap::default(),
-            tiled: FxHashMap::default(),
-            callees: FxHashMap::default(),
-            empty_kernel: None,
-            devices: modules[0].devices.as_ref().map_or(1, |devices| devices.count),
-            offsets: FxHashMap::default(),
-            constants: Vec::new(),
-            constant_bytes: 0,
-            launches: Vec::new(),
-        };
-        let entry = |plan| {
-            let function = driver::function(&mut assembly, plan, "entry");
-            if assembly.devices > 1 { devices::entry(&mut assembly, function) } else { function }
-        };
-        let entries = plans.iter().map(entry).collect();
-        let Assembly { functions, kernels, constants, launches, .. } = assembly;
-        let listed = functions.iter().filter(|_| options.keep_clif);
-        let clif = listed.map(|(name, function)| format!("; {name}\n{}\n", function.clif())).collect();
-        let compile = |(name, function): (String, Emitted)| function.compile().map(|code| NamedCode { name, code });
-        let functions: Vec<_> = functions.into_par_iter().with_max_len(1).map(compile).collect();
-        let is_refused = |kernel: &Launchable| matches!(functions[kernel.id.0 as usize], Err(CodegenError::Wide(_)));
-        let refused: Vec<Kernel> =
-            kernels.into_iter().filter(|(_, compiled)| is_refused(compiled)).map(|(kernel, _)| kernel).collect();
-        if refused.is_empty() {
-            let functions = functions.into_iter().map(|code| code.unwrap_or_else(|error| panic!("{error}"))).collect();
-            let program = Program { target: target.clone(), functions, entries, constants, arena_bytes };
-            return Compilation { program, launches, clif };
-        }
-        narrowed.extend(refused);
+/// Emits an entry for each plan. They share kernels and constants.
+pub fn emit(plans: &[Plan], devices: usize, target: &Target, options: Options) -> Functions {
+    let (functions, kernels, composites, callees, offsets) = Default::default();
+    let mut assembly = Assembly {
+        target,
+        options,
+        devices,
+        functions,
+        kernels,
+        composites,
+        callees,
+        empty_kernel: None,
+        offsets,
+        constant_bytes: 0,
+    };
+    for plan in plans {
+        let function = driver::function(&mut assembly, plan, "entry");
+        let entry = if devices > 1 { devices::entry(&mut assembly, function) } else { function };
+        assembly.functions.entries.push(entry);
     }
+    assembly.functions
 }
 
 impl Assembly<'_> {
     fn define(&mut self, name: &str, function: Emitted) -> FunctionId {
-        let id = self.functions.len();
-        self.functions.push((name.to_owned(), function));
+        let id = self.functions.emitted.len();
+        if self.options.keep_listings {
+            let _ = writeln!(self.functions.listings.clif, "; {id}.{name}\n{}", function.clif());
+        }
+        self.functions.emitted.push((name.to_owned(), function));
         FunctionId(id as u32)
     }
 
-    fn kernel(&mut self, kernel: Kernel) -> Launchable {
-        if let Some(&compiled) = self.kernels.get(&kernel) {
+    /// `place` says where the kernel's code is.
+    fn list(&mut self, place: &str, kernel: &Kernel, schedule: &Schedule) {
+        if self.options.keep_listings {
+            let _ = writeln!(
+                self.functions.listings.schedules,
+                "{place}{}: {kernel}, {schedule}",
+                report::name(&kernel.op)
+            );
+        }
+    }
+
+    fn kernel(&mut self, kernel: &Kernel) -> Launchable {
+        if let Some(&compiled) = self.kernels.get(kernel) {
             return compiled;
         }
-        let (function, tasks) =
-            kernel.emit(self.target, if self.narrowed.contains(&kernel) { 128 } else { self.kernel_bits });
-        let compiled =
-            Launchable { bits: function.bits(), tasks, id: self.define(&report::name(&kernel.op), function) };
-        *self.kernels.entry(kernel).or_insert(compiled)
+        let schedule = schedule(kernel, self.target.machine());
+        self.list(&format!("{}.", self.functions.emitted.len()), kernel, &schedule);
+        let id = self.define(&report::name(&kernel.op), kernel::function(kernel, &schedule, self.target));
+        *self.kernels.entry(kernel.clone()).or_insert(Launchable {
+            id,
+            tasks: schedule.tasks,
+            bits: kernel.vector_bits,
+        })
+    }
+
+    /// The function of a tiled fusion or a fused loop, which `build` makes unless an equal one has it.
+    fn composite(&mut self, op: &Op, build: impl FnOnce(&mut Self) -> Launchable) -> Launchable {
+        if !self.composites.contains_key(op) {
+            let compiled = build(self);
+            self.composites.insert(op.clone(), compiled);
+        }
+        self.composites[op]
     }
 
     /// A constant's offset in the blob.
@@ -138,7 +148,7 @@ impl Assembly<'_> {
         *self.offsets.entry(literal.clone()).or_insert_with(|| {
             let bytes = literal.bytes().len();
             let offset = self.constant_bytes.next_multiple_of(bytes.next_power_of_two().min(64));
-            self.constants.push((offset, Arc::new(literal.clone())));
+            self.functions.constants.push((offset, literal.clone()));
             self.constant_bytes = offset + bytes;
             offset
         })

@@ -14,6 +14,8 @@ pub struct Launch {
     pub tasks: usize,
     /// Each opcode inside, with where it came from.
     pub operations: Vec<(&'static str, Location)>,
+    /// The plan of each matmul inside.
+    pub matmuls: Vec<String>,
     pub results: Vec<ArrayType>,
     /// Why its results go to memory, and not straight into the kernels that read them.
     pub refusal: Option<&'static str>,
@@ -54,9 +56,12 @@ impl Launch {
                 _ => 0,
             };
             launch.bytes = launch.bytes.saturating_sub(untouched);
+            if let Op::Matmul(matmul) = &instruction.op {
+                launch.matmuls.push(matmul.to_string());
+            }
             let each = match &instruction.op {
                 Op::Constant(_) | Op::Barrier => return,
-                Op::Dot { .. } => 2,
+                Op::Matmul(_) => 2,
                 Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Convert(_) | Op::Bitcast(_) => 0,
                 op => u64::from(!is_movement(op)),
             };
@@ -75,7 +80,7 @@ pub(super) fn name(op: &Op) -> String {
         Op::Fusion { body, .. } => for_each_inside(body, &mut |_, instruction| {
             let rank = match &instruction.op {
                 Op::Constant(_) | Op::Reshape(_) => return,
-                Op::Dot { .. } | Op::Scatter { .. } | Op::Windows(_) => 1000,
+                Op::Matmul(_) | Op::Scatter { .. } | Op::Windows(_) => 1000,
                 Op::Reduce { .. } | Op::Gather { .. } | Op::DynamicUpdateSlice => 100,
                 op => element_cost(op),
             };

@@ -1,7 +1,9 @@
 //! A tiled fusion is a kernel whose every task runs a small plan on one tile, with the stack for its arena.
 
-use hlolift_frontend::{Body, Comparison, Dims, ElementType, Instruction, Op, TileAxis, Value, row_major_strides};
-use hlolift_passes::plan::{Place, Plan, Tiles};
+use hlolift_frontend::{
+    Body, Comparison, Dims, ElementType, FusionKind, Instruction, Op, TileAxis, Value, row_major_strides,
+};
+use hlolift_passes::plan::{Action, Plan, Step, Tiles};
 
 use super::driver::{Argument, Driver, Frame};
 use super::{Assembly, Launchable, report};
@@ -10,13 +12,13 @@ use crate::kernel;
 
 impl Driver<'_, '_> {
     pub fn launch_tiles(&mut self, frame: &Frame, instruction: &Instruction, tiles: &Tiles) {
-        let Op::Fusion { body, tiles: axes } = &instruction.op else { unreachable!("only fusions are tiled") };
-        if !self.assembly.tiled.contains_key(body) {
-            let kernel = function(self.assembly, &report::name(&instruction.op), body, axes, tiles);
-            self.assembly.tiled.insert(body.clone(), kernel);
-        }
+        let Op::Fusion { kind: FusionKind::Tiled(axes), body } = &instruction.op else {
+            unreachable!("the step is tiled")
+        };
+        let build = |assembly: &mut Assembly| function(assembly, &report::name(&instruction.op), body, axes, tiles);
+        let compiled = self.assembly.composite(&instruction.op, build);
         let (pointers, operands) = (self.arrays(frame, instruction), body.types(body.parameters()));
-        self.launch(self.assembly.tiled[body], &pointers, &instruction.op, &operands, &instruction.location);
+        self.launch(compiled, &pointers, &instruction.op, &operands, &instruction.location);
     }
 }
 
@@ -53,12 +55,6 @@ fn function(assembly: &mut Assembly, name: &str, body: &Body, axes: &[TileAxis],
     let run = |driver: &mut Driver, plan: &Plan| {
         let parameters = operands.iter().map(|&address| Argument::from(address)).collect();
         let mut frame = Frame::new(plan, parameters, results.iter().copied().map(Some).collect(), arena);
-        let whole = |place: &Option<Place>| match (*place)? {
-            Place::Parameter(i) => body.parameters().get(i),
-            Place::Result(j) => body.results().get(j),
-            Place::Arena(_) | Place::Constant(_) => None,
-        };
-        frame.strides = plan.places.iter().map(|place| whole(place).map(|&value| body.ty(value).strides())).collect();
         driver.run(&mut frame, &[]);
     };
     let last = axes.len() - 1;
@@ -75,6 +71,7 @@ fn function(assembly: &mut Assembly, name: &str, body: &Body, axes: &[TileAxis],
     }
     driver.e.end_loop(open, &Carried::default());
     let function = driver.e.finish();
-    let bits = if assembly.narrowed.is_empty() { assembly.target.vector_bits() } else { 128 };
+    let width = |step: &Step| if let Action::Launch(kernel) = &step.action { kernel.vector_bits } else { 0 };
+    let bits = tiles.whole.steps.iter().map(width).fold(0, usize::max);
     Launchable { id: assembly.define(name, function), tasks: counts.iter().product(), bits }
 }

@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use hlolift_codegen::target::Target;
-use hlolift_codegen::{CodegenOptions, Compilation, compile, machine};
+use hlolift_codegen::{CodegenOptions, Compilation, compile};
 use hlolift_frontend::{ArrayType, Body, Donation, Literal, Module, Parameter, print};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_passes::pipeline::{self, Options};
@@ -93,9 +93,9 @@ fn bytes_of(buffer: &[Line]) -> Vec<u8> {
 }
 
 fn compiled(module: &mut Module, target: &Target, unoptimised: bool) -> Compilation {
-    let options = Options { machine: machine(target), unoptimised, ..Options::default() };
-    pipeline::run(module, &pipeline::pipeline(&options), &options, &mut |_, _, _| {});
-    compile(std::slice::from_ref(module), target, CodegenOptions::default())
+    let options = Options { machine: target.machine(), unoptimised, ..Options::default() };
+    pipeline::run(module, &pipeline::pipeline(&options), &options);
+    compile(std::slice::from_ref(module), target, CodegenOptions::default()).expect("it compiles")
 }
 
 fn listing(Compilation { program, .. }: &Compilation) -> String {
@@ -106,10 +106,6 @@ fn listing(Compilation { program, .. }: &Compilation) -> String {
 fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal], pool: &ThreadPool) -> Vec<Literal> {
     let mut module = module.clone();
     let compilation = compiled(&mut module, target, unoptimised);
-    assert!(
-        compilation.launches.iter().all(|launch| launch.vector_bits != 128 || target.vector_bits() == 128),
-        "a kernel fell back"
-    );
     let mut arena = buffer(compilation.program.arena_bytes);
     let mut results: Vec<Vec<Line>> = module.results.iter().map(|ty| buffer(ty.bytes())).collect();
     let outputs: Vec<*mut u8> = results.iter_mut().map(|result| result.as_mut_ptr().cast()).collect();
@@ -201,7 +197,7 @@ fn each_pass_alone_keeps_the_results() {
     for_each_case(1000..1100, (generator::program, generator::literal), |seed, module, arguments, wanted| {
         for pass in pipeline::passes() {
             let mut module = module.clone();
-            pipeline::run(&mut module, &[pass], &Options::default(), &mut |_, _, _| {});
+            pipeline::run(&mut module, &[pass.into()], &Options::default());
             let got = evaluate(&module.entry, arguments).expect("the pass stays in the core");
             assert_same(&got, wanted, &format!("seed {seed} after {}", pass.name));
         }

@@ -1,4 +1,4 @@
-//! Results that are too large for the caches, which some targets store past them.
+//! Results that are too large for the caches, for which some targets use non-temporal stores.
 
 use hlolift_codegen::Compilation;
 use hlolift_codegen::target::Target;
@@ -21,7 +21,7 @@ fn doubling(target: &Target, (rows, columns, padding): (usize, usize, usize), he
 }
 
 #[test]
-fn only_large_new_results_go_past_the_caches() {
+fn only_large_new_results_get_non_temporal_stores() {
     let in_place = ", input_output_alias={ {}: (0, {}, must-alias) }";
     for (cpu, rows, header, streams) in [
         ("znver3", 3200, "", true),

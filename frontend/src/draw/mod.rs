@@ -40,7 +40,7 @@ fn label(text: &str) -> String {
 fn colour(op: &Op) -> &'static str {
     match op {
         Op::Constant(_) | Op::Iota { .. } => "#eeeeee",
-        Op::Dot { .. } | Op::Convolution { .. } => "#bbdefb",
+        Op::Dot { .. } | Op::Matmul(_) | Op::Convolution { .. } => "#bbdefb",
         Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. } | Op::Sort { .. } | Op::TopK { .. } => {
             "#e1bee7"
         }

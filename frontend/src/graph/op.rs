@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{ArrayType, Body, Dims, Effect, ElementType, Extended, Literal, RuntimeCall};
+use super::{ArrayType, Body, Dims, Effect, ElementType, Extended, FusionKind, Idiom, Literal, Matmul, RuntimeCall};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -108,6 +108,11 @@ pub enum Op {
         element: ElementType,
     },
 
+    // What late passes choose. No text has these: they print as their definitions.
+    /// A dot with its plan: the register tile, and how its operands are stored.
+    Matmul(Arc<Matmul>),
+    Idiom(Idiom),
+
     // Control flow.
     While {
         condition: Body,
@@ -116,10 +121,10 @@ pub enum Op {
     /// `(s32 index, arguments...)`. Every branch takes all arguments. An index out of range picks the last.
     Case(Vec<Body>),
     Call(Body),
-    /// A call that runs as one kernel, and a tile at a time if it has `tiles`.
+    /// A call that runs as one kernel.
     Fusion {
+        kind: FusionKind,
         body: Body,
-        tiles: Vec<TileAxis>,
     },
     RuntimeCall(Arc<RuntimeCall>),
     /// A call out of the program, with the types that its results are held as.
@@ -368,23 +373,19 @@ pub struct ConvolutionDims {
     pub is_precise: bool,
 }
 
-/// An axis along which a fusion is cut into tiles that do not depend on each other.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct TileAxis {
-    /// Its length, of which each dimension along it is a multiple, and that of a tile.
-    pub length: usize,
-    pub size: usize,
-    /// The dimension that runs along the axis, for each value of the body that has one.
-    pub dimensions: Vec<Option<usize>>,
-}
-
 impl Op {
     /// Whether each element of the result comes from the operands' elements at the same index alone.
     /// That leaves out `Bitcast`, of which it is true only between types of one width.
     pub fn is_elementwise(&self) -> bool {
         matches!(
             self,
-            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Fma | Self::Convert(_)
+            Self::Unary(_)
+                | Self::Binary(_)
+                | Self::Compare(_)
+                | Self::Select
+                | Self::Fma
+                | Self::Convert(_)
+                | Self::Idiom(_)
         )
     }
 
@@ -453,6 +454,8 @@ impl Op {
             Self::TopK { .. } => "topk",
             Self::Dot { .. } => "dot",
             Self::Convolution { .. } => "convolution",
+            Self::Matmul(_) => "dot",
+            Self::Idiom(idiom) => idiom.name(),
             Self::While { .. } => "while",
             Self::Case(_) => "conditional",
             Self::Call(_) => "call",

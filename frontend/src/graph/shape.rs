@@ -2,8 +2,8 @@
 //! them to every instruction, so the importer, the passes and the verifier all share them.
 
 use super::{
-    ArrayType, BinaryOp, Body, ConvolutionDims, Dims, DotDims, ElementKind, ElementType, IndexingDims, MAX_ELEMENTS,
-    Op, PadDim, Sliding, UnaryOp, WindowDim, other_dims, pick,
+    ArrayType, BinaryOp, Body, ConvolutionDims, Dims, DotDims, ElementKind, ElementType, Idiom, IndexingDims,
+    MAX_ELEMENTS, Op, PadDim, Sliding, UnaryOp, WindowDim, other_dims, pick,
 };
 
 /// Why operands do not suit an operation.
@@ -198,6 +198,12 @@ fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
             let [input, kernel] = operands(types)?;
             ArrayType { element: *element, shape: convolution(input, kernel, dims)? }
         }
+        Op::Matmul(matmul) => {
+            let [lhs, rhs] = operands(types)?;
+            matmul.result_type(lhs, rhs)?
+        }
+        Op::Idiom(Idiom::Term) => same_type(&operands::<2>(types)?)?.clone(),
+        Op::Idiom(Idiom::OnePlusExp) => operands::<1>(types)?[0].clone(),
         Op::While { condition, body } => {
             let state = all();
             signature(condition, "the condition", &state, &[ArrayType::scalar(ElementType::Pred)])?;

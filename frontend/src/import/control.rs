@@ -82,7 +82,7 @@ pub(super) fn fusion<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't> {
         return in_place(site);
     }
     let body = site.importer.function(site.required(&["calls"])?, role(site, Role::Callee))?;
-    threading(site, Op::Fusion { body, tiles: Vec::new() }, &site.operands)
+    threading(site, Op::Fusion { kind: crate::FusionKind::Imported, body }, &site.operands)
 }
 
 /// Builds an operation's one region where the operation stands.

@@ -114,9 +114,15 @@ impl Printer {
     pub(super) fn attributes(&mut self, function: &Function, instruction: &Instruction) -> String {
         let mut named = |name: &str, body| format!(", {name}={}", self.function(body, Convention::Plain));
         match &instruction.op {
-            Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Fma | Op::Convert(_) | Op::Bitcast(_) => {
-                String::new()
-            }
+            Op::Matmul(_)
+            | Op::Idiom(_)
+            | Op::Constant(_)
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Select
+            | Op::Fma
+            | Op::Convert(_)
+            | Op::Bitcast(_) => String::new(),
             Op::Reshape(_) | Op::DynamicUpdateSlice | Op::Barrier => String::new(),
             Op::Iota { dimension, .. } => format!(", iota_dimension={dimension}"),
             Op::Compare(comparison) => format!(", direction={}", comparison.name()),

@@ -295,7 +295,7 @@ impl Printer {
 
 /// A function that does what an instruction does, where XLA lacks the operation but can spell it.
 fn in_xla_terms(function: &Function, instruction: &Instruction) -> Option<Body> {
-    let Op::Cumulative { op, dimension, reverse } = instruction.op else { return None };
+    let Op::Cumulative { op, dimension, reverse } = instruction.op else { return function.definition(instruction) };
     let ty = function.ty(instruction.operands[0]);
     let identity = if op == BinaryOp::Add { 0 } else { op.identity(ty.element)? };
     let mut window = vec![WindowDim { sliding: Sliding::UNIT, pad: PadDim::default() }; ty.rank()];

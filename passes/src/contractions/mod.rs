@@ -1,4 +1,6 @@
 //! `contraction-rewriter` saves arithmetic in convolutions and attention, within the freedoms of the numerics.
+//!
+//! `dot(e / sum(e), v)` becomes `dot(e, v) / sum(e)`, and a transposed convolution one plain convolution for each phase.
 
 mod attention;
 mod phases;
@@ -6,16 +8,15 @@ mod winograd;
 
 use hlolift_frontend::{Body, Op};
 
-use crate::fast_math::FastMath;
 use crate::machine::Machine;
 use crate::rewrite::{map_functions, one, rebuild};
 
-pub fn rewrite_contractions(root: &Body, machine: Machine, fast_math: FastMath) -> Body {
+pub fn rewrite_contractions(root: &Body, machine: Machine, allows_winograd: bool) -> Body {
     map_functions(root, |body, _| {
         let uses = body.use_counts();
         rebuild(body, |_, instruction, x| match &instruction.op {
             Op::Convolution { dims, element } if x.iter().all(|x| x.element() == *element && x.count() > 0) => {
-                let allows_winograd = fast_math.winograd && !dims.is_precise;
+                let allows_winograd = allows_winograd && !dims.is_precise;
                 let by_winograd = || allows_winograd.then(|| winograd::convolve(x[0], x[1], dims, machine))?;
                 one(phases::by_phases(x[0], x[1], dims).or_else(by_winograd)?)
             }

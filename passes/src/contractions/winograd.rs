@@ -6,7 +6,7 @@
 
 use hlolift_frontend::{ConvolutionDims, DotSide, ElementType, Op, PadDim, Sliding, Term, inverse};
 
-use crate::machine::Machine;
+use crate::machine::{Machine, PAGE};
 
 /// What a transform costs for each element that it makes or takes, and a weight for each byte that it streams in.
 const TRANSFORM_CYCLES: f64 = 0.7;
@@ -77,8 +77,6 @@ pub fn convolve<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, m
     let element = input.element();
     if dims.window.len() != 2
         || !is_plain
-        // Whether it wins, and with which tile, depends on the input's size.
-        || machine.shares_weights
         || dims.feature_groups * dims.batch_groups != 1
         || element != ElementType::F32
     {
@@ -121,7 +119,7 @@ pub fn convolve<'b>(input: Term<'b>, kernel: Term<'b>, dims: &ConvolutionDims, m
     let count = batch * tiles[0] * tiles[1];
     let windows = windows.reshape(&[count, features, side, side]).transpose(&[2, 3, 0, 1]);
     // A transform touches all planes at once. Were they whole pages apart, they would crowd one set of each cache.
-    let is_crowded = [features, outputs].iter().any(|size| (count * size * element.bytes()).is_multiple_of(4096));
+    let is_crowded = [features, outputs].iter().any(|size| (count * size * element.bytes()).is_multiple_of(PAGE));
     let spare = usize::from(is_crowded && count >= 64);
     let windows = windows.pad_along(2, 0.0, PadDim { high: spare as i64, ..PadDim::default() });
 

@@ -10,7 +10,7 @@ mod movement;
 mod number;
 mod reductions;
 
-use hlolift_frontend::{ArrayType, Function, Literal, Op};
+use hlolift_frontend::{ArrayType, Builder, Function, Literal, Op};
 
 /// The operation or its type is outside the core, or the work needs an unreasonable amount of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +108,10 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
         Op::TopK { k, largest } => return reductions::top_k(&operands[0], *k, *largest, ty),
         Op::Dot { dims, .. } => contractions::dot(&operands[0], &operands[1], dims, ty)?,
         Op::Convolution { dims, .. } => contractions::convolution(&operands[0], &operands[1], dims, ty)?,
+        Op::Matmul(_) | Op::Idiom(_) => {
+            let types: Vec<ArrayType> = operands.iter().map(|operand| operand.ty().clone()).collect();
+            return evaluate(&Builder::function("", &types, |_, x| op.definition(x).into_iter().collect()), operands);
+        }
         Op::While { condition, body } => {
             let mut state = operands.to_vec();
             while evaluate(condition, &state)?[0].bits(0) != 0 {

@@ -1,4 +1,6 @@
 //! `batchnorm-expander` writes the three batch normalisations as reductions and elementwise operations.
+//!
+//! `batch-norm-inference(x, scale, offset, mean, variance)` becomes a scaled `x - mean`, plus the offset.
 
 use hlolift_frontend::{Body, Extended, Op};
 

@@ -1,5 +1,7 @@
 //! `narrow-expander` computes on narrow floats in f32 and on narrow integers in bytes, and rounds after each operation.
 //!
+//! `a + b` in bf16 becomes `convert<bf16>(convert<f32>(a) + convert<f32>(b))`.
+//!
 //! A contraction or a reduction rounds once, at its end. Data movement stays in the narrow storage. It also expands
 //! `reduce-precision` and `next-after`, for every float.
 

@@ -1,5 +1,7 @@
 //! `rng-expander` writes `rng-bit-generator` as integer arithmetic, with the same bits as XLA.
 //!
+//! `rng-bit-generator(state)` becomes rounds of additions, rotations and xors on `counter + iota`.
+//!
 //! The generators are ThreeFry-2x32-20 and Philox-4x32-10, from Salmon et al., "Parallel random numbers: as easy as
 //! 1, 2, 3". The state's first word is the key and the rest is the counter. Which counter makes which element follows
 //! XLA's `prng.cc`.

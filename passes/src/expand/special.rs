@@ -1,5 +1,7 @@
 //! `special-expander` writes the inverse, hyperbolic and special functions of real numbers in the elementary ones.
 //!
+//! `atanh(x)` becomes a formula in `log1p`.
+//!
 //! Formulas cited as DLMF are from NIST's Digital Library of Mathematical Functions. Those that are sums of many terms
 //! compute in f64 whatever their type.
 

@@ -4,13 +4,14 @@
 //! in one way, once for each element, joins its reader. One that is read again and again joins only if it is nearly
 //! free.
 
-use hlolift_frontend::{Function, Instruction, Op, PadDim, Value};
+use hlolift_frontend::{Function, FusionKind, Instruction, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Outline, Slot, extract};
-use crate::cost::{combined, element_cost, is_movement};
-use crate::plan::{is_stack, updates_in_place};
+use super::forms::{is_long_reduction, is_operand_view, is_stack, kind_of_root, updates_in_place, widens};
+use super::{Outline, Slot, extract, is_fusible};
+use crate::cost::{element_cost, is_movement, is_view};
+use crate::machine::Core;
 
 /// Bounds the emitter's recursion, and the register allocator's work.
 pub(super) const MOST_MEMBERS: usize = 500;
@@ -20,8 +21,6 @@ pub(super) const MOST_READS: usize = 12;
 const MOST_REPEATED: usize = 3;
 /// How much work a mask that depends on the index alone may be, to be computed wherever it is read.
 const MOST_FORMULA: usize = 6;
-/// A reduction of up to this many elements is as good as elementwise.
-const TINY_REDUCTION: usize = 4;
 
 /// One way in which a kernel reads a value: the same for two values exactly when their elements are read in step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,22 +33,13 @@ pub(super) struct Read {
     repeats: bool,
     /// How much of the value slices leave to be read, in parts of [`WHOLE`], rounded down.
     share: usize,
-    feeds_dot: bool,
+    feeds_matmul: bool,
     /// The cost of what is already computed more than once on the way.
     repeated_cost: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
-    Loop,
-    Reduction,
-    Contraction,
-    InPlace,
-    Stack,
-}
-
 pub(super) struct Group {
-    pub kind: Kind,
+    pub kind: FusionKind,
     pub root: usize,
     /// The elements in each result.
     pub count: usize,
@@ -68,13 +58,13 @@ pub(super) struct Grouping<'f> {
     pub reads: Vec<SmallVec<[Read; 2]>>,
     /// The first position that needs the value in memory, whatever the kernels do.
     pub needed_at: Vec<Option<usize>>,
-    /// Whether the value is elementwise work on a dot's result, so that it could be stored by the dot's kernel.
-    follows_dot: Vec<bool>,
+    /// Whether the value is elementwise work on a matmul's result, so that it could be its epilogue.
+    follows_matmul: Vec<bool>,
     /// The cost of computing the value from its index alone, if that is low.
     formula_cost: Vec<Option<usize>>,
 }
 
-pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
+pub(super) fn group(function: &Function, core: &Core, optimise: bool) -> Vec<Slot> {
     let values = function.value_count();
     let mut grouping = Grouping {
         function,
@@ -83,7 +73,7 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
         paths: FxHashMap::default(),
         reads: vec![SmallVec::new(); values],
         needed_at: vec![None; values],
-        follows_dot: follows_dot(function),
+        follows_matmul: follows_matmul(function),
         formula_cost: formula_costs(function),
     };
     function.results().iter().for_each(|value| grouping.needed_at[value.index()] = Some(usize::MAX));
@@ -94,7 +84,7 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
         }
     }
     if optimise {
-        grouping.merge_loops();
+        grouping.merge_loops(core);
     }
     for (_, group) in grouping.groups.iter_mut().enumerate().filter(|(i, group)| group.leader == *i) {
         group.members.sort_unstable();
@@ -106,7 +96,7 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
             body.instructions().iter().all(|i| matches!(i.op, Op::Reshape(_))) && group.results.len() == 1;
         let op = match only_reshapes {
             true => Op::Reshape(function.ty(group.results[0]).shape.clone()),
-            false => Op::Fusion { body, tiles: Vec::new() },
+            false => Op::Fusion { kind: group.kind.clone(), body },
         };
         slots[group.root] =
             Slot::Fused(Outline { op, operands, results: group.results.clone(), refusal: group.refusal });
@@ -114,20 +104,12 @@ pub(super) fn group(function: &Function, optimise: bool) -> Vec<Slot> {
     slots
 }
 
-/// Whether it is a pad that costs its reader no check, as the reader's loop is cut before the last row.
-fn adds_one_row(op: &Op) -> bool {
-    let Op::Pad(pads) = op else { return false };
-    let mut padded = pads.iter().enumerate().filter(|(_, pad)| **pad != PadDim::default());
-    let is_one_row = |(d, pad): (usize, &PadDim)| d + 1 < pads.len() && *pad == PadDim { high: 1, ..PadDim::default() };
-    padded.next().is_some_and(is_one_row) && padded.next().is_none()
-}
-
-fn follows_dot(function: &Function) -> Vec<bool> {
+fn follows_matmul(function: &Function) -> Vec<bool> {
     let (mut follows, uses) = (vec![false; function.value_count()], function.use_counts());
     for instruction in function.instructions() {
         let passes_on = instruction.op.is_elementwise() || matches!(instruction.op, Op::Reshape(_) | Op::Transpose(_));
         let after = |value: &Value| follows[value.index()] && uses[value.index()] == 1;
-        if matches!(instruction.op, Op::Dot { .. }) || passes_on && instruction.operands.iter().any(after) {
+        if matches!(instruction.op, Op::Matmul(_)) || passes_on && instruction.operands.iter().any(after) {
             follows[instruction.result().index()] = true;
         }
     }
@@ -156,15 +138,6 @@ impl Grouping<'_> {
         self.function.ty(value).count()
     }
 
-    fn is_fusible(&self, instruction: &Instruction) -> bool {
-        match &instruction.op {
-            Op::Constant(literal) => literal.ty().count() == 1,
-            Op::Bitcast(element) => element.bits() == self.function.ty(instruction.operands[0]).element.bits(),
-            Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Reduce { .. } | Op::Dot { .. } => true,
-            op => op.is_elementwise() || is_movement(op),
-        }
-    }
-
     /// Puts an instruction into its readers' groups, or into a new one. Returns whether it stays outside any.
     fn place(&mut self, position: usize) -> bool {
         let instruction = &self.function.instructions()[position];
@@ -173,7 +146,7 @@ impl Grouping<'_> {
         let all_reads = instruction.results.iter().flat_map(|value| &self.reads[value.index()]);
         reads.extend(all_reads.filter(|read| seen.insert((read.group, read.path))).copied());
         let is_needed = instruction.results.iter().any(|value| self.needed_at[value.index()].is_some());
-        if !self.is_fusible(instruction) {
+        if !is_fusible(self.function, instruction) {
             instruction.operands.iter().for_each(|value| self.needed_at[value.index()] = Some(position));
             return true;
         }
@@ -203,15 +176,9 @@ impl Grouping<'_> {
         }
         let (group, count) = (self.groups.len(), self.count(instruction.result()));
         let is_used = |value: &&Value| self.needed_at[value.index()].is_some() || !self.reads[value.index()].is_empty();
-        let kind = if updates_in_place(self.function, instruction) > 0 {
-            Kind::InPlace
-        } else if is_stack(self.function, instruction) {
-            Kind::Stack
-        } else {
-            Kind::Loop
-        };
-        let results =
-            instruction.results.iter().filter(|value| kind == Kind::InPlace || is_used(value)).copied().collect();
+        let (kind, is_in_place) =
+            (kind_of_root(self.function, instruction), updates_in_place(self.function, instruction) > 0);
+        let results = instruction.results.iter().filter(|value| is_in_place || is_used(value)).copied().collect();
         self.groups.push(Group { kind, root: position, count, members: Vec::new(), results, refusal, leader: group });
         self.join(
             position,
@@ -221,7 +188,7 @@ impl Grouping<'_> {
                 is_bijective: true,
                 repeats: false,
                 share: WHOLE,
-                feeds_dot: false,
+                feeds_matmul: false,
                 repeated_cost: 0,
             },
         );
@@ -236,28 +203,18 @@ impl Grouping<'_> {
         let is_divided = reads.len() <= 4
             && reads.iter().all(|read| read.group == reads[0].group && !read.repeats)
             && reads.iter().map(|read| read.share).sum::<usize>() <= WHOLE
-            && !self.follows_dot[instruction.result().index()];
-        let joins_a_loop = || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == Kind::Loop);
-        let is_view = matches!(
-            op,
-            Op::Reshape(_)
-                | Op::Transpose(_)
-                | Op::Broadcast { .. }
-                | Op::Windows(_)
-                | Op::Slice(_)
-                | Op::DynamicSlice(_)
-                | Op::Reverse(_)
-        );
-        let source_bytes = || self.function.ty(instruction.operands[0]).element.bytes();
-        let widens = matches!(op, Op::Convert(to) if to.bytes() > source_bytes());
+            && !self.follows_matmul[instruction.result().index()];
+        let joins_a_loop =
+            || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == FusionKind::Map);
+        let is_view = is_view(op);
         let is_full = |read: &Read| self.groups[read.group].members.len() >= MOST_MEMBERS * if is_view { 2 } else { 1 };
         if updates_in_place(self.function, instruction) > 0 {
             Some("it updates an array in place")
         } else if reads.iter().any(is_full) {
             Some("the kernel that reads it is large enough")
-        } else if any(|read| read.feeds_dot) {
-            (!is_view && !widens).then_some("a dot reads each of its elements many times")
-        } else if (is_view || adds_one_row(op)) && reads.len() <= 8 * MOST_READS {
+        } else if any(|read| read.feeds_matmul) {
+            (!is_operand_view(self.function, instruction)).then_some("a dot reads each of its elements many times")
+        } else if is_view && reads.len() <= 8 * MOST_READS {
             None
         } else if reads.len() > MOST_READS {
             Some("it is read in too many ways")
@@ -272,7 +229,7 @@ impl Grouping<'_> {
             let is_costly = matches!(op, Op::Gather { .. }) || instruction.operands.len() > 4;
             (is_costly && (is_repeated || instruction.operands.len() > 4 && !joins_a_loop()))
                 .then_some("its elements would be looked up more than once")
-        } else if matches!(op, Op::Dot { .. }) || combined(self.function, instruction) > TINY_REDUCTION {
+        } else if matches!(op, Op::Matmul(_)) || is_long_reduction(self.function, instruction) {
             (is_repeated || !joins_a_loop()).then_some("its reader does more than elementwise work on it")
         } else if is_repeated && !is_divided {
             let is_whole =
@@ -282,8 +239,8 @@ impl Grouping<'_> {
             let is_cheap =
                 cost <= MOST_REPEATED && arrays.len() <= 1 && reads.len() <= 4 && !matches!(op, Op::Reduce { .. });
             // Work on a broadcast's operand is a small part of the work on its result.
-            let is_spread = any(|read| read.repeats) && !widens;
-            (!is_cheap || is_spread || self.follows_dot[instruction.result().index()])
+            let is_spread = any(|read| read.repeats) && !widens(self.function, instruction);
+            (!is_cheap || is_spread || self.follows_matmul[instruction.result().index()])
                 .then_some("its work would be repeated")
         } else {
             None
@@ -318,10 +275,10 @@ impl Grouping<'_> {
         let instruction = &self.function.instructions()[position];
         let group = &mut self.groups[read.group];
         group.members.push(position);
-        if matches!(instruction.op, Op::Dot { .. }) {
-            group.kind = Kind::Contraction;
-        } else if combined(self.function, instruction) > TINY_REDUCTION {
-            group.kind = Kind::Reduction;
+        if matches!(instruction.op, Op::Matmul(_)) {
+            group.kind = FusionKind::Matmul;
+        } else if is_long_reduction(self.function, instruction) {
+            group.kind = FusionKind::Reduce;
         }
         let targets = updates_in_place(self.function, instruction);
         for (slot, &operand) in instruction.operands.iter().enumerate() {
@@ -344,7 +301,7 @@ impl Grouping<'_> {
             Op::Broadcast { dimensions, .. } if from == to && dimensions.is_sorted() => return read,
             op if op.is_elementwise() => return read,
             Op::Concatenate(_)
-                if self.groups[read.group].kind == Kind::Stack && self.groups[read.group].root == position =>
+                if self.groups[read.group].kind == FusionKind::Stack && self.groups[read.group].root == position =>
             {
                 return read;
             }
@@ -356,7 +313,7 @@ impl Grouping<'_> {
             Op::Pad(_) => (false, slot > 0),
             Op::DynamicUpdateSlice => (false, slot > 1),
             Op::Reduce { .. } => (false, 2 * slot >= instruction.operands.len()),
-            Op::Dot { .. } => (false, true),
+            Op::Matmul(_) => (false, true),
             _ => (false, false),
         };
         // A variadic reduction reads its inputs in step.
@@ -371,7 +328,7 @@ impl Grouping<'_> {
             } else {
                 read.share
             },
-            feeds_dot: read.feeds_dot || matches!(instruction.op, Op::Dot { .. }),
+            feeds_matmul: read.feeds_matmul || matches!(instruction.op, Op::Matmul(_)),
             ..read
         }
     }
@@ -391,7 +348,7 @@ impl Grouping<'_> {
             if targets.contains(&value) || seen.len() > MOST_MEMBERS {
                 return true;
             }
-            let is_inlined = |i: &&Instruction| self.is_fusible(i) && updates_in_place(self.function, i) == 0;
+            let is_inlined = |i: &&Instruction| is_fusible(self.function, i) && updates_in_place(self.function, i) == 0;
             if let Some(instruction) = self.function.producer(value).filter(is_inlined) {
                 pending.extend(instruction.operands.iter().filter(|operand| seen.insert(**operand)));
             }

@@ -1,27 +1,25 @@
 //! Merges loops of one size that feed each other or share an input.
 
-use hlolift_frontend::{Op, Value};
+use hlolift_frontend::{FusionKind, Op, Value};
 use rustc_hash::FxHashMap;
 
-use super::groups::{Group, Grouping, Kind, MOST_MEMBERS, MOST_READS, Read};
-use crate::cost::is_movement;
-use crate::plan::is_small;
+use super::groups::{Group, Grouping, MOST_MEMBERS, MOST_READS, Read};
+use crate::cost::{is_movement, is_small};
+use crate::machine::Core;
 
 const MOST_RESULTS: usize = 8;
-/// An array of fewer elements stays in the first cache from one loop to the next.
-const LEAST_SLICED: usize = 4096;
 
 impl Grouping<'_> {
     /// Groups come latest first, so each one's readers have found their final places. A merged group runs where its
     /// leader did, which is sound when nothing reads the absorbed group's results before that.
-    pub(super) fn merge_loops(&mut self) {
+    pub(super) fn merge_loops(&mut self, core: &Core) {
         // For each large array, the earliest loop so far that reads it from memory in step with its own results.
         let mut sharers = FxHashMap::<Value, usize>::default();
         // Likewise for the loops of each shape that read slices of it, such as a stencil's or a point's coordinates.
         let mut slicers = FxHashMap::default();
         for index in 0..self.groups.len() {
             let group = &self.groups[index];
-            if group.kind != Kind::Loop || is_small(group.count) {
+            if group.kind != FusionKind::Map || is_small(group.count) {
                 continue;
             }
             let instructions = group.members.iter().map(|&position| &self.function.instructions()[position]);
@@ -34,7 +32,11 @@ impl Grouping<'_> {
             };
             let operands = instructions.clone().flat_map(|i| i.operands.iter().copied());
             let sliced = instructions.filter(|i| matches!(i.op, Op::Slice(_))).map(|i| i.operands[0]);
-            let is_large = |value: &Value| self.function.ty(*value).count() >= group.count.max(LEAST_SLICED);
+            // A smaller array stays in L1 from one loop to the next.
+            let is_large = |value: &Value| {
+                let ty = self.function.ty(*value);
+                ty.count() >= group.count && ty.count() * ty.element.bytes().max(4) >= core.l1_operand()
+            };
             let inputs: Vec<Value> = operands.filter(in_step).collect();
             let sliced: Vec<Value> = sliced.filter(is_large).collect();
             let shape = &self.function.ty(group.results[0]).shape;
@@ -43,7 +45,7 @@ impl Grouping<'_> {
             let needed_at = group.results.iter().filter_map(|value| self.needed_at[value.index()]).min();
             let suits = |&other: &usize| {
                 let Group { kind, root, count, members, results, .. } = &self.groups[other];
-                (*kind, *count) == (Kind::Loop, group.count)
+                (kind, *count) == (&FusionKind::Map, group.count)
                     && members.len() + group.members.len() <= MOST_MEMBERS
                     && results.len() + group.results.len() <= MOST_RESULTS
                     && needed_at.is_none_or(|position| position > *root)

@@ -1,38 +1,44 @@
-//! `fusion` gathers instructions into kernels, and `tile-fusion` gathers kernels that share rows.
+//! `fusion` gathers instructions into kernels, and gives each its kind.
 //!
-//! After `fusion`, all that computes or moves data in a control function is inside a `Fusion`, but for sorts,
-//! running sums, effects and runtime calls. A fusion is one of:
-//!
-//! - a loop over its results, which have one element count, and may hold reductions;
-//! - a stack of equal parts, all of which each trip of its loop computes;
-//! - one dot, with data movement before it and elementwise work after it;
-//! - a large dynamic update or a scatter, whose targets are parameters that it changes in place.
+//! `log(reduce(exp(x)))` becomes one fusion of the kind `Reduce`, and nothing but its result goes to memory. Afterwards,
+//! all that computes or moves data in a control function is inside a fusion, but for sorts, running sums, effects and
+//! runtime calls.
 
+mod forms;
 mod groups;
 mod merging;
-mod tile_axes;
-mod tiles;
 
-use hlolift_frontend::{Body, Builder, Function, Op, Term, Terms, Value};
+use forms::updates_in_place;
+pub use forms::{is_long_reduction, principal};
+pub(crate) use forms::{read_in_step, targets, verify_form};
+use hlolift_frontend::{Body, Builder, Function, Instruction, Op, Term, Terms, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use tile_axes::tile_body;
-pub use tiles::fuse_tiles;
 
 use crate::cost::is_movement;
-use crate::plan::updates_in_place;
-use crate::rewrite::{Role, map_functions};
+use crate::machine::Core;
+use crate::rewrite::{Usage, map_functions};
 
 /// With `optimise` off, only data movement joins the kernel that reads it.
-pub fn fuse(root: &Body, optimise: bool) -> Body {
-    map_functions(root, |body, role| match role {
-        Role::Control => outline(body, &groups::group(body, optimise)),
-        Role::Fused | Role::Scalar => body.clone(),
+pub(crate) fn fuse(root: &Body, core: &Core, optimise: bool) -> Body {
+    map_functions(root, |body, usage| match usage {
+        Usage::Control => outline(body, &groups::group(body, core, optimise)),
+        Usage::Fused | Usage::Scalar => body.clone(),
     })
+}
+
+/// Whether a fusion can hold the instruction.
+pub(crate) fn is_fusible(function: &Function, instruction: &Instruction) -> bool {
+    match &instruction.op {
+        Op::Constant(literal) => literal.ty().count() == 1,
+        Op::Bitcast(element) => element.bits() == function.ty(instruction.operands[0]).element.bits(),
+        Op::DynamicUpdateSlice | Op::Scatter { .. } | Op::Reduce { .. } | Op::Matmul(_) => true,
+        op => op.is_elementwise() || is_movement(op),
+    }
 }
 
 /// What stands at one position of a function, once it is cut into fusions.
 #[derive(Clone, Debug, Default)]
-enum Slot {
+pub(crate) enum Slot {
     /// The instruction lives on inside fusions, or is dead.
     #[default]
     Empty,
@@ -41,12 +47,12 @@ enum Slot {
 }
 
 #[derive(Clone, Debug)]
-struct Outline {
-    op: Op,
-    operands: Vec<Value>,
-    results: Vec<Value>,
+pub(crate) struct Outline {
+    pub op: Op,
+    pub operands: Vec<Value>,
+    pub results: Vec<Value>,
     /// Why its results go to memory, and not straight into their users.
-    refusal: Option<&'static str>,
+    pub refusal: Option<&'static str>,
 }
 
 /// Puts constants and data movement just before their first use. Kernels that share them, as one layer does with the
@@ -74,7 +80,12 @@ fn in_order_of_use(source: &Function, members: &[usize], results: &[Value]) -> V
 
 /// Copies some instructions of `source`, given by ascending position, into a function of their own. Returns it, with
 /// the value outside for each of its parameters. An instruction for which `apart` holds gets parameters of its own.
-fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&Op) -> bool) -> (Body, Vec<Value>) {
+pub(crate) fn extract(
+    source: &Function,
+    members: &[usize],
+    results: &[Value],
+    apart: fn(&Op) -> bool,
+) -> (Body, Vec<Value>) {
     let builder = Builder::new("fused");
     let (mut inside, mut shared) = (FxHashMap::<Value, Term>::default(), FxHashMap::<Value, Term>::default());
     // Each use gets an iota of its own, as a causal mask lays one along the rows and the same along the columns.
@@ -106,7 +117,7 @@ fn extract(source: &Function, members: &[usize], results: &[Value], apart: fn(&O
     (builder.finish(&results.iter().map(|value| inside[value]).collect::<Vec<_>>()), operands)
 }
 
-fn outline(source: &Function, slots: &[Slot]) -> Body {
+pub(crate) fn outline(source: &Function, slots: &[Slot]) -> Body {
     let builder = Builder::new(source.name());
     let mut new = vec![None; source.value_count()];
     for &parameter in source.parameters() {

@@ -10,9 +10,9 @@ use rustc_hash::FxHashSet;
 
 use super::{carried, carrying};
 use crate::dce::dce;
-use crate::lower::scatter_as_update;
 use crate::reshape_mover::{in_order, sink_transpose, transposed};
 use crate::rewrite::{one, rebuild};
+use crate::scatter_update::as_update;
 
 const SHORTEST_BATCH: usize = 32;
 /// The longest dimension of a small thing.
@@ -29,7 +29,7 @@ struct Batch(usize);
 pub fn put_batch_last<'b>(instruction: &Instruction, x: &[Term<'b>]) -> Option<Terms<'b>> {
     let Op::While { condition, body } = &instruction.op else { return None };
     let body = &rebuild(body, |_, instruction, x| match &instruction.op {
-        Op::Scatter { dims, body } => scatter_as_update(x, dims, body),
+        Op::Scatter { dims, body } => as_update(x, dims, body),
         _ => None,
     });
     let batch = Batch::of(body)?;

@@ -1,8 +1,11 @@
 //! `layout-assignment` gives every convolution the dimension order that its kernel wants, features last, and carries
 //! that order through what lies between convolutions, loops included. Other loops may get their batch last.
 //!
+//! `convolution(x[n, c, h, w])` becomes `transpose(convolution(transpose(x)[n, h, w, c]))`, and the transposes between
+//! two of them cancel.
+//!
 //! Every vector width wants the same order: a register tile's columns are output features. A dot takes its operands
-//! in any order, and `lower` chooses which way round it runs.
+//! in any order, and `matmul-planner` chooses which way round it runs.
 
 mod batch_last;
 

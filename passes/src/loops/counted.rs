@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use hlolift_frontend::{BinaryOp, Body, Comparison, ElementType, Function, Literal, Op, Origin, Term, Terms, Value};
 
 use super::grouped_trips::in_groups;
+use crate::cost::fits_registers;
 use crate::cost::work;
-use crate::plan::fits_registers;
 use crate::rewrite::{one, rebuild, rewrite};
 
 /// A loop is unrolled if it has at most this many trips, and they add up to at most this many instructions.
@@ -86,6 +86,7 @@ fn unrollable_size(body: &Function) -> Option<usize> {
                 | Op::Case(_)
                 | Op::Call(_)
                 | Op::Convolution { .. }
+                | Op::Matmul(_)
                 | Op::Sort { .. }
                 | Op::RuntimeCall(_)
                 | Op::Effect { .. }

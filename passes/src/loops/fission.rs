@@ -10,15 +10,15 @@ use super::batch::{self, Batched, behind};
 use super::counted::{Counter, counter};
 use super::unchanged;
 use crate::cost::element_cost;
-use crate::rewrite::{Role, map_functions, rebuild};
+use crate::machine::Core;
+use crate::rewrite::{Usage, map_functions, rebuild};
 
 const FEWEST_TRIPS: usize = 16;
 /// Longer arrays fill most of a vector as they are.
 const LONGEST: usize = 4;
 /// What a trip must save for each array that passes through memory: an elementary function.
 const LEAST_COST: usize = 20;
-/// A smaller matrix stays in the first cache, and one that meets more rows is read little anyway.
-const SMALLEST_MATRIX: usize = 32 << 10;
+/// A matrix that meets more rows in each trip is read little anyway.
 const MOST_ROWS: usize = 4;
 /// The most that the stacks may take of the arena.
 const MOST_BYTES: usize = 1 << 20;
@@ -39,6 +39,7 @@ struct Output {
 
 struct Fission<'f> {
     body: &'f Function,
+    core: &'f Core,
     counter: Counter,
     sources: Vec<Source>,
     /// Values that are computed before the loop.
@@ -48,24 +49,24 @@ struct Fission<'f> {
     kept: Vec<Value>,
 }
 
-pub fn split_loops(root: &Body) -> Body {
-    map_functions(root, |function, role| {
+pub fn split_loops(root: &Body, core: &Core) -> Body {
+    map_functions(root, |function, usage| {
         rebuild(function, |builder, instruction, operands| {
             let Op::While { condition, body } = &instruction.op else { return None };
             let counter = counter(condition, body, operands)
-                .filter(|_| role == Role::Control && !instruction.op.has_effects())?;
-            let fission = Fission::new(body, counter)?;
+                .filter(|_| usage == Usage::Control && !instruction.op.has_effects())?;
+            let fission = Fission::new(body, counter, core)?;
             Some(fission.build(builder, condition, operands))
         })
     })
 }
 
 impl<'f> Fission<'f> {
-    fn new(body: &'f Function, counter: Counter) -> Option<Self> {
+    fn new(body: &'f Function, counter: Counter, core: &'f Core) -> Option<Self> {
         let trips = usize::try_from(counter.trips).ok().filter(|trips| (FEWEST_TRIPS..=MOST_BYTES).contains(trips))?;
         (*counter.range.start() == 0 && *counter.range.end() == counter.trips - 1 && counter.rises).then_some(())?;
         let mut this =
-            Self { body, counter, sources: Vec::new(), early: Vec::new(), late: Vec::new(), kept: Vec::new() };
+            Self { body, core, counter, sources: Vec::new(), early: Vec::new(), late: Vec::new(), kept: Vec::new() };
         this.sources = vec![Source::State; body.value_count()];
         for (i, (&parameter, fixed)) in body.parameters().iter().zip(unchanged(body)).enumerate() {
             if fixed || i == this.counter.position {
@@ -120,8 +121,7 @@ impl<'f> Fission<'f> {
         if let (Op::Dot { dims, .. }, &[a, b]) = (&instruction.op, &instruction.operands[..]) {
             let (rows, matrix) = if self.sources[b.index()] == Source::Nothing { (a, b) } else { (b, a) };
             let depth: usize = pick(&self.body.ty(a).shape, &dims.lhs.contracting).iter().product();
-            let gains =
-                self.body.ty(matrix).bytes() >= SMALLEST_MATRIX && self.body.ty(rows).count() <= MOST_ROWS * depth;
+            let gains = self.body.ty(matrix).bytes() >= self.core.l1 && self.body.ty(rows).count() <= MOST_ROWS * depth;
             return gains.then_some(self.body.ty(matrix).count());
         }
         let is_short = |value: &Value| self.body.ty(*value).count() <= LONGEST;

@@ -6,7 +6,7 @@
 use hlolift_frontend::{Body, Builder, Function, Op, Term, Terms, Value};
 
 use crate::cost::is_movement;
-use crate::rewrite::{Role, map_functions, rebuild};
+use crate::rewrite::{Usage, map_functions, rebuild};
 
 /// Which carried values a loop's body returns unchanged.
 pub fn unchanged(body: &Function) -> Vec<bool> {
@@ -106,11 +106,11 @@ fn replay<'b>(
 }
 
 pub fn hoist_invariants(root: &Body) -> Body {
-    map_functions(root, |function, role| {
+    map_functions(root, |function, usage| {
         rebuild(function, |builder, instruction, operands| {
             let Op::While { condition, body } = &instruction.op else { return None };
             let (hoisted, count) = (worth_hoisting(body), operands.len());
-            if hoisted.is_empty() || role != Role::Control {
+            if hoisted.is_empty() || usage != Usage::Control {
                 return None;
             }
             // The rest of this copy of the body is dead.

@@ -1,4 +1,7 @@
 //! `while-simplifier` and `loop-fission`.
+//!
+//! The first makes `for i < 2: x = x * exp(c)` into `e = exp(c); x * e * e`. The second makes
+//! `for i: s = f(s, log(x[i]))` into `l = log(x); for i: s = f(s, l[i])`.
 
 mod batch;
 mod counted;

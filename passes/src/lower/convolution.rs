@@ -1,31 +1,23 @@
-//! A convolution is a dot of its kernel with the `Windows` of its input. The contraction kernel reads them through
-//! their index map, unless the dot has to pack them, or to pad their narrow integers to whole groups.
+//! A convolution is a dot of its kernel with the `Windows` of its input, which are a view and are never stored.
 
-use hlolift_frontend::{
-    ConvolutionDims, Dims, DotSide, ElementType, Op, PadDim, Sliding, Term, WindowDim, inverse, pick,
-};
+use hlolift_frontend::{ConvolutionDims, Dims, DotSide, ElementType, Op, PadDim, Sliding, Term, WindowDim, inverse};
 
-use super::integer_dot;
-use super::windows::{padded, windows_of};
-use crate::machine::Machine;
+use super::windows::windows_of;
+use crate::shapes::padded;
 
-/// The input and the kernel in the result's type, unless they are narrow integers that the dot can sum in groups.
-fn held<'b>(x: [Term<'b>; 2], dims: &ConvolutionDims, element: ElementType, machine: Machine) -> [Term<'b>; 2] {
-    let [input, kernel] = x.map(|x| match x.producer() {
-        Some((Op::Convert(ElementType::S32), narrow)) => narrow[0],
-        _ => x,
-    });
-    let (shape, types) = (pick(&kernel.shape(), &dims.kernel.features_last()), [input.element(), kernel.element()]);
-    let (run, columns) = (shape[shape.len() - 2], shape[shape.len() - 1] / (dims.feature_groups * dims.batch_groups));
-    match integer_dot::left_type(machine, types, run, columns).filter(|_| element == ElementType::S32) {
-        Some(left_type) => [input.convert(left_type), kernel],
-        None => x.map(|x| x.convert(element)),
+/// An operand in the result's type. Narrow integers stay as they are, so that the dot sees their range.
+fn held(x: Term<'_>, element: ElementType) -> Term<'_> {
+    let is_narrow = |x: Term| element == ElementType::S32 && x.element().is_integer() && x.element().bits() < 32;
+    match x.producer() {
+        Some((Op::Convert(ElementType::S32), narrow)) if is_narrow(narrow[0]) => narrow[0],
+        _ if is_narrow(x) => x,
+        _ => x.convert(element),
     }
 }
 
-pub fn as_dot<'b>(x: [Term<'b>; 2], dims: &ConvolutionDims, element: ElementType, machine: Machine) -> Term<'b> {
+pub fn as_dot<'b>(x: [Term<'b>; 2], dims: &ConvolutionDims, element: ElementType) -> Term<'b> {
     let (spatial, groups) = (dims.window.len(), dims.feature_groups * dims.batch_groups);
-    let [input, kernel] = held(x, dims, element, machine);
+    let [input, kernel] = x.map(|x| held(x, element));
     let kernel = kernel.transpose(&dims.kernel.features_last());
     let (taps, inputs, outputs) = (&kernel.shape()[..spatial], kernel.shape()[spatial], kernel.shape()[spatial + 1]);
     let kernel = kernel.reshape(&[taps, &[inputs, groups, outputs / groups]].concat());
@@ -42,12 +34,7 @@ pub fn as_dot<'b>(x: [Term<'b>; 2], dims: &ConvolutionDims, element: ElementType
 
     let unit = WindowDim { sliding: Sliding::UNIT, pad: PadDim::default() };
     let window = [&[unit], &dims.window[..], &[unit, unit]].concat();
-    let mut input = padded(input, input.builder.scalar(input.element(), 0.0), &window);
-    if input.element() != element {
-        // The kernel finds its groups only in an array that is stored just so.
-        input = input.builder.apply(Op::Barrier, &[input]);
-    }
-    let windows = windows_of(input, &window);
+    let windows = windows_of(padded(input, input.builder.scalar_bits(input.element(), 0), &window), &window);
     let places = &windows.shape()[..spatial + 3];
     let windows = windows.reshape(&[places, taps].concat());
 

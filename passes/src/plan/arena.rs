@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-const ALIGNMENT: usize = 64;
+use crate::machine::LINE;
+
 /// How many buffers are fitted against each other at once. The cost is quadratic in this, and linear in the program.
 const BATCH: usize = 2048;
 
@@ -18,7 +19,7 @@ pub struct Request {
 ///
 /// Within a batch the largest goes first, each into the lowest gap among the buffers that it meets.
 pub fn allocate(requests: &[Request]) -> (Vec<usize>, usize) {
-    let size = |i: usize| requests[i].bytes.next_multiple_of(ALIGNMENT);
+    let size = |i: usize| requests[i].bytes.next_multiple_of(LINE);
     let (mut offsets, mut total) = (vec![0usize; requests.len()], 0);
     // Sorted by offset.
     let mut placed: Vec<usize> = Vec::new();

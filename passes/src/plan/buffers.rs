@@ -5,8 +5,16 @@ use rustc_hash::FxHashMap;
 
 use super::arena::Request;
 use super::facts::{Facts, carried_operand};
-use super::kernels::read_in_step;
-use super::{Convention, Passing, Place, Returning, Transfer};
+use super::{Convention, Passing, Place, Returning};
+use crate::fusion::read_in_step;
+
+/// An array that must be copied.
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub from: Place,
+    pub to: Place,
+    pub bytes: usize,
+}
 
 pub struct Buffers<'f> {
     pub facts: &'f Facts<'f>,
@@ -104,7 +112,7 @@ impl<'f> Buffers<'f> {
     }
 
     /// Places a step's results. Returns the copies to make before it, and the arrays that it overwrites.
-    pub fn step(&mut self, position: usize) -> (Vec<Transfer>, Vec<usize>) {
+    pub fn step(&mut self, position: usize) -> (Vec<Move>, Vec<usize>) {
         let (facts, function) = (self.facts, self.facts.function);
         let instruction = &function.instructions()[position];
         let (mut transfers, mut taken) = (Vec::new(), Vec::new());
@@ -115,7 +123,7 @@ impl<'f> Buffers<'f> {
             .enumerate()
             .for_each(|(slot, &v)| slots.entry(facts.array(v)).or_default().push(slot));
         let in_step = match &instruction.op {
-            Op::Fusion { body, tiles } if tiles.is_empty() => read_in_step(body),
+            Op::Fusion { kind, body } => read_in_step(kind, body),
             _ => vec![false; instruction.operands.len()],
         };
         for (i, &result) in instruction.results.iter().enumerate() {
@@ -129,7 +137,7 @@ impl<'f> Buffers<'f> {
                 self.choose(position, result, &|array| slots.contains_key(&array), &mut taken);
             } else if let Some(slot) = carried_operand(instruction, i) {
                 let source = facts.array(instruction.operands[slot]);
-                let is_sole_reader = slots[&source].len() == 1 || facts.is_inline[position];
+                let is_sole_reader = slots[&source].len() == 1 || facts.is_unrolled[position];
                 let from = self.places[source].expect("what is updated in place is in memory");
                 if facts.last_use[source] == position
                     && is_sole_reader
@@ -142,7 +150,7 @@ impl<'f> Buffers<'f> {
                     self.choose(position, result, &|_| false, &mut taken);
                 } else {
                     let to = self.choose(position, result, &|array| array == source && is_sole_reader, &mut taken);
-                    transfers.push(Transfer { from, to, bytes: ty.bytes() });
+                    transfers.push(Move { from, to, bytes: ty.bytes() });
                 }
             } else {
                 let is_alike = |&slot: &usize| {
@@ -161,7 +169,7 @@ impl<'f> Buffers<'f> {
     }
 
     /// Copies results that are elsewhere to their buffers. One that lies in another's buffer is moved aside first.
-    pub fn epilogue(&mut self, convention: &Convention) -> Vec<Transfer> {
+    pub fn epilogue(&mut self, convention: &Convention) -> Vec<Move> {
         let function = self.facts.function;
         let (mut aside, mut transfers) = (Vec::new(), Vec::new());
         let mut is_written = vec![false; function.results().len()];
@@ -177,11 +185,11 @@ impl<'f> Buffers<'f> {
             };
             if is_lost {
                 let to = Place::Arena(self.request(bytes, function.instructions().len()));
-                aside.push(Transfer { from, to, bytes });
+                aside.push(Move { from, to, bytes });
                 from = to;
             }
             is_written[j] = true;
-            transfers.push(Transfer { from, to: Place::Result(j), bytes });
+            transfers.push(Move { from, to: Place::Result(j), bytes });
         }
         [aside, transfers].concat()
     }

@@ -4,8 +4,10 @@
 
 use hlolift_frontend::{Function, Instruction, Op, Origin, Value};
 
-use super::kernels::{is_small, read_in_step, targets, unrolled_work};
-use super::{Convention, Passing, Returning};
+use super::inlining::unrolled_work;
+use super::{Convention, Host, Passing, Returning};
+use crate::cost::is_small;
+use crate::fusion::{read_in_step, targets};
 
 /// How much work one function may have unrolled into it. Further small kernels are called, and equal ones shared.
 const UNROLLING_BUDGET: usize = 20_000;
@@ -22,7 +24,7 @@ pub struct Facts<'f> {
     /// By array: the last step that reads it. The epilogue is the step after the last.
     pub last_use: Vec<usize>,
     /// By step.
-    pub is_inline: Vec<bool>,
+    pub is_unrolled: Vec<bool>,
     /// By step: whether it is a loop or a branch whose small arrays travel in registers.
     pub passes_registers: Vec<bool>,
 }
@@ -54,7 +56,7 @@ fn carried_parameter(function: &Function, mut value: Value) -> Option<usize> {
 /// The operand whose buffer a result carries on.
 pub fn carried_operand(instruction: &Instruction, result: usize) -> Option<usize> {
     match &instruction.op {
-        Op::Fusion { body, .. } => targets(body).get(result).copied(),
+        Op::Fusion { kind, body } => targets(kind, body).get(result).copied(),
         Op::While { .. } => Some(result),
         Op::Effect { effect, .. } => effect.aliased_operand(result),
         Op::Case(branches) => branches.iter().find_map(|b| carried_parameter(b, b.results()[result])).map(|i| i + 1),
@@ -63,10 +65,10 @@ pub fn carried_operand(instruction: &Instruction, result: usize) -> Option<usize
 }
 
 impl<'f> Facts<'f> {
-    pub fn new(function: &'f Function, convention: &Convention) -> Self {
+    pub fn new(function: &'f Function, host: Host) -> Self {
         let mut arrays: Vec<usize> = (0..function.value_count()).collect();
         let mut last_use = vec![0; arrays.len()];
-        let (mut is_inline, mut budget) = (Vec::new(), if convention.is_tile { 0 } else { UNROLLING_BUDGET });
+        let (mut is_unrolled, mut budget) = (Vec::new(), if host == Host::Tile { 0 } else { UNROLLING_BUDGET });
         for (position, instruction) in function.instructions().iter().enumerate() {
             for (i, result) in instruction.results.iter().enumerate() {
                 arrays[result.index()] =
@@ -78,20 +80,20 @@ impl<'f> Facts<'f> {
                 .chain(&instruction.results)
                 .for_each(|v| last_use[arrays[v.index()]] = position);
             let work = match &instruction.op {
-                Op::Fusion { body, tiles } if tiles.is_empty() => unrolled_work(body).filter(|&work| work < budget),
+                Op::Fusion { kind, body } => unrolled_work(kind, body).filter(|&work| work < budget),
                 _ => None,
             };
             budget -= work.unwrap_or(0);
-            is_inline.push(work.is_some());
+            is_unrolled.push(work.is_some());
         }
-        function.results().iter().for_each(|v| last_use[arrays[v.index()]] = is_inline.len());
+        function.results().iter().for_each(|v| last_use[arrays[v.index()]] = is_unrolled.len());
         let passes_registers = |instruction: &Instruction| {
             let counts = instruction.operands.iter().chain(&instruction.results).map(|&v| function.ty(v).count());
             matches!(instruction.op, Op::While { .. } | Op::Case(_))
                 && counts.filter(|&count| is_small(count)).sum::<usize>() <= 2 * MOST_PASSED
         };
         let passes_registers = function.instructions().iter().map(passes_registers).collect();
-        Self { function, arrays, last_use, is_inline, passes_registers }
+        Self { function, arrays, last_use, is_unrolled, passes_registers }
     }
 
     pub fn array(&self, value: Value) -> usize {
@@ -100,7 +102,7 @@ impl<'f> Facts<'f> {
 
     /// Whether a step hands this result on in registers, or a loop or a branch takes this operand so.
     pub fn in_registers(&self, position: usize, value: Value) -> bool {
-        is_small(self.function.ty(value).count()) && (self.passes_registers[position] || self.is_inline[position])
+        is_small(self.function.ty(value).count()) && (self.passes_registers[position] || self.is_unrolled[position])
     }
 
     /// For a loop's body: the large parameters that are still needed while a kernel writes their next value.
@@ -111,15 +113,14 @@ impl<'f> Facts<'f> {
             let Some(position) = function.position(new).filter(|_| function.ty(new).bytes() > LARGEST_COPIED) else {
                 return false;
             };
-            let Instruction { op: Op::Fusion { body, tiles }, operands, .. } = &function.instructions()[position]
-            else {
+            let Instruction { op: Op::Fusion { kind, body }, operands, .. } = &function.instructions()[position] else {
                 return false;
             };
             let is_read_elsewhere = || {
-                let mut reads = operands.iter().zip(read_in_step(body));
-                reads.any(|(&operand, in_step)| self.array(operand) == old && !(in_step && tiles.is_empty()))
+                let mut reads = operands.iter().zip(read_in_step(kind, body));
+                reads.any(|(&operand, in_step)| self.array(operand) == old && !in_step)
             };
-            targets(body).is_empty() && (self.last_use[old] > position || is_read_elsewhere())
+            targets(kind, body).is_empty() && (self.last_use[old] > position || is_read_elsewhere())
         };
         (0..function.parameters().len()).filter(is_outlived).collect()
     }
@@ -136,7 +137,7 @@ impl<'f> Facts<'f> {
                 needed[self.array(operand)] |= match &instruction.op {
                     Op::Reshape(_) | Op::Barrier => false,
                     Op::While { .. } if aliased(instruction, slot).is_some() => true,
-                    _ => !self.is_inline[position] && !self.passes_registers[position],
+                    _ => !self.is_unrolled[position] && !self.passes_registers[position],
                 };
             }
             for &result in instruction.results.iter().filter(|&&result| self.array(result) == result.index()) {

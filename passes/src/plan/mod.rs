@@ -1,27 +1,26 @@
-//! The plan of a fused function: its steps, and where each value lives.
+//! The plan of a fused function: its steps, where each value lives, and where each kernel's code goes. It is final: code
+//! generation only follows it.
 //!
 //! Arrays share the arena by liveness, results are written straight to the caller's buffers, and updates happen in
 //! place wherever nothing reads the old array afterwards. Small arrays live in registers between the steps that run
-//! there, and have a place in memory only if another step needs one.
+//! there, and have a place in memory only if another step needs one. A loop of small kernels is one function.
 
 mod arena;
 mod buffers;
 mod facts;
-mod kernels;
+mod inlining;
+mod loops;
 mod planner;
-mod schedule;
-mod sorting;
+mod text;
+mod width;
 
 use std::sync::Arc;
 
-use hlolift_frontend::{Body, Donation, Module};
-pub use kernels::{fits_registers, is_small, is_stack, suits_vectors, updates_in_place};
+use hlolift_frontend::{ArrayType, Body, Dims, Donation, Module, Op};
+pub use inlining::is_hoisted;
 use planner::Planner;
-pub use schedule::schedule;
-pub use sorting::{POSITION_BITS, SELECTION_STEP, SortScratch, candidates, sorts_integers};
 
-/// The most stack that the arrays inside one tile may take.
-pub const TILE_SCRATCH: usize = 224 << 10;
+use crate::machine::Machine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
@@ -33,12 +32,39 @@ pub enum Place {
     Constant(usize),
 }
 
-/// Does nothing if both places turn out to be one buffer, as a donated one may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// All that a kernel's schedule and code depend on, beside the machine. Equal kernels are compiled once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// A fusion, a sort or a running sum.
+    pub op: Op,
+    pub operands: Vec<ArrayType>,
+    /// Of the operands, and then of the results.
+    pub strides: Vec<Dims>,
+    /// The operands that may share memory with a result.
+    pub overwritten: Vec<usize>,
+    /// Whether it may have several tasks.
+    pub is_parallel: bool,
+    /// 0 for scalar code.
+    pub vector_bits: usize,
+    /// If its values may be held in lanes of 8 or 16 bits, that width.
+    pub narrow_lane_bits: Option<usize>,
+}
+
+/// How to copy an array between two buffers that are either one or apart.
+#[derive(Clone, Debug)]
+pub enum Copying {
+    /// A few loads and stores of scalars.
+    Words(usize),
+    Inline(Kernel),
+    /// It is skipped if the buffers turn out to be one, as a donated one may.
+    Launch(Kernel),
+}
+
+#[derive(Clone, Debug)]
 pub struct Transfer {
     pub from: Place,
     pub to: Place,
-    pub bytes: usize,
+    pub how: Copying,
 }
 
 #[derive(Debug)]
@@ -60,30 +86,29 @@ pub struct Step {
     pub action: Action,
     /// Where its scratch, or its inner plans' arena, starts in the arena.
     pub scratch: usize,
-    /// For a loop or a branch, whether its small arrays travel in registers. They do unless there are very many.
-    pub passes_registers: bool,
 }
 
 #[derive(Debug)]
 pub enum Action {
     /// The results are other names for operands, or for a constant.
     Alias,
-    /// A fusion that is unrolled into the function itself. It reads all its operands before it stores anything.
-    Inline,
-    /// A kernel, an effect, or a call of the runtime. It may be overwriting the operands at these positions.
-    Launch {
-        overwritten: Vec<usize>,
-    },
+    /// A small fusion as scalars in the function itself. It reads all its operands before it stores anything.
+    Unroll,
+    /// The same with each array in one vector, in a fused loop.
+    Vector(Kernel),
+    /// A kernel's loops in a fused loop.
+    Inline(Kernel),
+    /// A call of a kernel.
+    Launch(Kernel),
+    /// An effect, or a call of the runtime.
+    CallOut,
     Tiles(Tiles),
-    /// The body's results are the buffers of what changes and does not travel in registers.
-    While {
-        condition: Box<Plan>,
-        body: Box<Plan>,
-        /// The arrays that the body cannot change in place, each with the offset of a second buffer in the step's
-        /// scratch. Each trip reads one of the two and writes the other.
-        spares: Vec<(usize, usize)>,
+    While(Loop),
+    Case {
+        branches: Vec<Plan>,
+        /// Whether small arguments and results travel in registers. They do unless there are very many.
+        passes_registers: bool,
     },
-    Case(Vec<Plan>),
     Call(Arc<Plan>),
 }
 
@@ -93,6 +118,69 @@ pub struct Tiles {
     pub whole: Box<Plan>,
     /// For a shorter last tile along the last axis.
     pub remainder: Option<Box<Plan>>,
+}
+
+#[derive(Debug)]
+pub struct Loop {
+    pub condition: Box<Plan>,
+    pub body: Box<Plan>,
+    pub state: Vec<Carry>,
+    /// If the loop is a function of its own, with all its kernels inside: the width of its vectors.
+    pub fused: Option<usize>,
+}
+
+/// How one array goes from trip to trip.
+#[derive(Debug)]
+pub enum Carry {
+    /// It never changes, and stays where it is.
+    Fixed,
+    /// In registers alone: an element in each, all in one vector, or as a loop counter in a general register.
+    Scalars,
+    Vector,
+    Counter,
+    /// In the buffer of the loop's result, and perhaps in registers too.
+    Memory {
+        spare: Option<Spare>,
+        is_cached: bool,
+    },
+}
+
+/// A second buffer for an array that the body cannot change in place. Each trip reads one and writes the other.
+#[derive(Debug)]
+pub struct Spare {
+    /// In the step's scratch.
+    pub offset: usize,
+    /// What brings the last value to the result's buffer.
+    pub copy_back: Copying,
+}
+
+impl Carry {
+    pub fn is_in_registers(&self) -> bool {
+        matches!(self, Self::Scalars | Self::Vector | Self::Counter)
+    }
+}
+
+impl Action {
+    /// The plans that it runs itself, which leaves out a callee's.
+    pub fn inner(&self) -> Vec<&Plan> {
+        match self {
+            Self::While(inner) => vec![&inner.condition, &inner.body],
+            Self::Case { branches, .. } => branches.iter().collect(),
+            Self::Tiles(tiles) => [&tiles.whole].into_iter().chain(&tiles.remainder).map(Box::as_ref).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// The function that a plan's code is part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Host {
+    /// Scalar code that launches kernels on any threads.
+    Driver,
+    /// One task of a tiled fusion. Its parameters and results have strides of their own, so only kernels touch them.
+    Tile,
+    /// A fused loop with vectors of this width, which calls nothing.
+    FusedLoop(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,21 +206,15 @@ enum Returning {
 struct Convention {
     parameters: Vec<Passing>,
     results: Vec<Returning>,
-    /// Parameters and results have strides of their own, so only kernels may touch them.
-    is_tile: bool,
+    host: Host,
+    /// Of each parameter and then of each result, if they are parts of larger arrays.
+    strides: Option<[Vec<Dims>; 2]>,
 }
 
 impl Convention {
-    fn by_reference(body: &Body) -> Self {
-        Self {
-            parameters: vec![Passing::Borrowed; body.parameters().len()],
-            results: vec![Returning::Memory; body.results().len()],
-            is_tile: false,
-        }
-    }
-
-    fn for_tile(body: &Body) -> Self {
-        Self { is_tile: true, ..Self::by_reference(body) }
+    fn by_reference(body: &Body, host: Host) -> Self {
+        let parameters = vec![Passing::Borrowed; body.parameters().len()];
+        Self { parameters, results: vec![Returning::Memory; body.results().len()], host, strides: None }
     }
 }
 
@@ -150,14 +232,17 @@ pub fn aliases(module: &Module) -> Vec<Option<usize>> {
     aliases
 }
 
-/// Plans a module whose control functions are fused.
-pub fn plan(module: &Module) -> Plan {
-    let parameters =
-        aliases(module).into_iter().map(|alias| alias.map_or(Passing::Borrowed, Passing::Donated)).collect();
-    Planner::default().plan(&module.entry, &Convention { parameters, ..Convention::by_reference(&module.entry) })
-}
-
-/// The stack that a tile's function needs for the arrays inside it.
-pub(crate) fn tile_scratch_bytes(tile: &Body) -> usize {
-    Planner::default().plan(tile, &Convention::for_tile(tile)).arena_bytes
+/// Plans the fused modules of one program.
+pub fn plan(modules: &[Module], machine: Machine) -> Vec<Plan> {
+    let at = |kernels: Machine| -> Vec<Plan> {
+        let plan = |module: &Module| {
+            let passing = |alias: Option<usize>| alias.map_or(Passing::Borrowed, Passing::Donated);
+            let parameters = aliases(module).into_iter().map(passing).collect();
+            let convention = Convention { parameters, ..Convention::by_reference(&module.entry, Host::Driver) };
+            Planner::new(kernels).plan(&module.entry, &convention)
+        };
+        modules.iter().map(plan).collect()
+    };
+    let plans = at(machine);
+    width::without_downclocking(&plans, machine).map_or(plans, at)
 }

@@ -19,8 +19,8 @@ use std::cell::{Cell, RefCell};
 use hlolift_frontend::{Body, Builder, Dims, Op, Recipient, Term, Terms, Value};
 use rustc_hash::FxHashMap;
 
+use crate::empty::without_empty_arrays;
 use crate::fast_math::FastMath;
-use crate::lower::without_empty_arrays;
 use crate::rewrite::map_functions;
 
 /// How deeply rules may build on each other, which keeps the pass linear on long chains of slices and joins.

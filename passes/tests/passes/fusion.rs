@@ -8,8 +8,7 @@ use crate::{after, assert_agree, module, opcodes};
 fn outline(function: &Function) -> Vec<String> {
     let entry = |op: &Op| match op {
         Op::Constant(_) => None,
-        Op::Fusion { body, tiles } if tiles.is_empty() => Some(format!("({})", outline(body).join(" "))),
-        Op::Fusion { body, .. } => Some(format!("tiles[{}]", outline(body).join(" "))),
+        Op::Fusion { kind, body } => Some(format!("{}({})", kind.name(), outline(body).join(" "))),
         op => Some(op.name().to_owned()),
     };
     function.instructions().iter().filter_map(|instruction| entry(&instruction.op)).collect()
@@ -17,7 +16,7 @@ fn outline(function: &Function) -> Vec<String> {
 
 /// Asserts the operations in each kernel.
 fn check_kernels(text: &str, expected: Expect) {
-    let fused = after("fusion,tile-fusion", text);
+    let fused = after("matmul-planner,fusion,tile-fusion", text);
     assert_agree(&module(text), &fused, 0.0);
     expected.assert_eq(&outline(&fused.entry).join(" "));
 }
@@ -27,7 +26,7 @@ fn producers_join_a_reduction_and_its_epilogue() {
     let text = "x = f32[8,30] parameter(0)  e = f32[8,30] exponential(x)  z = f32[] constant(0)
         s = f32[8] reduce(e, z), dimensions={1}, to_apply=add
         ROOT l = f32[8] log(s)";
-    check_kernels(text, expect!["(exponential reduce log)"]);
+    check_kernels(text, expect!["reduce(exponential reduce log)"]);
     assert_eq!(opcodes(&after("fusion,defuser", text)), opcodes(&module(text)));
 }
 
@@ -36,7 +35,7 @@ fn costly_work_is_never_repeated() {
     let text = "x = f32[30] parameter(0)  y = f32[8,30] parameter(1)  e = f32[30] exponential(x)
         b = f32[8,30] broadcast(e), dimensions={1}
         ROOT p = f32[8,30] multiply(b, y)";
-    check_kernels(text, expect!["(exponential) (broadcast multiply)"]);
+    check_kernels(text, expect!["map(exponential) map(broadcast multiply)"]);
     let fused = after("fusion", text);
     assert_eq!(fused.entry.instructions()[0].location.remark, Some("its work would be repeated"));
 }
@@ -50,15 +49,15 @@ fn indices_join_a_gather_of_elements_but_not_one_of_rows() {
                start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,{length}}}"
         )
     };
-    check_kernels(&gather(1), expect!["(add gather)"]);
-    check_kernels(&gather(4), expect!["(add) (gather)"]);
+    check_kernels(&gather(1), expect!["map(add gather)"]);
+    check_kernels(&gather(4), expect!["map(add) map(gather)"]);
 }
 
 #[test]
 fn siblings_share_a_loop() {
     let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  b = f32[99] cosine(x)
         ROOT t = (f32[99], f32[99]) tuple(a, b)";
-    check_kernels(text, expect!["(sine cosine)"]);
+    check_kernels(text, expect!["map(sine cosine)"]);
 }
 
 #[test]
@@ -68,14 +67,14 @@ fn slices_of_a_large_array_share_a_loop_if_they_have_one_shape() {
         w = f32[1050,2] slice(x), slice={[0:1050], [0:2]}
         a = f32[2100,1] sine(u)  b = f32[2100,1] cosine(v)  c = f32[1050,2] tanh(w)
         ROOT t = (f32[2100,1], f32[2100,1], f32[1050,2]) tuple(a, b, c)";
-    check_kernels(text, expect!["(slice sine slice cosine) (slice tanh)"]);
+    check_kernels(text, expect!["map(slice sine slice cosine) map(slice tanh)"]);
 }
 
 #[test]
 fn a_result_that_is_read_out_of_step_has_its_own_loop() {
     let text = "x = f32[99] parameter(0)  a = f32[99] sine(x)  r = f32[99] reverse(a), dimensions={0}
         b = f32[99] add(r, x)  ROOT t = (f32[99], f32[99]) tuple(a, b)";
-    check_kernels(text, expect!["(sine) (reverse add)"]);
+    check_kernels(text, expect!["map(sine) map(reverse add)"]);
 }
 
 #[test]
@@ -83,7 +82,7 @@ fn a_dot_takes_its_epilogue_but_not_work_on_its_operand() {
     let text = "x = f32[8,20] parameter(0)  w = f32[20,20] parameter(1)  t = f32[8,20] tanh(x)
         d = f32[8,20] dot(t, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
         a = f32[8,20] abs(d)  ROOT r = f32[8,20] add(a, x)";
-    check_kernels(text, expect!["(tanh) (dot abs add)"]);
+    check_kernels(text, expect!["map(tanh) matmul(transpose dot abs add)"]);
 }
 
 fn normalised(dimension: usize) -> String {
@@ -98,19 +97,19 @@ fn normalised(dimension: usize) -> String {
 
 #[test]
 fn kernels_on_the_same_rows_are_tiled() {
-    check_kernels(&normalised(1), expect!["tiles[(exponential) (reduce) (broadcast divide)]"]);
+    check_kernels(&normalised(1), expect!["tiled(map(exponential) reduce(reduce) map(broadcast divide))"]);
 }
 
 #[test]
 fn kernels_on_the_same_columns_are_not_tiled() {
-    check_kernels(&normalised(0), expect!["(exponential) (reduce) (broadcast divide)"]);
+    check_kernels(&normalised(0), expect!["map(exponential) reduce(reduce) map(broadcast divide)"]);
 }
 
 #[test]
 fn an_update_that_reads_its_target_is_computed_first() {
     let text = "x = f32[99] parameter(0)  at = s32[] constant(1)  s = f32[90] slice(x), slice={[0:90]}
         n = f32[90] negate(s)  ROOT u = f32[99] dynamic-update-slice(x, n, at)";
-    check_kernels(text, expect!["(slice negate) (dynamic-update-slice)"]);
+    check_kernels(text, expect!["map(slice negate) update(dynamic-update-slice)"]);
 }
 
 #[test]
@@ -125,7 +124,9 @@ fn one_iota_along_both_rows_and_columns_does_not_stop_tiling() {
         ROOT p = f32[128,128] multiply(m, b)";
     check_kernels(
         text,
-        expect!["tiles[(iota broadcast iota broadcast compare exponential select) (reduce) (broadcast multiply)]"],
+        expect![
+            "tiled(map(iota broadcast iota broadcast compare exponential select) reduce(reduce) map(broadcast multiply))"
+        ],
     );
 }
 

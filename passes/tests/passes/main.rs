@@ -7,16 +7,19 @@ mod folding;
 mod fusion;
 mod integer_narrowing;
 mod layout;
+mod matmul;
 mod memory;
 mod multiply_add;
+mod plan;
 mod reductions;
 mod simplifier;
+mod stages;
 
 use expect_test::Expect;
 use hlolift_frontend::{ImportOptions, Literal, Module, import, print};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_passes::fast_math::FastMath;
-use hlolift_passes::pipeline::{self, Options};
+use hlolift_passes::pipeline::{self, Options, Step};
 
 /// Reducers that any test may name.
 const REDUCERS: &str = "
@@ -37,7 +40,8 @@ fn after(passes: &str, text: &str) -> Module {
 fn after_with(options: &Options, passes: &str, text: &str) -> Module {
     let find = |name| pipeline::passes().into_iter().find(|pass| pass.name == name).expect("the pass exists");
     let mut module = module(text);
-    pipeline::run(&mut module, &passes.split(',').map(find).collect::<Vec<_>>(), options, &mut |_, _, _| {});
+    let steps: Vec<Step> = passes.split(',').map(|name| find(name).into()).collect();
+    pipeline::run(&mut module, &steps, options);
     module
 }
 
@@ -88,8 +92,8 @@ fn a_pass_with_nothing_to_do_copies_nothing() {
          ROOT r = f32[5] reduce(e, zero), dimensions={1}, to_apply=add",
     );
     let before = module.entry.clone();
-    let passes: Vec<_> = pipeline::passes().into_iter().take_while(|pass| pass.name != "fusion").collect();
-    pipeline::run(&mut module, &passes, &Options::default(), &mut |pass, module, _| {
+    for pass in pipeline::passes().into_iter().take_while(|pass| pass.name != "fusion") {
+        pipeline::run(&mut module, &[pass.into()], &Options::default());
         assert_eq!(module.entry.address(), before.address(), "{}", pass.name);
-    });
+    }
 }

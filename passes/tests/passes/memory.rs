@@ -1,12 +1,17 @@
 //! `schedule` and the plan: what is copied, and how large the arena is.
 
-use hlolift_frontend::Donation;
-use hlolift_passes::plan::{Action, Plan, plan};
+use hlolift_frontend::{Donation, Module};
+use hlolift_passes::machine::Machine;
+use hlolift_passes::plan::{Action, Plan};
 
 use crate::after;
 
+fn plan(module: &Module) -> Plan {
+    hlolift_passes::plan::plan(std::slice::from_ref(module), Machine::default()).remove(0)
+}
+
 fn planned(text: &str) -> Plan {
-    plan(&after("fusion,schedule", text))
+    plan(&after("matmul-planner,fusion,schedule", text))
 }
 
 fn copies(plan: &Plan) -> usize {
@@ -28,7 +33,7 @@ fn loop_body(step: &str) -> Plan {
          ENTRY main {{ s = {state} parameter(0)  ROOT w = {state} while(s), condition=more, body=trip }}"
     );
     let body = |step: hlolift_passes::plan::Step| {
-        if let Action::While { body, .. } = step.action { Some(*body) } else { None }
+        if let Action::While(looped) = step.action { Some(*looped.body) } else { None }
     };
     planned(&text).steps.into_iter().find_map(body).expect("there is a loop")
 }

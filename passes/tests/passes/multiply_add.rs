@@ -1,8 +1,9 @@
 //! `multiply-add`.
 
 use expect_test::expect;
+use hlolift_frontend::{Idiom, Op};
 
-use crate::check;
+use crate::{after, check};
 
 #[test]
 fn of_two_products_the_one_that_is_ready_last_fuses() {
@@ -20,4 +21,18 @@ fn of_two_products_the_one_that_is_ready_last_fuses() {
             }
         "#]],
     );
+}
+
+#[test]
+fn only_a_product_of_one_use_fuses_with_its_reduction() {
+    let fused = |root: &str| {
+        let text = format!(
+            "x = f32[40] parameter(0)  p = f32[40] multiply(x, x)  z = f32[] constant(0)
+             s = f32[] reduce(p, z), dimensions={{0}}, to_apply=add
+             ROOT t = {root}"
+        );
+        after("multiply-add,dce", &text).entry.instructions().iter().any(|i| i.op == Op::Idiom(Idiom::Term))
+    };
+    assert!(fused("(f32[]) tuple(s)"));
+    assert!(!fused("(f32[], f32[40]) tuple(s, p)"));
 }

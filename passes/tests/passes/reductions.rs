@@ -1,4 +1,4 @@
-//! How `lower` splits reductions.
+//! `reduction-splitter`.
 
 use hlolift_frontend::Op;
 
@@ -6,7 +6,7 @@ use crate::after;
 
 /// The shape of each reduction's result.
 fn steps(text: &str) -> Vec<Vec<usize>> {
-    let entry = after("lower,dce", &format!("zero = f32[] constant(0)\n{text}")).entry;
+    let entry = after("matmul-planner,reduction-splitter,dce", &format!("zero = f32[] constant(0)\n{text}")).entry;
     let reductions = entry.instructions().iter().filter(|instruction| matches!(instruction.op, Op::Reduce { .. }));
     reductions.map(|reduction| entry.ty(reduction.result()).shape.to_vec()).collect()
 }

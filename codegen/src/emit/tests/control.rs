@@ -6,8 +6,9 @@ use hlolift_frontend::ElementType::{F32, S32, S64};
 use hlolift_frontend::{BinaryOp, Comparison};
 
 use super::{ENTRY, MACHINES, Random, compile, from_bytes, run, to_bytes};
+use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Signature, Word};
-use crate::link::{FunctionId, NamedCode, Program};
+use crate::link::{NamedCode, Program};
 use crate::target::Target;
 
 #[test]
@@ -174,7 +175,8 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
     let program = |target: &Target| {
         let mut e = Emitter::new(target, target.vector_bits(), unary);
         let doubled = e.mul_constant(e.parameter(0), 2);
-        let double = NamedCode { name: "double".to_owned(), code: e.finish_with(doubled).compile().unwrap() };
+        let double =
+            NamedCode { name: "double".to_owned(), code: crate::backend::compile(e.finish_with(doubled)).unwrap() };
         let mut e = Emitter::new(target, 0, ENTRY);
         let constants = e.constants_address();
         let value = e.load_word(S32, Address::from(constants).plus(64), Access::ReadOnly);
@@ -183,7 +185,7 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
         let value = e.call_indirect(address, unary, &[value]).unwrap();
         let status = e.call_external("negate", unary, &[value]).unwrap();
         e.return_if(status, status);
-        let entry = NamedCode { name: "entry".to_owned(), code: e.finish().compile().unwrap() };
+        let entry = NamedCode { name: "entry".to_owned(), code: crate::backend::compile(e.finish()).unwrap() };
         let constants = vec![(64, Arc::new(11i32.to_le_bytes()) as _)];
         Program {
             target: target.clone(),

@@ -11,7 +11,8 @@ use std::sync::LazyLock;
 use hlolift_frontend::ElementType::{self, *};
 
 use super::{Emitter, Signature, Word};
-use crate::link::{FunctionId, MachineCode, NamedCode, Program};
+use crate::code::{FunctionId, MachineCode};
+use crate::link::{NamedCode, Program};
 use crate::target::Target;
 
 pub const INTEGERS: [ElementType; 8] = [S8, S16, S32, S64, U8, U16, U32, U64];
@@ -109,7 +110,7 @@ pub fn compile(machine: &Target, build: impl FnOnce(&mut Emitter, Word, [Word; 3
     let mut emitter = Emitter::new(machine, machine.vector_bits(), ENTRY);
     let (output, inputs) = (emitter.parameter(0), [1, 2, 3].map(|index| emitter.parameter(index)));
     build(&mut emitter, output, inputs);
-    emitter.finish().compile().unwrap_or_else(|error| panic!("{machine:?}: {error}"))
+    crate::backend::compile(emitter.finish()).unwrap_or_else(|error| panic!("{machine:?}: {error}"))
 }
 
 /// The output's bytes, which start as 0xAA, after one call; none if this machine cannot run the code.

@@ -5,7 +5,7 @@
 
 use hlolift_frontend::ElementType::S64;
 use hlolift_frontend::{ArrayType, Body, Comparison};
-use hlolift_passes::plan::SortScratch;
+use hlolift_passes::sorting::SortScratch;
 
 use crate::emit::{Access, Address, Carried, Emitter, Pack, Word};
 use crate::kernel::bodies::apply;

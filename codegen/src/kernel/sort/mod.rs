@@ -7,14 +7,13 @@ mod selection;
 mod top_k;
 
 use hlolift_frontend::{ElementType, Op};
-use hlolift_passes::plan::{SortScratch, sorts_integers};
+use hlolift_passes::plan::Kernel;
+use hlolift_passes::sorting::{Method, SortScratch};
 use network::Network;
 
-use super::{Kernel, task_range};
+use super::loops::task_range;
 use crate::emit::{Access, Address, Emitter, Pack, Word};
-
-/// Fewer elements than this are sorted by one thread. Eight times as many are looked through by one.
-const LEAST_SHARED: usize = 1024;
+use crate::schedule::SortLoops;
 
 /// Consecutive elements in memory.
 #[derive(Clone, Copy)]
@@ -67,55 +66,46 @@ fn in_packs(e: &mut Emitter, count: usize, lanes: usize, body: impl Fn(&mut Emit
     }
 }
 
-impl Kernel {
-    /// Whether it compares one pair of elements at a time.
-    pub(super) fn merges(&self) -> bool {
-        matches!(self.op, Op::Sort { .. }) && !sorts_integers(&self.op)
-    }
-
-    /// Emits a `sort` or a `top_k`, and returns its number of tasks.
-    pub(super) fn sort(&self, e: &mut Emitter, operands: &[Address], results: &[Address], arena: Word) -> usize {
-        let (ty, sizes) = (&self.operands[0], SortScratch::new(&self.op, &self.operands[0]));
-        let length = ty.shape[ty.rank() - 1];
-        let is_selective = matches!(self.op, Op::TopK { k, .. } if 8 * k < length);
-        let is_parallel = self.is_parallel && ty.count() >= if is_selective { 8 * LEAST_SHARED } else { LEAST_SHARED };
-        let (tasks, rows) = (task_range(e, is_parallel, sizes.tasks), ty.count() / length);
-        let scratch = if sizes.arena_bytes() == 0 {
-            e.stack_slot(sizes.bytes)
-        } else {
-            // No other call that is under way starts with the same task.
-            let own = e.element_address(arena, tasks.start, sizes.bytes as i64);
-            e.address_word(own)
-        };
-        let [first, end] = [tasks.start, tasks.end].map(|task| {
-            if sizes.tasks == rows {
-                return task;
+/// `arrays` has the operands and the results, and `arena` is the step's scratch.
+pub fn emit(e: &mut Emitter, kernel: &Kernel, loops: SortLoops, is_shared: bool, arrays: [&[Address]; 2], arena: Word) {
+    let (SortLoops { method, chunk }, [operands, results], ty) = (loops, arrays, &kernel.operands[0]);
+    let (length, sizes) = (ty.shape[ty.rank() - 1], SortScratch::new(method, ty));
+    let (tasks, rows) = (task_range(e, is_shared, sizes.tasks), ty.count() / length);
+    let scratch = if sizes.arena_bytes() == 0 {
+        e.stack_slot(sizes.bytes)
+    } else {
+        // No other call that is under way starts with the same task.
+        let own = e.element_address(arena, tasks.start, sizes.bytes as i64);
+        e.address_word(own)
+    };
+    let [first, end] = [tasks.start, tasks.end].map(|task| {
+        if sizes.tasks == rows {
+            return task;
+        }
+        let scaled = e.mul_constant(task, rows as i64);
+        e.div(scaled, sizes.tasks as i64)
+    });
+    e.for_each(first..end, |e, row| {
+        let elements = List::row(e, operands[0], ty.element, length, row);
+        match method {
+            Method::TopK { k, largest } => {
+                let values = List::row(e, results[0], ty.element, k, row);
+                let positions = List::row(e, results[1], ElementType::S32, k, row);
+                top_k::TopK { length, k, largest, chunk, elements, values, positions }.emit(e, scratch, &sizes);
             }
-            let scaled = e.mul_constant(task, rows as i64);
-            e.div(scaled, sizes.tasks as i64)
-        });
-        e.for_each(first..end, |e, row| {
-            let elements = List::row(e, operands[0], ty.element, length, row);
-            match self.op {
-                Op::TopK { k, largest } => {
-                    let values = List::row(e, results[0], ty.element, k, row);
-                    let positions = List::row(e, results[1], ElementType::S32, k, row);
-                    top_k::TopK { length, k, largest, elements, values, positions }.emit(e, scratch, &sizes);
-                }
-                Op::Sort { ref comparator, .. } if self.merges() => {
-                    merge::Merge { comparator, types: &self.operands, operands, results }.emit(e, row, scratch, &sizes);
-                }
-                _ => {
-                    let network = Network::new(e, length, List { element: ty.element, start: scratch });
-                    network.sort(e, &|e, first, lanes| elements.load(e, first, lanes));
-                    let sorted = List::row(e, results[0], ty.element, length, row);
-                    in_packs(e, length, network::RUN, |e, first, lanes| {
-                        let entries = network.sorted(e, first, lanes);
-                        sorted.store(e, first, &entries);
-                    });
-                }
+            Method::Merge => {
+                let Op::Sort { comparator, .. } = &kernel.op else { unreachable!("only a sort merges") };
+                merge::Merge { comparator, types: &kernel.operands, operands, results }.emit(e, row, scratch, &sizes);
             }
-        });
-        if is_parallel { sizes.tasks } else { 1 }
-    }
+            Method::Network => {
+                let network = Network::new(e, length, List { element: ty.element, start: scratch }, chunk);
+                network.sort(e, &|e, first, lanes| elements.load(e, first, lanes));
+                let sorted = List::row(e, results[0], ty.element, length, row);
+                in_packs(e, length, network::RUN, |e, first, lanes| {
+                    let entries = network.sorted(e, first, lanes);
+                    sorted.store(e, first, &entries);
+                });
+            }
+        }
+    });
 }

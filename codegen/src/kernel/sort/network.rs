@@ -5,7 +5,7 @@
 //!
 //! A merge of two runs compares the first with the second reversed, and then halves of ever smaller blocks. So every
 //! comparator puts the lesser entry first, and blocks that hold only padding are skipped. A pass over memory takes three
-//! such steps on eight vectors, and the passes go depth first, so that most stay in the first cache.
+//! such steps on eight vectors, and the passes go depth first, so that most stay in L1.
 
 use std::ops::Range;
 
@@ -14,8 +14,6 @@ use hlolift_frontend::{BinaryOp, Comparison, ElementType};
 use super::{List, in_packs};
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Pack, Word};
 
-/// The bytes of entries that go through all their small steps together.
-const CHUNK: usize = 16 << 10;
 /// The height of a column is a multiple of this.
 pub const RUN: usize = 8;
 
@@ -35,6 +33,8 @@ enum Halves {
 pub type Source<'s> = &'s dyn Fn(&mut Emitter, Word, usize) -> Pack;
 
 pub struct Network {
+    /// The bytes of entries that go through all their small steps together.
+    chunk: usize,
     pub length: usize,
     lanes: usize,
     /// The bytes of all entries, a power of two, and of those that are not always padding.
@@ -58,10 +58,10 @@ fn flipped(e: &mut Emitter, x: &Pack, bits: usize) -> Pack {
 }
 
 impl Network {
-    pub fn new(e: &Emitter, length: usize, entries: List) -> Self {
+    pub fn new(e: &Emitter, length: usize, entries: List, chunk: usize) -> Self {
         let lanes = e.lanes_per_register(entries.element);
         let used = entries.element.bytes() * length.next_multiple_of(RUN * lanes);
-        Self { length, lanes, bytes: used.next_power_of_two(), used, entries }
+        Self { chunk, length, lanes, bytes: used.next_power_of_two(), used, entries }
     }
 
     /// The sorted entries from a rank on. Several lanes must start at a multiple of [`RUN`], and be at most as many.
@@ -93,7 +93,7 @@ impl Network {
 
     pub fn sort(&self, e: &mut Emitter, source: Source) {
         self.fill(e, source, self.bytes);
-        let chunk = self.bytes.min(CHUNK);
+        let chunk = self.bytes.min(self.chunk);
         let [zero, used, bytes, least] = [0, self.used, self.bytes, 16 * self.vector()].map(|n| e.word(n as i64));
         e.for_steps(zero..used, 8 * self.vector(), |e, first| {
             let first = self.at(e, first);
@@ -167,7 +167,8 @@ impl Network {
 
     /// Makes runs of so many bytes from their sorted halves: the one that stops at `end`, or all those of its chunk.
     fn merge(&self, e: &mut Emitter, run: Word, end: Word) {
-        let [chunk, used, bytes, three] = [self.bytes.min(CHUNK), self.used, self.bytes, 3].map(|n| e.word(n as i64));
+        let [chunk, used, bytes, three] =
+            [self.bytes.min(self.chunk), self.used, self.bytes, 3].map(|n| e.word(n as i64));
         let (crosses, column) = (e.compare_words(Comparison::Gt, run, bytes), e.min(run, bytes));
         let (extent, short_end) = (e.max(column, chunk), e.min(end, used));
         let (start, end) = (e.sub(end, extent), e.select_word(crosses, end, short_end));
@@ -186,14 +187,14 @@ impl Network {
             e.end_if(branch, &Carried::default());
             let eighth = e.shift_right_logical(run, three);
             let largest = e.select_word(crosses, bytes, eighth);
-            e.for_steps(start..end, self.bytes.min(CHUNK), |e, start| self.finish_chunk(e, start..end, largest));
+            e.for_steps(start..end, self.bytes.min(self.chunk), |e, start| self.finish_chunk(e, start..end, largest));
         });
     }
 
     /// Runs the passes on blocks of at most `largest` bytes that start in the first chunk of a range.
     fn finish_chunk(&self, e: &mut Emitter, range: Range<Word>, largest: Word) {
         let [zero, three, vector, least, chunk] =
-            [0, 3, self.vector(), 8 * self.vector(), self.bytes.min(CHUNK)].map(|n| e.word(n as i64));
+            [0, 3, self.vector(), 8 * self.vector(), self.bytes.min(self.chunk)].map(|n| e.word(n as i64));
         let (mut open, state) = e.begin_while(&Carried::words([largest]));
         // The last pass may repeat a step or two, which then change nothing.
         let block = e.max(state.words[0], least);

@@ -4,7 +4,7 @@
 //! minimum and maximum are single instructions where those of an s64 are not.
 
 use hlolift_frontend::ElementType::{F64, S32, S64};
-use hlolift_passes::plan::POSITION_BITS;
+use hlolift_passes::sorting::POSITION_BITS;
 
 use super::List;
 use super::network::{Network, Source};
@@ -26,14 +26,21 @@ pub struct Order {
 
 impl Order {
     /// For so many keys, of which only the first `wanted` are asked for.
-    pub fn new(e: &mut Emitter, length: usize, wanted: usize, entries: Word, halfway: Option<Word>) -> Self {
+    pub fn new(
+        e: &mut Emitter,
+        length: usize,
+        wanted: usize,
+        entries: Word,
+        halfway: Option<Word>,
+        chunk: usize,
+    ) -> Self {
         // Selecting between scalar floats would branch.
-        let entries = List { element: if e.bits() == 0 { S64 } else { F64 }, start: entries };
+        let entries = List { element: if e.has_vectors() { F64 } else { S64 }, start: entries };
         // Both sides are rough cycles, times the lanes.
         let is_few = wanted * (length + 16 * e.lanes_per_register(F64)) <= 16 * length.next_power_of_two();
         let list = |start| List { element: S64, start };
         let few = (is_few && halfway.is_none()).then(|| (wanted, list(e.stack_slot(8 * wanted))));
-        Self { network: Network::new(e, length, entries), halfway: halfway.map(list), few }
+        Self { network: Network::new(e, length, entries, chunk), halfway: halfway.map(list), few }
     }
 
     /// Sorts signed keys, the least first.

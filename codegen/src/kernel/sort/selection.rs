@@ -5,7 +5,7 @@
 //! the threshold, so no order of the row costs much more than sorting it in short pieces.
 
 use hlolift_frontend::{BinaryOp, Comparison};
-use hlolift_passes::plan::SELECTION_STEP as STEP;
+use hlolift_passes::sorting::SELECTION_STEP as STEP;
 
 use super::List;
 use super::order::Order;

@@ -2,7 +2,7 @@
 //! its best.
 
 use hlolift_frontend::ElementType::{self, S32};
-use hlolift_passes::plan::{SortScratch, candidates};
+use hlolift_passes::sorting::{SortScratch, candidates};
 
 use super::network::RUN;
 use super::order::Order;
@@ -15,6 +15,7 @@ pub struct TopK {
     pub length: usize,
     pub k: usize,
     pub largest: bool,
+    pub chunk: usize,
     pub elements: List,
     pub values: List,
     pub positions: List,
@@ -25,7 +26,7 @@ impl TopK {
         let (listed, is_wide) = (candidates(self.length, self.k), self.elements.element.bits() == 64);
         let [halfway, keys, positions] = [0, usize::from(is_wide), usize::from(is_wide) + 1]
             .map(|list| e.add_constant(scratch, (sizes.entries + list * sizes.list) as i64));
-        let order = Order::new(e, listed, self.k, scratch, is_wide.then_some(halfway));
+        let order = Order::new(e, listed, self.k, scratch, is_wide.then_some(halfway), self.chunk);
         if listed == self.length {
             order.sort(e, &|e, first, lanes| self.keys(e, first, lanes));
             return self.write(e, &order, None);

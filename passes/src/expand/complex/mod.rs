@@ -1,5 +1,7 @@
 //! `complex-expander` holds each complex array as two real ones, through loops, branches and reducers too.
 //!
+//! `z + w` becomes `z.re + w.re, z.im + w.im`.
+//!
 //! The parts are interleaved only where bytes matter: in the entry's parameters and results, and in bitcasts.
 
 mod functions;

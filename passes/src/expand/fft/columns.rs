@@ -1,18 +1,12 @@
-//! Where a transform's columns come from, and how they are cut into groups that stay in the first cache.
+//! Where a transform's columns come from, and how they are cut into groups that stay in L1.
 
 use hlolift_frontend::Term;
 
 use super::{Transform, factors, stored, tail, twiddles, with_order, with_tail};
-use crate::plan::TILE_SCRATCH;
+use crate::machine::{PAGE, TASK_SCRATCH};
 
-/// A stage reads and writes dozens of rows at once. In a stack of this size, rows whose distance is a power of two
-/// overflow the sets of the first cache.
-const CACHED_BYTES: usize = 32 << 10;
-/// A stack of this size does not stay in the second cache.
-const UNCACHED_BYTES: usize = 1 << 20;
 /// The most that a group may take, so that it fits a tile's scratch twice.
-const GROUP_BYTES: usize = TILE_SCRATCH / 2;
-const PAGE_BYTES: usize = 4096;
+const GROUP_BYTES: usize = TASK_SCRATCH / 2;
 /// The rough cost of whole transforms side by side, over that of one at a time: where rows must be transposed for it,
 /// and where columns are spared their transposes.
 const TURNED_ROWS: f64 = 1.15;
@@ -36,7 +30,7 @@ impl Transform {
 
     /// Whether this many columns fill vectors better than pieces of one transform do, by enough to pay for `margin`.
     fn fills_better(self, columns: usize, margin: f64) -> bool {
-        let own = factors::split(self.length, self.lanes).map_or(self.lanes as f64, |split| split.waste);
+        let own = factors::split(self.length, self.lanes, self.core).map_or(self.lanes as f64, |split| split.waste);
         self.bytes(self.lanes) <= GROUP_BYTES && factors::waste(columns, self.lanes) * margin < own
     }
 
@@ -51,17 +45,18 @@ impl Transform {
     }
 
     /// The lanes of half a long vector, if only that spares many columns their transposes into rows that lie whole pages
-    /// apart, and so share one set of the first cache.
+    /// apart, and so share one set of L1.
     pub(super) fn half_vectors_for(self, columns: usize) -> Option<usize> {
         let fits_only_halved = (GROUP_BYTES + 1..=2 * GROUP_BYTES).contains(&self.bytes(self.lanes));
-        let rows_collide = (self.length * self.element.bytes()).is_multiple_of(PAGE_BYTES);
+        let rows_collide = (self.length * self.element.bytes()).is_multiple_of(PAGE);
         (self.lanes >= 16 && columns >= self.lanes && fits_only_halved && rows_collide).then_some(self.lanes / 2)
     }
 
-    /// How many columns a group has, if there are too many for one.
+    /// How many columns a group has, if there are too many for one. A stage reads and writes dozens of rows at
+    /// once, which conflict in L1 unless the whole stack fits it.
     fn group_width(self, columns: usize) -> Option<usize> {
-        let is_short = self.bytes(2 * self.lanes) <= CACHED_BYTES / 2 && columns.is_multiple_of(2 * self.lanes);
-        (self.bytes(columns) >= CACHED_BYTES).then_some(if is_short { 2 * self.lanes } else { self.lanes })
+        let is_short = self.bytes(2 * self.lanes) <= self.core.l1_operand() && columns.is_multiple_of(2 * self.lanes);
+        (self.bytes(columns) >= self.core.l1).then_some(if is_short { 2 * self.lanes } else { self.lanes })
     }
 
     /// The columns that make whole groups.
@@ -82,7 +77,7 @@ impl Transform {
         match tail(cut) {
             [1, _, _, _] => cut,
             // Flat, it joins no tile of rows, each of which would write a little of every group.
-            [groups, _, _, width] if self.bytes(groups * width) >= UNCACHED_BYTES => {
+            [groups, _, _, width] if self.core.overflows_l2(self.bytes(groups * width)) => {
                 stored(self.cut(stored(x.reshape(&[x.count()])).reshape(&x.shape())))
             }
             _ => stored(cut),

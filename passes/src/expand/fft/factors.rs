@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::machine::{Core, LINE};
+
 /// Past this, a product with a matrix costs more than Bluestein's convolution.
 const LARGEST_RADIX: usize = 48;
-/// The longest side of which a group of columns stays in the first cache.
-const LONGEST_CACHED: usize = 512;
 
 /// Whether a stage of this radix is a formula. Any other is a product with a matrix.
 pub fn is_formula(radix: usize) -> bool {
@@ -59,11 +59,12 @@ pub struct Split {
 }
 
 /// The cheapest matrix, and the squarest of those, unless one stage does all.
-pub fn split(length: usize, lanes: usize) -> Option<Split> {
+pub fn split(length: usize, lanes: usize, core: &Core) -> Option<Split> {
     let best = radices_of_divisors(length);
     let least = cost(best.get(&length).filter(|radices| radices.len() > 1)?) as f64;
     let half = |side: usize| {
-        let misses = (side as f64 / LONGEST_CACHED as f64).max(1.0).sqrt();
+        // A group of columns takes about a line for each element of a side.
+        let misses = ((side * LINE) as f64 / core.l1 as f64).max(1.0).sqrt();
         cost(&best[&side]) as f64 * waste(length / side, lanes) * misses
     };
     let sides = best.keys().copied().filter(|&side| 1 < side && side < length);

@@ -1,5 +1,7 @@
 //! `fft-expander` writes a Fourier transform of any length as a few stages on whole arrays.
 //!
+//! `fft(x[r * s])` becomes butterflies of `r`, a product with constant twiddles, and butterflies of `s`.
+//!
 //! One dimension is transformed at a time. Between kernels the data is a *stack* of the shape `[.., parts, n, columns]`:
 //! a real part and perhaps an imaginary one, each with transforms of length `n` side by side. Vectors run along the
 //! columns, which are the array's later dimensions, or a group of its rows, or else pieces of one row. `tile-fusion`
@@ -19,7 +21,7 @@ mod twiddles;
 
 use hlolift_frontend::{Body, ElementType, Extended, FftKind, Op, PadDim, Term, inverse, other_dims};
 
-use crate::machine::Machine;
+use crate::machine::{Core, Machine};
 use crate::rewrite::{one, rewrite};
 
 pub fn expand_ffts(root: &Body, machine: Machine) -> Body {
@@ -49,7 +51,7 @@ fn transformed<'b>(parts: &[Term<'b>], kind: FftKind, lengths: &[usize], machine
     }
     let (element, lanes) = (parts[0].element(), machine.lanes(parts[0].element()).max(4));
     for (dimension, length) in dimensions {
-        let transform = Transform { length, outputs: length, output_parts: 2, element, lanes };
+        let transform = Transform { length, outputs: length, output_parts: 2, element, lanes, core: machine.core };
         parts = match kind {
             FftKind::RealForward if dimension == last => {
                 Transform { outputs: length / 2 + 1, ..transform }.along(&parts, dimension)
@@ -72,6 +74,7 @@ fn transformed<'b>(parts: &[Term<'b>], kind: FftKind, lengths: &[usize], machine
 /// A forward transform along one dimension, or with one output part a real inverse one, short of its division.
 #[derive(Clone, Copy)]
 struct Transform {
+    core: &'static Core,
     length: usize,
     /// How many of the first outputs are wanted, and whether as real parts alone (1) or whole (2).
     outputs: usize,
@@ -190,7 +193,7 @@ impl Transform {
     fn complex(self, x: Term<'_>) -> Term<'_> {
         match factors::radices(self.length) {
             None => self.bluestein(x),
-            Some(_) if let ([1], Some(split)) = (tail(x), factors::split(self.length, self.lanes)) => {
+            Some(_) if let ([1], Some(split)) = (tail(x), factors::split(self.length, self.lanes, self.core)) => {
                 self.in_two_halves(x, split.first)
             }
             Some(_) => self.stages(x, None),

@@ -1,6 +1,8 @@
 //! `linalg-expander` writes small Cholesky and LU factorisations and triangular solves as arithmetic, and the rest of linear
 //! algebra as calls to the runtime.
 //!
+//! `cholesky(a[3, 3])` becomes square roots, quotients and products, and `cholesky(a[300, 300])` a call of `potrf`.
+//!
 //! Each side, triangle and transposition is first reduced to one case by moving data, which later passes fuse or cancel:
 //! an upper triangle is a lower one with both axes reversed, and `X A = B` is `A^T X^T = B^T`.
 

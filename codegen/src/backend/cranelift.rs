@@ -1,0 +1,105 @@
+//! Cranelift's own back end, for functions of at most 128 bits, and what the IR needs before it.
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{self, Block, ExternalName, Inst, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::isa::unwind::UnwindInfo;
+use cranelift_codegen::{Context, FinalizedRelocTarget};
+use rustc_hash::FxHashMap;
+
+use super::{BackendError, innermost_preheaders};
+use crate::code::{MachineCode, Relocation, Symbol, Unwind};
+use crate::emit::symbol_named;
+use crate::target::{Family, Target};
+
+pub fn compile(mut function: ir::Function, target: &Target, externals: &[String]) -> Result<MachineCode, BackendError> {
+    place_constants(&mut function);
+    if target.family() == Family::X86 && !target.has("has_avx") {
+        keep_loads_out_of_comparisons(&mut function);
+    }
+    let isa = &**target.isa();
+    let mut context = Context::for_function(function);
+    if let Err(error) = context.compile(isa, &mut ControlPlane::default()) {
+        return Err(BackendError::Cranelift(format!("{:?}", error.inner)));
+    }
+    let code = context.compiled_code().expect("just compiled");
+    let relocations = code.buffer.relocs().iter().map(|relocation| {
+        let symbol = match &relocation.target {
+            FinalizedRelocTarget::ExternalName(ExternalName::User(name)) => {
+                symbol_named(&context.func.params.user_named_funcs()[*name], externals)
+            }
+            FinalizedRelocTarget::Func(offset) => Symbol::Own(*offset),
+            FinalizedRelocTarget::ExternalName(name) => {
+                return Err(BackendError::Cranelift(format!("it emitted the library call {name:?}")));
+            }
+        };
+        Ok(Relocation { offset: relocation.offset, kind: relocation.kind, symbol, addend: relocation.addend })
+    });
+    let unwind = match code.create_unwind_info(isa) {
+        Ok(Some(UnwindInfo::SystemV(info))) => Unwind::Cranelift(info),
+        _ => Unwind::None,
+    };
+    Ok(MachineCode {
+        bytes: code.code_buffer().to_vec(),
+        instruction_bytes: code.code_buffer().len(),
+        alignment: code.buffer.alignment.max(16),
+        relocations: relocations.collect::<Result<_, _>>()?,
+        unwind,
+        frame_bytes: code.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset as usize),
+    })
+}
+
+/// Cranelift folds a load into `cmpps` or `cmppd` whatever its alignment, and without AVX those fault unless it is 16
+/// bytes. It folds none through a bitcast, which costs nothing.
+fn keep_loads_out_of_comparisons(function: &mut ir::Function) {
+    let insts: Vec<Inst> = function.layout.blocks().flat_map(|block| function.layout.block_insts(block)).collect();
+    for inst in insts {
+        let InstructionData::FloatCompare { args, .. } = function.dfg.insts[inst] else { continue };
+        for operand in args {
+            let (ty, producer) = (function.dfg.value_type(operand), function.dfg.value_def(operand).inst());
+            let is_load = |&inst: &Inst| function.dfg.insts[inst].opcode() == Opcode::Load;
+            if let Some(load) = producer.filter(is_load).filter(|_| ty.is_vector()) {
+                let copy = function.dfg.clone_inst(load);
+                function.layout.insert_inst(copy, load);
+                let loaded = function.dfg.first_result(copy);
+                function.replace(load).bitcast(ty, ir::MemFlagsData::new(), loaded);
+            }
+        }
+    }
+}
+
+/// Copies each constant to near its uses, as Cranelift would keep it in a register or spill it from the function's start.
+/// An integer is cheap to make at each use; any other goes in front of the innermost loop.
+fn place_constants(function: &mut ir::Function) {
+    let preheaders = innermost_preheaders(function);
+    let blocks: Vec<Block> = function.layout.blocks().collect();
+    let ir::function::FunctionStencil { dfg, layout, .. } = &mut function.stencil;
+    let is_constant = |opcode| matches!(opcode, Opcode::Iconst | Opcode::F32const | Opcode::F64const | Opcode::Vconst);
+    let originals: Vec<Inst> =
+        layout.block_insts(blocks[0]).filter(|&inst| is_constant(dfg.insts[inst].opcode())).collect();
+    originals.into_iter().for_each(|inst| layout.remove_inst(inst));
+
+    let mut hoisted: FxHashMap<(Value, Block), Value> = FxHashMap::default();
+    for block in blocks {
+        let preheader = preheaders[block].filter(|_| !layout.is_cold(block));
+        for user in layout.block_insts(block).collect::<Vec<_>>() {
+            let mut values: Vec<Value> = dfg.inst_values(user).collect();
+            for value in &mut values {
+                let Some(original) = dfg.value_def(*value).inst() else { continue };
+                let opcode = dfg.insts[original].opcode();
+                let mut copy_before = |before: Inst, layout: &mut ir::Layout| {
+                    let copy = dfg.clone_inst(original);
+                    layout.insert_inst(copy, before);
+                    dfg.first_result(copy)
+                };
+                *value = match preheader {
+                    _ if !is_constant(opcode) => continue,
+                    Some(preheader) if opcode != Opcode::Iconst => *hoisted
+                        .entry((*value, preheader))
+                        .or_insert_with(|| copy_before(layout.last_inst(preheader).expect("a jump"), layout)),
+                    _ => copy_before(user, layout),
+                };
+            }
+            dfg.overwrite_inst_values(user, values.into_iter());
+        }
+    }
+}

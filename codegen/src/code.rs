@@ -1,0 +1,55 @@
+//! One function's machine code, as the back ends make it and the linker takes it.
+
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::gimli::write::CallFrameInstruction;
+use cranelift_codegen::isa::unwind::systemv;
+
+/// A function's index in its program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub u32);
+
+/// What code refers to outside itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Symbol {
+    Function(FunctionId),
+    External(String),
+    Constants,
+    /// An offset in the function itself.
+    Own(u32),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Relocation {
+    pub offset: u32,
+    pub kind: Reloc,
+    pub symbol: Symbol,
+    pub addend: i64,
+}
+
+/// One compiled function.
+#[derive(Clone, Debug)]
+pub struct MachineCode {
+    pub(crate) bytes: Vec<u8>,
+    /// The bytes after these are constants.
+    pub(crate) instruction_bytes: usize,
+    pub(crate) alignment: u32,
+    pub(crate) relocations: Vec<Relocation>,
+    pub(crate) unwind: Unwind,
+    /// The stack that it takes below its frame pointer.
+    pub(crate) frame_bytes: usize,
+}
+
+impl MachineCode {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// How to find a function's caller.
+#[derive(Clone, Debug)]
+pub(crate) enum Unwind {
+    None,
+    Cranelift(systemv::UnwindInfo),
+    /// Each rule with the offset of the first instruction that it holds for.
+    Rules(Vec<(u32, CallFrameInstruction)>),
+}

@@ -1,0 +1,54 @@
+//! Which selects become branches. A test for NaN is taken to fail, so a long formula that only such a test picks, as a
+//! complex quotient has, runs out of line and only for a vector that holds a NaN.
+
+use hlolift_frontend::{BinaryOp, Comparison, Function, Instruction, Op, Value};
+use rustc_hash::FxHashSet;
+
+/// How many instructions such a formula has. A shorter one costs less than the branch.
+const LENGTHS: std::ops::Range<usize> = 16..128;
+
+/// Whether it holds only where some value is a NaN.
+fn tests_for_nan(function: &Function, condition: Value) -> bool {
+    let is_test = |i: &Instruction| i.op == Op::Compare(Comparison::Ne) && i.operands[0] == i.operands[1];
+    function.producer(condition).is_some_and(|i| match i.op {
+        Op::Binary(BinaryOp::And) => i.operands.iter().filter_map(|&x| function.producer(x)).any(is_test),
+        _ => is_test(i),
+    })
+}
+
+fn is_lanewise(op: &Op) -> bool {
+    op.is_elementwise() || matches!(op, Op::Bitcast(_))
+}
+
+/// The values nearest under `root`, through elementwise instructions and short of those that are `known`.
+fn beneath(function: &Function, root: Value, known: &FxHashSet<Value>) -> FxHashSet<Value> {
+    let (mut found, mut next) = (vec![root], 0);
+    while next < found.len() && found.len() < LENGTHS.end {
+        let producer = function.producer(found[next]).filter(|i| is_lanewise(&i.op));
+        for operand in producer.iter().flat_map(|i| &i.operands) {
+            if !known.contains(operand) && !found.contains(operand) {
+                found.push(*operand);
+            }
+        }
+        next += 1;
+    }
+    found.into_iter().collect()
+}
+
+/// Its formula must read nothing new, as loads may be shared beyond the branch.
+fn is_cold(function: &Function, select: &Instruction) -> bool {
+    if !tests_for_nan(function, select.operands[0]) {
+        return false;
+    }
+    let formula = beneath(function, select.operands[1], &beneath(function, select.operands[2], &FxHashSet::default()));
+    let is_arithmetic = |i: &Instruction| match i.op {
+        Op::Broadcast { .. } => function.producer(i.operands[0]).is_some_and(|i| matches!(i.op, Op::Constant(_))),
+        _ => is_lanewise(&i.op) || matches!(i.op, Op::Constant(_)),
+    };
+    LENGTHS.contains(&formula.len()) && formula.iter().all(|&value| function.producer(value).is_some_and(is_arithmetic))
+}
+
+pub fn cold_selects(function: &Function) -> Vec<Value> {
+    let selects = function.instructions().iter().filter(|instruction| instruction.op == Op::Select);
+    selects.filter(|select| is_cold(function, select)).map(Instruction::result).collect()
+}
