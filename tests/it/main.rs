@@ -16,6 +16,7 @@ mod fourier;
 mod from_c;
 mod in_process;
 mod language;
+mod layers;
 mod linear_algebra;
 mod long_sums;
 mod manual;

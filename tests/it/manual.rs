@@ -26,3 +26,26 @@ fn every_pass_is_listed() {
         assert_eq!(page.contains(&format!("| `{}` | yes |", pass.name)), pass.is_optional, "{}", pass.name);
     }
 }
+
+/// A listing's fence names the file of the dump that it is from, and a line `...` stands for what it leaves out.
+#[cfg(feature = "cli")]
+#[test]
+fn the_walk_through_lists_what_the_compiler_dumps() {
+    let page = include_str!("../../docs/walk-through.md").replace('\r', "");
+    let listings: Vec<_> = page.split("```").skip(1).step_by(2).filter_map(|text| text.split_once('\n')).collect();
+    let listing = |fence: &str| listings.iter().find(|(name, _)| *name == fence).expect("the page has it").1;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("softmax.hlo"), listing("text softmax.hlo")).unwrap();
+    let arguments = listing("sh").split_whitespace().skip(1);
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_aot-compile"));
+    crate::output_of(command.args(arguments).current_dir(&folder));
+
+    let files: Vec<_> = std::fs::read_dir(folder.path().join("dump")).unwrap().map(|f| f.unwrap().path()).collect();
+    for (fence, text) in listings.iter().filter(|(fence, _)| !["sh", "text softmax.hlo"].contains(fence)) {
+        let name = fence.strip_prefix("text ").expect("a listing names its file");
+        let is_named = |file: &str| file.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-') == name;
+        let file = files.iter().find(|file| is_named(file.file_name().unwrap().to_str().unwrap())).expect(name);
+        let dumped = std::fs::read_to_string(file).unwrap();
+        text.split("...\n").for_each(|part| assert!(dumped.contains(part), "{name} lacks\n{part}\nin\n{dumped}"));
+    }
+}
