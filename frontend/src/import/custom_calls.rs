@@ -88,6 +88,10 @@ pub(super) fn refusal(target: &str) -> String {
         && target.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let advice = match excerpt(target) {
         _ if is_among(ACCELERATORS) => "; it is for a GPU or a TPU, so export the program for the CPU".to_owned(),
+        _ if is_among("lapack_ blas_") && !target.ends_with("_ffi") => {
+            "; JAX wrote such calls before their `_ffi` forms, so export the program again with a current version"
+                .to_owned()
+        }
         _ if is_among(FRAMEWORKS) => {
             "; it is its exporter's own, so export with a current version if this is old".to_owned()
         }
