@@ -30,7 +30,7 @@ pub struct Build {
 }
 
 impl Build {
-    /// Starts from a file of HLO or StableHLO text.
+    /// Starts from any file that [`Program::read`] takes.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let features = RustFeatures { threads: false, allocation: true };
         Build { program: program.into(), weights: Vec::new(), options: Options::default(), features, out_dir: None }

@@ -72,12 +72,30 @@ impl Error {
 
     /// Shows each fault under its line of the text.
     pub(crate) fn in_text(error: hlolift_frontend::Error, origin: &str, text: &str) -> Self {
+        Self::in_program(error, origin, |message, offset| point_at(message, origin, text, offset))
+    }
+
+    /// Shows each fault with its byte of the file, and with the operation that starts there, if one does.
+    pub(crate) fn in_bytecode(
+        error: hlolift_frontend::Error,
+        origin: &str,
+        operation_at: impl Fn(usize) -> Option<String>,
+    ) -> Self {
+        Self::in_program(error, origin, |message, offset| {
+            let _ = write!(message, "\n --> {origin}, at byte {offset}");
+            if let Some(operation) = operation_at(offset) {
+                let _ = write!(message, ": {}", printable(&operation));
+            }
+        })
+    }
+
+    fn in_program(error: hlolift_frontend::Error, origin: &str, append_place: impl Fn(&mut String, usize)) -> Self {
         let mut message = String::new();
         for (number, fault) in error.faults.iter().enumerate().take(2 * SHOWN_FAULTS) {
             message += if number == 0 { "" } else { "\nerror: " };
             message += &printable(&fault.message);
             match fault.offset {
-                Some(offset) if number < SHOWN_FAULTS => point_at(&mut message, origin, text, offset),
+                Some(offset) if number < SHOWN_FAULTS => append_place(&mut message, offset),
                 _ => drop(write!(message, " (in {origin})")),
             }
         }

@@ -17,8 +17,8 @@ pub struct Graph {
     /// One for each size.
     pub(crate) modules: Vec<Module>,
     pub(crate) name: String,
-    /// The offset of each newline in the text.
-    pub(crate) line_ends: Vec<usize>,
+    /// The offset of each newline in the text. Bytecode has no lines.
+    pub(crate) line_ends: Option<Vec<usize>>,
     pub(crate) target: Target,
     pub(crate) pipeline: pipeline::Options,
     pub(crate) dump: Option<PathBuf>,

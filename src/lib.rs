@@ -1,6 +1,6 @@
-//! Compiles HLO and StableHLO text, as JAX, TensorFlow and PyTorch export it, to plain native functions.
+//! Compiles HLO and StableHLO, as JAX, TensorFlow and PyTorch export them, to plain native functions.
 //!
-//! A [`Program`] is the text. Compiling it gives a [`Compiled`], which is written as an object file or a library, or
+//! A [`Program`] is text or bytecode. Compiling it gives a [`Compiled`], which is written as an object or a library, or
 //! loaded into this process as a [`Function`].
 //!
 //! ```

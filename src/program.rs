@@ -1,12 +1,13 @@
-//! A program's text, and its way to a graph with the weights bound.
+//! A program as it was read, and its way to a graph with the weights bound.
 
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
-use hlolift_frontend::{Donation, ImportOptions, Module};
+use hlolift_frontend::{Bytecode, Donation, ImportOptions, Module};
 use hlolift_passes::evaluate::evaluate_op;
 
 use crate::given::Given;
@@ -15,61 +16,74 @@ use crate::keys::{self, Label};
 use crate::options::Size;
 use crate::{Compiled, Error, Graph, Options, Result};
 
-/// The most text that is read.
-const MAX_TEXT_BYTES: u64 = 16 << 30;
+/// The largest file that is read.
+const MAX_FILE_BYTES: u64 = 16 << 30;
 
 const EXPORT_TEXT: &str =
     "export text: `jax.jit(f).lower(*args).as_text()`, or `exported.mlir_module()` with jax.export";
 
-/// The text of a program, in HLO or in StableHLO. The language is told from the text.
+/// A program: HLO or StableHLO text, StableHLO's portable bytecode, or a file of `jax.export`'s `serialize()`. Which
+/// of them it is shows in its contents.
 #[derive(Clone)]
 pub struct Program {
     /// What errors call it.
     origin: String,
-    text: String,
+    contents: Contents,
+}
+
+#[derive(Clone)]
+enum Contents {
+    Text(String),
+    Bytecode(Arc<Bytecode>),
 }
 
 impl Program {
     /// A program from its text. Faults in it show when it is compiled.
     pub fn from_text(text: impl Into<String>) -> Self {
-        Program { origin: "model".to_owned(), text: text.into() }
+        Program { origin: "model".to_owned(), contents: Contents::Text(text.into()) }
     }
 
     /// Reads a program's file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let file = File::open(path).map_err(|cause| Error::file("read", path, cause))?;
-        if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_TEXT_BYTES) {
+        if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) {
             return Err(too_large(path));
         }
         Self::from_reader(file, path)
     }
 
-    /// Reads a program from a stream. `origin` is what errors call it, and gives the function its default name.
+    /// Reads a program from a stream, or from a slice of bytes. `origin` is what errors call it, and gives the
+    /// function its default name.
     pub fn from_reader(reader: impl Read, origin: impl AsRef<Path>) -> Result<Self> {
         let (origin, mut bytes) = (origin.as_ref(), Vec::new());
-        reader.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(|cause| Error::file("read", origin, cause))?;
+        reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|cause| Error::file("read", origin, cause))?;
         let refuse = |what: &str| Error::invalid(format!("{} is {what}", origin.display()));
+        let origin_text = origin.display().to_string();
         match bytes[..] {
-            _ if bytes.len() as u64 > MAX_TEXT_BYTES => Err(too_large(origin)),
-            [b'M', b'L', 0xEF, b'R', ..] => Err(refuse(&format!("MLIR bytecode, not text; {EXPORT_TEXT}"))),
+            _ if bytes.len() as u64 > MAX_FILE_BYTES => Err(too_large(origin)),
+            _ if Bytecode::is_in(&bytes) => {
+                let read = || Bytecode::read(bytes).map_err(|error| Error::in_bytecode(error, &origin_text, |_| None));
+                let contents = Contents::Bytecode(Arc::new(on_large_stack(read)?));
+                Ok(Program { origin: origin_text, contents })
+            }
             // An HloModuleProto opens with two strings, its name and its entry's, as fields 1 and 2.
             [0x0A, length, ref rest @ ..] if rest.get(usize::from(length)) == Some(&0x12) => {
-                Err(refuse(&format!("a protobuf, not text; {EXPORT_TEXT}")))
+                Err(refuse(&format!("a protobuf, not text or bytecode; {EXPORT_TEXT}")))
             }
             _ => match String::from_utf8(bytes) {
-                Ok(text) => Ok(Program { origin: origin.display().to_string(), text }),
+                Ok(text) => Ok(Program { origin: origin_text, contents: Contents::Text(text) }),
                 Err(error) => {
                     let at = error.utf8_error().valid_up_to();
                     Err(refuse(&format!(
-                        "not UTF-8 text (at byte {at}); if it is a protobuf or a serialised export, {EXPORT_TEXT}"
+                        "neither bytecode nor UTF-8 text (at byte {at}); if it is a protobuf, {EXPORT_TEXT}"
                     )))
                 }
             },
         }
     }
 
-    /// Parses and checks the text, and applies the options that concern parameters: shapes, weights and donations.
+    /// Parses and checks the program, and applies the options that concern parameters: shapes, weights and donations.
     pub fn import(&self, options: &Options) -> Result<Graph> {
         on_large_stack(|| self.import_for(options, &[]))
     }
@@ -109,7 +123,10 @@ impl Program {
         warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
         pipeline.shares_weights = sizes.len() > 1;
         let timings = vec![("import", start.elapsed())];
-        let line_ends = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let line_ends = match &self.contents {
+            Contents::Text(text) => Some(text.match_indices('\n').map(|(offset, _)| offset).collect()),
+            Contents::Bytecode(_) => None,
+        };
         Ok(Graph { modules, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })
     }
 
@@ -139,8 +156,12 @@ impl Program {
             externs: &options.externs,
             splits_annotated: options.split_annotated == Some(true),
         };
-        let module = hlolift_frontend::import(&self.text, &import_options)
-            .map_err(|error| Error::in_text(error, &self.origin, &self.text));
+        let module = match &self.contents {
+            Contents::Text(text) => hlolift_frontend::import(text, &import_options)
+                .map_err(|error| Error::in_text(error, &self.origin, text)),
+            Contents::Bytecode(bytecode) => hlolift_frontend::import_bytecode(bytecode, &import_options)
+                .map_err(|error| Error::in_bytecode(error, &self.origin, |offset| bytecode.operation_at(offset))),
+        };
         match given.into_inner() {
             Some(given) => Ok((module, given?)),
             None => Err(module.expect_err("an import that succeeds has asked for the shapes")),
@@ -149,7 +170,7 @@ impl Program {
 }
 
 fn too_large(path: &Path) -> Error {
-    Error::invalid(format!("{} is larger than the limit of {} GiB", path.display(), MAX_TEXT_BYTES >> 30))
+    Error::invalid(format!("{} is larger than the limit of {} GiB", path.display(), MAX_FILE_BYTES >> 30))
 }
 
 fn donate(module: &mut Module, keys: &[String]) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Why a program's text was refused.
+//! Why a program was refused.
 
 /// One or more faults of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,7 +18,7 @@ pub enum ErrorKind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
-    /// A byte offset in the text.
+    /// A byte offset in the text, or in the file of bytecode.
     pub offset: Option<usize>,
     pub message: String,
 }

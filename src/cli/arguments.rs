@@ -15,7 +15,7 @@ Examples:
   aot-compile opt model.mlir --passes inline,algebraic-simplifier,dce
   aot-compile explain model.mlir";
 
-/// Compiles HLO or StableHLO text to a native function.
+/// Compiles HLO or StableHLO to a native function.
 #[derive(Parser)]
 #[command(name = "aot-compile", version, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
@@ -161,7 +161,7 @@ pub struct Explain {
 /// The program, and every option that shapes its code.
 #[derive(Args)]
 pub struct Source {
-    /// HLO or StableHLO text; - is standard input
+    /// HLO or StableHLO text, StableHLO bytecode, or a serialised jax.export; - is standard input
     #[arg(required = true)]
     program: Option<PathBuf>,
     /// The function's name [default: the program file's, or `model` for standard input]

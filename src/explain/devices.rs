@@ -48,7 +48,7 @@ impl Compiled {
                     all.push(Exchanged {
                         name: exchange.name(),
                         ty: effect.operands.first().unwrap_or_else(|| &effect.results[0]).clone(),
-                        line: location.offset.map(|offset| self.line_of(offset)),
+                        line: location.offset.and_then(|offset| self.line_of(offset)),
                         source: location.source.as_deref().map(printable),
                         is_gathered: location.remark == Some(GATHERED),
                     });

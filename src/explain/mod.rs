@@ -34,14 +34,14 @@ pub(crate) fn sources(launch: &Launch) -> Vec<&str> {
 }
 
 impl Compiled {
-    fn line_of(&self, offset: usize) -> usize {
-        self.graph.line_ends.partition_point(|&end| end < offset) + 1
+    fn line_of(&self, offset: usize) -> Option<usize> {
+        Some(self.graph.line_ends.as_ref()?.partition_point(|&end| end < offset) + 1)
     }
 
     /// The lines of the program's text that a kernel's operations come from.
     pub(crate) fn lines(&self, launch: &Launch) -> Vec<usize> {
         let offsets = launch.operations.iter().filter_map(|(_, location)| location.offset);
-        let mut lines: Vec<_> = offsets.map(|offset| self.line_of(offset)).collect();
+        let mut lines: Vec<_> = offsets.filter_map(|offset| self.line_of(offset)).collect();
         lines.sort_unstable();
         lines.dedup();
         lines

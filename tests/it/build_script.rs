@@ -31,8 +31,20 @@ fn link(folder: &Path) -> String {
 
 #[test]
 fn the_example_crate_calls_its_model() {
+    assert_example_crate_runs(&example("classify.mlir"));
+}
+
+#[test]
+fn the_model_may_be_bytecode() {
     let folder = tempfile::tempdir().unwrap();
-    Build::new(example("classify.mlir")).options(Options::native()).out_dir(folder.path()).try_compile().unwrap();
+    let path = folder.path().join("classify.mlirbc");
+    std::fs::copy(test_program("bytecode/classify-1.25.3.mlirbc"), &path).unwrap();
+    assert_example_crate_runs(&path);
+}
+
+fn assert_example_crate_runs(program: &Path) {
+    let folder = tempfile::tempdir().unwrap();
+    Build::new(program).options(Options::native()).out_dir(folder.path()).try_compile().unwrap();
     output_of(rustc(&example("build-script/src/main.rs"), folder.path()).arg(link(folder.path())));
     assert_eq!(output_of(&mut Command::new(folder.path().join("main"))), "[[0.3175, 0.6825], [0.6253, 0.3747]]\n");
 }

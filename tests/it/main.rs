@@ -4,6 +4,7 @@ mod arrays;
 mod bounded;
 mod build_script;
 mod by_hand;
+mod bytecode;
 mod calling_out;
 #[cfg(feature = "cli")]
 mod command;

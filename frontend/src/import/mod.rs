@@ -38,7 +38,7 @@ use scope::{Closure, Role};
 
 use crate::syntax::types;
 use crate::syntax::{self, Fault, MAX_NESTING, Operation, Parsed, Program, Region, excerpt, invalid};
-use crate::{Body, Diagnostic, Dims, Error, ErrorKind, Literal, Location, Module, Op};
+use crate::{Body, Bytecode, Diagnostic, Dims, Error, ErrorKind, Literal, Location, Module, Op};
 
 /// Gives the parameters' shapes from their names, both by number.
 pub type ShapeSource<'a> = &'a dyn Fn(&[Option<&str>]) -> Vec<Option<Dims>>;
@@ -64,11 +64,52 @@ impl Default for ImportOptions<'_> {
 
 /// Reads HLO or StableHLO text. Nesting at the limit needs some megabytes of stack.
 pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
+    import_from(Input::Text(text), options)
+}
+
+/// As [`import`], for bytecode.
+pub fn import_bytecode(bytecode: &Bytecode, options: &ImportOptions) -> Result<Module, Error> {
+    import_from(Input::Bytecode(bytecode), options)
+}
+
+#[derive(Clone, Copy)]
+enum Input<'t> {
+    Text(&'t str),
+    Bytecode(&'t Bytecode),
+}
+
+impl<'t> Input<'t> {
+    fn text(self) -> &'t str {
+        match self {
+            Input::Text(text) => text,
+            Input::Bytecode(bytecode) => bytecode.text(),
+        }
+    }
+
+    fn parse(self) -> Parsed<'t, Program<'t>> {
+        let program = syntax::parse(self.text())?;
+        Ok(match self {
+            Input::Text(_) => program,
+            Input::Bytecode(bytecode) => Program { stored: bytecode.constants(), ..program },
+        })
+    }
+
+    /// Where a part of the text stands in the user's file.
+    fn offset_of(self, part: &str) -> Option<usize> {
+        let offset = offset_in(self.text(), part)?;
+        match self {
+            Input::Text(_) => Some(offset),
+            Input::Bytecode(bytecode) => bytecode.offset_in_file(offset),
+        }
+    }
+}
+
+fn import_from(input: Input, options: &ImportOptions) -> Result<Module, Error> {
     let error = |faults: Vec<Fault>| Error {
         kind: if faults[0].unsupported { ErrorKind::Unsupported } else { ErrorKind::Invalid },
-        faults: faults.into_iter().map(|f| Diagnostic { offset: offset_in(text, f.at), message: f.message }).collect(),
+        faults: faults.into_iter().map(|f| Diagnostic { offset: input.offset_of(f.at), message: f.message }).collect(),
     };
-    let program = syntax::parse(text).map_err(|fault| error(vec![fault]))?;
+    let program = input.parse().map_err(|fault| error(vec![fault]))?;
     let survey = Survey::of(&program, options.externs);
     // What is unsupported counts only if importing fails, as it may all be in branches for other platforms. Where there
     // are such branches, a list of it would mislead.
@@ -76,10 +117,10 @@ pub fn import(text: &str, options: &ImportOptions) -> Result<Module, Error> {
         all @ [_, ..] if !platforms::takes_platform_index(&program) => error(all.to_vec()),
         _ => error(vec![fault]),
     };
-    let grid = devices::Grid::of(text, &program, options.splits_annotated).map_err(refusal)?;
+    let grid = devices::Grid::of(input.text(), &program, options.splits_annotated).map_err(refusal)?;
     let importer = Importer {
         grid,
-        text,
+        input,
         program: &program,
         evaluate: options.evaluate,
         externs: options.externs,
@@ -141,7 +182,7 @@ fn for_each_operation<'r, 't>(region: &'r Region<'t>, visit: &mut impl FnMut(&'r
 type Use<'t> = (usize, Role, &'t [&'t str]);
 
 struct Importer<'t> {
-    text: &'t str,
+    input: Input<'t>,
     program: &'t Program<'t>,
     evaluate: fn(&Op, &[Literal]) -> Option<Vec<Literal>>,
     externs: &'t [String],
@@ -183,7 +224,7 @@ impl<'t> Importer<'t> {
             Some(format!("{}:{line}", syntax::attribute::unescaped(file, self.program.language)).into())
         };
         let source = self.sources.borrow_mut().entry(operation.location).or_insert_with(source_line).clone();
-        Location { offset: offset_in(self.text, operation.name), source, ..Location::default() }
+        Location { offset: self.input.offset_of(operation.name), source, ..Location::default() }
     }
 
     fn function_number(&self, name: &'t str) -> Parsed<'t, usize> {

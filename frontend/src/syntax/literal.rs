@@ -3,12 +3,22 @@
 //! Memory grows with the text, never with the declared type. A constant that repeats one value comes out as that
 //! scalar.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::cursor::Cursor;
 use super::{Language, Parsed, Program, excerpt, invalid};
-use crate::{ArrayType, ElementType, Literal};
+use crate::{ArrayType, ElementType, Literal, Storage};
 
 const ELIDED: &str = "this constant's value was elided when the program was printed; export StableHLO text \
     (`as_text()` in JAX, `stage=\"stablehlo\"` in TensorFlow), or dump with `--xla_dump_large_constants`";
+
+/// A constant of bytecode.
+pub(crate) struct Stored {
+    pub ty: ArrayType,
+    /// The array, or the scalar that fills it.
+    pub literal: Literal,
+}
 
 /// The bytes of comma-separated elements, written as in either language.
 pub fn parse_elements(text: &str, element: ElementType) -> Result<Vec<u8>, String> {
@@ -154,6 +164,14 @@ pub(crate) fn hlo<'t>(text: &'t str, types: &[ArrayType], is_tuple: bool) -> Par
 pub(crate) fn mlir<'t>(text: &'t str, ty: &ArrayType, program: &Program<'t>) -> Parsed<'t, Literal> {
     let mut cursor = Cursor::new(text);
     let form = cursor.word();
+    if form == "stored"
+        && let Some(stored) = cursor.group(Language::Mlir)?.parse().ok().and_then(|n: usize| program.stored.get(n))
+    {
+        if stored.ty != *ty {
+            return invalid(text, format!("this constant is {}, but its result is {ty}", stored.ty));
+        }
+        return Ok(stored.literal.clone());
+    }
     if !matches!(form, "dense" | "dense_resource") {
         return invalid(text, format!("expected a `dense` constant, found `{}`", excerpt(text)));
     }
@@ -176,22 +194,30 @@ pub(crate) fn mlir<'t>(text: &'t str, ty: &ArrayType, program: &Program<'t>) -> 
     finished(cursor, literal)
 }
 
-/// Little-endian bytes in hexadecimal: of all elements, or of the one that repeats.
+/// Bytes in hexadecimal.
 fn raw<'t>(digits: &'t str, ty: &ArrayType) -> Parsed<'t, Literal> {
-    let Ok(mut bytes) = const_hex::decode(digits) else {
+    let Ok(bytes) = const_hex::decode(digits) else {
         return invalid(digits, "this constant is not whole bytes in hexadecimal");
     };
-    let count = ty.count();
-    // Older MLIR packs eight preds into a byte, and writes a repeated one as 0x00 or 0xFF.
-    if ty.element == ElementType::Pred && bytes.len() == count.div_ceil(8) {
-        bytes = (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect();
-    }
+    let range = 0..bytes.len();
+    from_bytes(ty, Arc::new(bytes), range).or_else(|cause| invalid(digits, cause))
+}
+
+/// From MLIR's little-endian bytes: of all elements, or of the one that repeats. Only types under 8 bits are copied.
+pub(crate) fn from_bytes(ty: &ArrayType, mut storage: Storage, mut range: Range<usize>) -> Result<Literal, String> {
     if ty.element.bits() < 8 {
-        bytes.iter_mut().for_each(|byte| *byte &= (1 << ty.element.bits()) - 1);
+        let (bytes, count) = (&(*storage).as_ref()[range], ty.count());
+        // MLIR may pack eight preds into a byte, and then writes a repeated one as 0x00 or 0xFF.
+        let cleared: Vec<u8> = match ty.element == ElementType::Pred && bytes.len() == count.div_ceil(8) {
+            true => (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect(),
+            false => bytes.iter().map(|byte| byte & ((1 << ty.element.bits()) - 1)).collect(),
+        };
+        range = 0..cleared.len();
+        storage = Arc::new(cleared);
     }
-    match bytes.len() {
-        length if length == ty.bytes() => Ok(Literal::new(ty.clone(), bytes)),
-        length if length == ty.element.bytes() => Ok(Literal::new(ArrayType::scalar(ty.element), bytes)),
-        length => invalid(digits, format!("this constant has {length} bytes, but {ty} needs {}", ty.bytes())),
+    match range.len() {
+        length if length == ty.bytes() => Ok(Literal::shared(ty.clone(), storage, range)),
+        length if length == ty.element.bytes() => Ok(Literal::shared(ArrayType::scalar(ty.element), storage, range)),
+        length => Err(format!("this constant has {length} bytes, but {ty} needs {}", ty.bytes())),
     }
 }

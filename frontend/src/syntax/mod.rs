@@ -67,6 +67,8 @@ pub(crate) struct Program<'t> {
     pub aliases: FxHashMap<&'t str, &'t str>,
     /// MLIR's resource blobs, as quoted hexadecimal.
     pub resources: FxHashMap<&'t str, &'t str>,
+    /// The constants of bytecode, which its listing only numbers.
+    pub stored: &'t [literal::Stored],
     /// The rows of HLO's stack-frame tables, by table and row number.
     pub tables: FxHashMap<(&'t str, &'t str), &'t str>,
 }
@@ -136,6 +138,7 @@ impl<'t> Program<'t> {
             declarations: Vec::new(),
             aliases: FxHashMap::default(),
             resources: FxHashMap::default(),
+            stored: &[],
             tables: FxHashMap::default(),
         }
     }

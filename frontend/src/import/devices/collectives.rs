@@ -87,7 +87,7 @@ pub(in crate::import) fn explained<'t>(
 ) -> Fault<'t> {
     let (grid, language) = (&importer.grid, importer.program.language);
     let Some(mode) = Mode::of(operation, language).filter(|_| !is_host_transfer(operation)) else { return fault };
-    let lists = grid.lists_of(operation, importer.text, importer.program);
+    let lists = grid.lists_of(operation, importer.input.text(), importer.program);
     let is_among_all = lists.is_ok_and(|lists| lists.into_iter().flatten().all(|list| list.is_empty()));
     let needs_replicas = is_among_all && !matches!(mode, Mode::CrossPartition) && !grid.states_replicas;
     let needs_partitions = !grid.states_partitions
@@ -119,7 +119,7 @@ fn mode(site: &Site) -> Mode {
 }
 
 fn lists_of<'t>(site: &Site<'_, '_, 't>, operation: &Operation<'t>) -> Parsed<'t, Option<Lists>> {
-    site.importer.grid.lists_of(operation, site.importer.text, site.importer.program)
+    site.importer.grid.lists_of(operation, site.importer.input.text(), site.importer.program)
 }
 
 fn as_devices<'t>(site: &Site<'_, '_, 't>, lists: &Lists) -> Parsed<'t, Lists> {
