@@ -55,6 +55,8 @@ const FISSION: Pass =
     optional("loop-fission", "Does costly work on a loop's inputs and outputs for all trips at once", |f, o| {
         loops::split_loops(f, o.machine.core)
     });
+const UPDATES: Pass =
+    optional("update-mover", "Selects or adds a small update in its window alone", |f, _| loops::move_updates(f));
 const FOLD: Pass =
     optional("constant-folding", "Computes what depends on constants alone", |f, _| fold::fold_constants(f));
 const INTEGERS: Pass =
@@ -157,6 +159,9 @@ const OPTIMISING: &[&Pass] = &[
     &FOLD,
     // Dead instructions would count against unrolling a loop.
     &DCE,
+    // Before a loop's trips are grouped for their work on whole arrays.
+    &UPDATES,
+    &DCE,
     &LOOPS,
     &FOLD,
     // The simplifier's rules for weights count their uses.
@@ -177,6 +182,7 @@ const OPTIMISING: &[&Pass] = &[
     &FOLD,
     &SORTS,
     &SCATTERS,
+    &UPDATES,
     &WINDOWS,
     &LOWER,
 ];

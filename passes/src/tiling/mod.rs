@@ -73,8 +73,12 @@ impl Product {
 
     /// Every tile of rows reads the whole right operand. That pays if it is small, or if the result dwarfs it.
     fn suits_tiles(self, kernel: &Function, core: &Core) -> bool {
-        core.stays_in_l2(self.rhs_bytes) || self.columns.min(self.depth) <= 256 && largest_bytes(kernel) >= core.llc / 4
+        core.stays_in_l2(self.rhs_bytes) || self.columns.min(self.depth) <= 256 && is_huge(largest_bytes(kernel), core)
     }
+}
+
+fn is_huge(bytes: usize, core: &Core) -> bool {
+    bytes >= core.llc / 4
 }
 
 fn largest_bytes(body: &Function) -> usize {
@@ -232,7 +236,10 @@ fn sized_axes(body: &Body, chain: &Chain, core: &Core) -> Option<Vec<TileAxis>> 
             // A shorter last tile would have every kernel compiled again.
             size = (size.div_ceil(2)..=size + size / 2).rfind(|&size| length.is_multiple_of(size)).unwrap_or(size);
         }
-        while size > 0 {
+        // Fewer rows than a register tile has would slow the matmul, which only saving a lot of memory is worth.
+        let mr = chain.mr.filter(|_| last + 1 == count && !is_huge(body.ty(largest).bytes(), core));
+        let fewest = mr.map_or(1, |mr| mr.min(size).min(FEWEST_ROWS / 2));
+        while size >= fewest {
             axes[last].size = size;
             if live_bytes(&tile_body(body, &axes)) <= TASK_SCRATCH {
                 return Some(axes);

@@ -139,3 +139,11 @@ fn kernels_that_share_a_constant_come_out_equal() {
     let kernels: Vec<_> = fused.entry.instructions().iter().flat_map(|instruction| instruction.op.bodies()).collect();
     assert!(kernels.len() == 2 && kernels[0] == kernels[1]);
 }
+
+#[test]
+fn the_parts_of_a_split_sum_are_not_cut_into_single_rows() {
+    let text = "x = f32[8,2048] parameter(0)  w = f32[2048,2048] parameter(1)
+        ROOT y = f32[8,2048] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    let kernels = outline(&after("matmul-planner,fusion,tile-fusion", text).entry).join(" ");
+    assert_eq!(kernels, "matmul(reshape transpose reshape dot) reduce(reduce)");
+}

@@ -14,6 +14,7 @@ mod plan;
 mod reductions;
 mod simplifier;
 mod stages;
+mod updates;
 
 use expect_test::Expect;
 use hlolift_frontend::{ImportOptions, Literal, Module, import, print};
