@@ -148,7 +148,7 @@ impl Compiled {
         let resolve = |name: &str| hlolift_runtime::symbol(name).or(Some(custom_call));
         let loaded = Arc::new(on_large_stack(|| Ok(self.program.load(&resolve)?))?);
         let function = |(size, module): (usize, &Module)| {
-            Function::new(loaded.clone(), size, self.signatures[size].clone(), module.entry.has_effects())
+            Function::new(loaded.clone(), size, self.signatures[size].clone(), &module.entry)
         };
         Ok(self.graph.modules.iter().enumerate().map(function).collect())
     }

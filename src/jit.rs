@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hlolift_codegen::link::Loaded;
-use hlolift_frontend::{Dims, Literal};
+use hlolift_frontend::{Body, Dims, Instruction, Literal, Op};
+use hlolift_passes::cost::function_work;
 use hlolift_runtime::{Context, ThreadPool};
 use memmap2::MmapMut;
 
@@ -13,6 +14,8 @@ use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Handlers, 
 
 /// The most memory that one array or arena may take.
 const MAX_BYTES: usize = 1 << 38;
+/// In the units of the passes' cost model.
+const BRIEF_WORK: usize = 1 << 15;
 const MAX_TIMED_CALLS: usize = 10_000_000;
 
 /// A compiled program in executable memory, which is freed on drop. Threads may share it.
@@ -22,15 +25,21 @@ pub struct Function {
     size: usize,
     signature: Signature,
     has_effects: bool,
+    is_brief: bool,
+}
+
+/// The memory of one call at a time.
+pub(crate) struct Scratch {
+    arena: MmapMut,
+    /// The addresses of the results and then of the arguments, during a call.
+    addresses: Vec<usize>,
 }
 
 /// What one call at a time needs: an arena, and threads.
 pub struct Instance<'f> {
     function: &'f Function,
-    arena: MmapMut,
+    scratch: Scratch,
     pool: Option<ThreadPool>,
-    /// The addresses of the arguments and then of the results, during a call.
-    addresses: Vec<usize>,
 }
 
 /// An argument: a slice of elements in row-major order, or an [`Array`].
@@ -38,7 +47,8 @@ pub struct Instance<'f> {
 pub struct Input<'a> {
     pub(crate) element: ElementType,
     pub(crate) shape: Option<&'a [usize]>,
-    pub(crate) bytes: &'a [u8],
+    /// `None` if it is in its result's buffer.
+    pub(crate) bytes: Option<&'a [u8]>,
 }
 
 /// Room for a result: a mutable slice of elements, which is filled in row-major order.
@@ -51,13 +61,13 @@ pub struct Output<'a> {
 
 impl<'a, T: Element> From<&'a [T]> for Input<'a> {
     fn from(elements: &'a [T]) -> Self {
-        Input { element: T::TYPE, shape: None, bytes: bytemuck::cast_slice(elements) }
+        Input { element: T::TYPE, shape: None, bytes: Some(bytemuck::cast_slice(elements)) }
     }
 }
 
 impl<'a> From<&'a Array> for Input<'a> {
     fn from(array: &'a Array) -> Self {
-        Input { element: array.ty().element, shape: Some(&array.ty().shape), bytes: array.bytes() }
+        Input { element: array.ty().element, shape: Some(&array.ty().shape), bytes: Some(array.bytes()) }
     }
 }
 
@@ -67,6 +77,20 @@ impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
         // to them. Every bit pattern is a valid number, and a pred result is 0 or 1.
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
         Output { element: T::TYPE, shape: None, bytes }
+    }
+}
+
+impl<'a> Input<'a> {
+    /// An argument of a type that Rust lacks, such as bf16. The bytes need the element's alignment. A type under 8 bits
+    /// takes one byte an element, whose other bits must be clear.
+    pub fn from_bytes(element: ElementType, bytes: &'a [u8]) -> Self {
+        Input { element, shape: None, bytes: Some(bytes) }
+    }
+
+    /// A donated argument that the caller has put in the buffer of its [result](crate::Parameter::alias), where the
+    /// call updates it.
+    pub fn in_place(element: ElementType) -> Self {
+        Input { element, shape: None, bytes: None }
     }
 }
 
@@ -92,7 +116,13 @@ pub(crate) fn is_aligned(element: ElementType, bytes: &[u8]) -> bool {
     bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(element.real().bytes())
 }
 
-fn check(what: &dyn std::fmt::Display, wanted: &ArrayType, Input { element, shape, bytes }: Input) -> Result<()> {
+fn check(
+    what: &dyn std::fmt::Display,
+    wanted: &ArrayType,
+    element: ElementType,
+    shape: Option<&[usize]>,
+    bytes: &[u8],
+) -> Result<()> {
     if element != wanted.element
         || bytes.len() != wanted.bytes()
         || shape.is_some_and(|shape| *shape != wanted.shape[..])
@@ -111,8 +141,16 @@ fn check(what: &dyn std::fmt::Display, wanted: &ArrayType, Input { element, shap
 }
 
 impl Function {
-    pub(crate) fn new(loaded: Arc<Loaded>, size: usize, signature: Signature, has_effects: bool) -> Self {
-        Function { loaded, size, signature, has_effects }
+    pub(crate) fn new(loaded: Arc<Loaded>, size: usize, signature: Signature, entry: &Body) -> Self {
+        let is_straight =
+            |instruction: &Instruction| matches!(instruction.op, Op::Fusion { .. } | Op::Constant(_) | Op::Reshape(_));
+        let is_brief = entry.instructions().iter().all(is_straight) && function_work(entry) <= BRIEF_WORK;
+        Function { loaded, size, signature, has_effects: entry.has_effects(), is_brief }
+    }
+
+    /// Whether every call is over within some microseconds. It has no loop, calls nothing and does little.
+    pub fn is_brief(&self) -> bool {
+        self.is_brief
     }
 
     /// What it takes and gives.
@@ -122,19 +160,78 @@ impl Function {
 
     /// Sets up for calls on this many threads, the caller's included. 0 means one for each core.
     pub fn instance(&self, threads: u32) -> Result<Instance<'_>> {
-        if self.signature.devices > 1 {
-            let devices = self.signature.devices;
-            return Err(Error::usage(format!(
-                "the program runs on {devices} devices; use `run_on_devices` or `device_instances`"
-            )));
-        }
+        self.require_one_device()?;
         self.instance_on((threads != 1).then(|| ThreadPool::new(threads as usize)))
     }
 
+    pub(crate) fn require_one_device(&self) -> Result<()> {
+        match self.signature.devices {
+            1 => Ok(()),
+            devices => Err(Error::usage(format!(
+                "the program runs on {devices} devices; use `run_on_devices` or `device_instances`"
+            ))),
+        }
+    }
+
     pub(crate) fn instance_on(&self, pool: Option<ThreadPool>) -> Result<Instance<'_>> {
-        let arena = allocate(self.loaded.arena_bytes(), &"the arena")?;
+        Ok(Instance { function: self, scratch: self.scratch(None)?, pool })
+    }
+
+    /// Scratch for a call: `spare` if that is large enough.
+    pub(crate) fn scratch(&self, spare: Option<Scratch>) -> Result<Scratch> {
+        if let Some(spare) = spare.filter(|spare| spare.arena.len() >= self.loaded.arena_bytes()) {
+            return Ok(spare);
+        }
         let addresses = Vec::with_capacity(self.signature.parameters.len() + self.signature.results.len());
-        Ok(Instance { function: self, arena, pool, addresses })
+        Ok(Scratch { arena: allocate(self.loaded.arena_bytes(), &"the arena")?, addresses })
+    }
+
+    /// The scratch is from [`Function::scratch`]. The context is null or lives through the call.
+    pub(crate) fn enter(
+        &self,
+        Scratch { arena, addresses }: &mut Scratch,
+        handlers: &mut Handlers,
+        arguments: &[Input],
+        results: &mut [Output],
+        context: *const Context,
+    ) -> Result<()> {
+        let signature = &self.signature;
+        let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
+        if wanted != given {
+            return Err(Error::invalid(format!(
+                "the function has {} arguments and {} results, not {} and {}",
+                wanted.0, wanted.1, given.0, given.1
+            )));
+        }
+        addresses.clear();
+        for (position, (ty, result)) in signature.results.iter().zip(&mut *results).enumerate() {
+            check(&format_args!("result {position}"), ty, result.element, result.shape.as_deref(), result.bytes)?;
+            addresses.push(result.bytes.as_mut_ptr().expose_provenance());
+        }
+        for (parameter, argument) in signature.parameters.iter().zip(arguments) {
+            let (bytes, address) = match (argument.bytes, parameter.alias) {
+                (Some(bytes), _) => (bytes, bytes.as_ptr().expose_provenance()),
+                (None, Some(result)) => (&*results[result].bytes, addresses[result]),
+                (None, None) => {
+                    return Err(Error::invalid(format!("{parameter} is not donated, so it needs a buffer")));
+                }
+            };
+            check(parameter, &parameter.ty, argument.element, argument.shape, bytes)?;
+            addresses.push(address);
+        }
+        let (results, arguments) = addresses.split_at(results.len());
+        // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
+        // all else but an argument that the code allows there. The arena is large enough, page-aligned and this call's
+        // own. The code lives as long as `self`, and touches nothing outside these buffers.
+        let mut call = |context: *const Context| unsafe {
+            self.loaded.entries()[self.size](
+                arguments.as_ptr().cast(),
+                results.as_ptr().cast(),
+                arena.as_mut_ptr(),
+                context.cast_mut().cast(),
+            )
+        };
+        if self.has_effects { handlers.serve(context, call) } else { crate::handlers::outcome(call(context)) }
     }
 }
 
@@ -146,55 +243,12 @@ impl Instance<'_> {
 
     /// As [`call`](Self::call), for a program that calls out.
     pub fn call_with(&mut self, handlers: &mut Handlers, arguments: &[Input], results: &mut [Output]) -> Result<()> {
-        self.enter(handlers, arguments, results, self.context())
+        let context = self.context();
+        self.function.enter(&mut self.scratch, handlers, arguments, results, context)
     }
 
     fn context(&self) -> *const Context {
         self.pool.as_ref().map_or(ptr::null(), |pool| pool.context())
-    }
-
-    /// The context is null or lives through the call.
-    fn enter(
-        &mut self,
-        handlers: &mut Handlers,
-        arguments: &[Input],
-        results: &mut [Output],
-        context: *const Context,
-    ) -> Result<()> {
-        let signature = &self.function.signature;
-        let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
-        if wanted != given {
-            return Err(Error::invalid(format!(
-                "the function has {} arguments and {} results, not {} and {}",
-                wanted.0, wanted.1, given.0, given.1
-            )));
-        }
-        self.addresses.clear();
-        for (parameter, &argument) in signature.parameters.iter().zip(arguments) {
-            check(parameter, &parameter.ty, argument)?;
-            self.addresses.push(argument.bytes.as_ptr().expose_provenance());
-        }
-        for (position, (ty, result)) in signature.results.iter().zip(results).enumerate() {
-            check(
-                &format_args!("result {position}"),
-                ty,
-                Input { element: result.element, shape: result.shape.as_deref(), bytes: result.bytes },
-            )?;
-            self.addresses.push(result.bytes.as_mut_ptr().expose_provenance());
-        }
-        let (arguments, results) = self.addresses.split_at(arguments.len());
-        // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
-        // all else. The arena is large enough, page-aligned and this instance's own. The code lives
-        // as long as `self.function`, and touches nothing outside these buffers.
-        let mut call = |context: *const Context| unsafe {
-            self.function.loaded.entries()[self.function.size](
-                arguments.as_ptr().cast(),
-                results.as_ptr().cast(),
-                self.arena.as_mut_ptr(),
-                context.cast_mut().cast(),
-            )
-        };
-        if self.function.has_effects { handlers.serve(context, call) } else { crate::handlers::outcome(call(context)) }
     }
 
     /// Calls the function, and returns its results in new arrays.
@@ -249,10 +303,10 @@ impl Instance<'_> {
             .zip(&mut buffers)
             .map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()]))
             .collect();
-        self.enter(handlers, &arguments, &mut results, context)?;
+        self.function.enter(&mut self.scratch, handlers, &arguments, &mut results, context)?;
         while again() {
             handlers.rewind_feed();
-            self.enter(handlers, &arguments, &mut results, context)?;
+            self.function.enter(&mut self.scratch, handlers, &arguments, &mut results, context)?;
         }
         Ok(types
             .iter()

@@ -25,9 +25,13 @@
 mod arrays;
 mod bindings;
 pub mod build;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod compiled;
 mod devices;
 mod error;
+mod executor;
 mod explain;
 mod files;
 mod given;
@@ -48,9 +52,7 @@ pub use arrays::{Array, Arrays, Element};
 pub use compiled::Compiled;
 pub use devices::Shards;
 pub use error::{Error, ErrorKind, Result};
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use files::destination;
+pub use executor::Executor;
 pub use files::write_file;
 pub use graph::{Graph, PassInfo, passes};
 pub use handlers::Handlers;
@@ -64,6 +66,3 @@ pub use package::runtime_library;
 pub use program::Program;
 pub use shape_cache::ShapeCache;
 pub use signature::{Parameter, Signature};
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use temporary::without_temporary_files;

@@ -30,6 +30,9 @@ pub struct Options {
     pub disabled_passes: Vec<String>,
     /// Values for parameters, which become constants and leave the argument list.
     pub weights: Arrays,
+    /// Whether the keys `arr_N` of the weights count the constants that JAX has hoisted into parameters. If not, such a key
+    /// is refused for one of those.
+    pub counts_hoisted: bool,
     /// Shapes for parameters with symbolic dimensions, by key. A key that stands several times compiles the program for
     /// several sizes: the first takes each key's first shape, and so on. A key that stands once serves all sizes.
     pub shapes: Vec<(String, Vec<usize>)>,

@@ -101,7 +101,7 @@ impl Program {
             let mut module = module?;
             given.check_shapes(&module)?;
             donate(&mut module, &options.donated)?;
-            warnings = given.weights.bind(&mut module, given.are_all_given)?;
+            warnings = given.weights.bind(&mut module, given.are_all_given || options.counts_hoisted)?;
             modules.push(module);
         }
         if modules.is_empty() {

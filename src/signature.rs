@@ -20,6 +20,10 @@ pub struct Signature {
     pub results: Vec<ArrayType>,
     /// For each result that is the size of a bounded dimension of the array before it, that dimension.
     pub result_sizes: Vec<Option<usize>>,
+    /// The positions of the tokens among the program's own arguments, which the function does not take.
+    pub token_arguments: Vec<usize>,
+    /// The positions of the tokens among the program's own results, which the function does not give.
+    pub token_results: Vec<usize>,
     /// How many devices run the function together. With more than one, the types here are those of one device's shards.
     pub devices: usize,
     /// How each argument lies over the devices. Empty for one device.
@@ -139,6 +143,8 @@ impl Signature {
             parameters,
             results: module.results.clone(),
             result_sizes: module.result_sizes.clone(),
+            token_arguments: module.token_arguments.clone(),
+            token_results: module.token_results.clone(),
             devices,
         }
     }

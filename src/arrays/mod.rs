@@ -69,13 +69,12 @@ fn checked_type(element: ElementType, shape: &[usize]) -> Result<ArrayType> {
 /// The array with the unused bits of each byte clear, and each pred 0 or 1, as compiled code expects.
 fn canonical(literal: Literal) -> Literal {
     let element = literal.ty().element;
-    if element.bits() >= 8 || literal.bytes().iter().all(|byte| byte >> element.bits() == 0) {
+    if element.is_canonical(literal.bytes()) {
         return literal;
     }
-    let clean = |&byte: &u8| {
-        if element == ElementType::Pred { u8::from(byte != 0) } else { byte & ((1 << element.bits()) - 1) }
-    };
-    Literal::new(literal.ty().clone(), literal.bytes().iter().map(clean).collect())
+    let mut bytes = literal.bytes().to_vec();
+    element.canonicalise(&mut bytes);
+    Literal::new(literal.ty().clone(), bytes)
 }
 
 impl Array {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::{ElementType, Options, Program, Result, Rounding};
 use clap::{Args, Parser, Subcommand};
-use hlolift::{ElementType, Options, Program, Result, Rounding};
 
-use crate::files::{self, Output};
+use super::files::{self, Output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -195,7 +195,7 @@ pub struct Source {
 
     /// Allow rewrites that change results for speed: all of them, or those listed
     #[arg(long, value_name = "winograd,finite", require_equals = true, help_heading = "Precision")]
-    fast_math: Option<Option<hlolift::FastMath>>,
+    fast_math: Option<Option<crate::FastMath>>,
     /// Drop the roundings between operations on half-precision floats
     #[arg(long, help_heading = "Precision")]
     excess_precision: bool,
@@ -300,7 +300,7 @@ impl Source {
         options.target = self.target.clone();
         options.cpu = self.cpu.clone().or(options.cpu);
         options.vector_bits = self.vector_bits;
-        options.fast_math = self.fast_math.map_or(options.fast_math, |list| list.unwrap_or(hlolift::FastMath::ALL));
+        options.fast_math = self.fast_math.map_or(options.fast_math, |list| list.unwrap_or(crate::FastMath::ALL));
         options.excess_precision = self.excess_precision;
         options.store_as = self.store_as;
         options.conversions = self.convert.clone();

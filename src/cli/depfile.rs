@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hlolift::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// `OUTPUT: INPUT...`, escaped as C compilers do it.
 pub fn rule<'a>(output: &'a Path, inputs: impl Iterator<Item = &'a Path>) -> Result<String> {

@@ -5,7 +5,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use hlolift::{Arrays, Error, ErrorKind, Program, Result, destination};
+use crate::files::destination;
+use crate::{Arrays, Error, ErrorKind, Program, Result};
 use same_file::{Handle, is_same_file};
 
 /// A file that the command will write.
@@ -59,7 +60,7 @@ pub fn declare(outputs: Vec<Output>) -> Result<()> {
 }
 
 fn outputs() -> impl Iterator<Item = &'static Output> {
-    OUTPUTS.get().expect("the outputs are declared first").iter()
+    OUTPUTS.get().into_iter().flatten()
 }
 
 /// Refuses an input that is also an output.

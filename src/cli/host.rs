@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use hlolift::{Array, Arrays, Error, ErrorKind, Handlers, Request, RequestKind, Result, status};
+use crate::{Array, Arrays, Error, ErrorKind, Handlers, Request, RequestKind, Result, status};
 use libloading::Library;
 
-use crate::arguments::Call;
-use crate::{files, print};
+use super::arguments::Call;
+use super::{files, print};
 
 type CustomCall = unsafe extern "C" fn(*const *const u8, *const *mut u8, *const u8, usize) -> i32;
 

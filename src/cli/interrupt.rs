@@ -1,6 +1,7 @@
 //! Has a signal that ends the command take its temporary files along.
 
-use hlolift::{Error, ErrorKind, Result, without_temporary_files};
+use crate::temporary::without_temporary_files;
+use crate::{Error, ErrorKind, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use hlolift::{Array, Error, ErrorKind, Handlers, Instance, Result, Shards, Signature};
+use crate::{Array, Error, ErrorKind, Handlers, Instance, Result, Shards, Signature};
 use mpi::Threading;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Root, Source};
 
-use crate::arguments::Call;
-use crate::host::{self, Host};
-use crate::{exit_status, run};
+use super::arguments::Call;
+use super::host::{self, Host};
+use super::{exit_status, run};
 
 /// MPI counts a message's bytes in an `int`.
 const PIECE_BYTES: usize = 1 << 30;

@@ -3,16 +3,14 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use hlolift::{
-    Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind, Function, Options, Result, Signature,
-};
+use crate::{Array, ArrayType, Arrays, Compiled, ElementType, Error, ErrorKind, Function, Options, Result, Signature};
 use hlolift_frontend::element_text;
 
-use crate::arguments::{Bench, Call, Run};
-use crate::host::{self, Host};
+use super::arguments::{Bench, Call, Run};
+use super::host::{self, Host};
 #[cfg(feature = "mpi")]
-use crate::ranks;
-use crate::{files, generate, import, print};
+use super::ranks;
+use super::{files, generate, import, print};
 
 #[cfg(not(feature = "mpi"))]
 mod ranks {

@@ -54,6 +54,8 @@ fn for_each_case(usual: Range<u64>, (program, literal): Source, check: impl Fn(u
             results: entry.types(entry.results()),
             entry,
             parameters,
+            token_arguments: Vec::new(),
+            token_results: Vec::new(),
             is_seeded: false,
             devices: None,
             ignored_devices: None,

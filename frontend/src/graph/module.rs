@@ -12,6 +12,9 @@ pub struct Module {
     pub results: Vec<ArrayType>,
     /// For each result that holds the size of a bounded dimension of the array before it, that dimension.
     pub result_sizes: Vec<Option<usize>>,
+    /// Which of the text's own arguments, and which of its results, are tokens. The function has none.
+    pub token_arguments: Vec<usize>,
+    pub token_results: Vec<usize>,
     /// Whether the last parameter is not the text's, but the u64 seed of its unseeded random numbers.
     pub is_seeded: bool,
     /// `None` for a program that runs on one.

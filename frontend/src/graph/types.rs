@@ -79,6 +79,20 @@ impl ElementType {
         self.bits().div_ceil(8)
     }
 
+    /// Whether no byte of these elements has a bit set that the type does not use, as compiled code expects.
+    pub fn is_canonical(self, bytes: &[u8]) -> bool {
+        self.bits() >= 8 || bytes.iter().fold(0, |all, byte| all | byte) >> self.bits() == 0
+    }
+
+    /// Clears those bits. Any pred that is not 0 becomes 1.
+    pub fn canonicalise(self, bytes: &mut [u8]) {
+        match self.bits() {
+            1 => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            bits @ ..8 => bytes.iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
+            _ => {}
+        }
+    }
+
     pub fn is_float(self) -> bool {
         self.kind() == ElementKind::Float
     }

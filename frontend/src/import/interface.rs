@@ -84,9 +84,11 @@ impl<'t> Importer<'t> {
         let mut scope = Scope::new(self, &frame);
         let run = || scope.run(&function.body, &terms, &function.result_types);
         let returned = self.entering(self.program.entry, function.name, run)?;
-        let mut leaves = Vec::new();
-        for name in &function.body.returned {
-            leaves.extend_from_slice(&scope.named(name)?.declared.leaves);
+        let (mut leaves, mut token_results) = (Vec::new(), Vec::new());
+        for (position, name) in function.body.returned.iter().enumerate() {
+            let declared = &scope.named(name)?.declared;
+            leaves.extend_from_slice(&declared.leaves);
+            token_results.extend(matches!(declared.tree, Type::Token).then_some(position));
         }
         let returned = self.results_over_devices(function, returned, &leaves)?;
         let results: Vec<_> = returned.iter().map(|term| term.ty()).collect();
@@ -118,6 +120,8 @@ impl<'t> Importer<'t> {
             parameters,
             results,
             result_sizes: leaves.iter().map(|leaf| leaf.size_of).collect(),
+            token_arguments: (0..declared.len()).filter(|&i| matches!(declared[i].tree, Type::Token)).collect(),
+            token_results,
             devices: self.grid.devices(),
             ignored_devices: self.grid.ignored,
             is_seeded: self.draws_random_numbers || arguments.last().is_some_and(random::is_printed_seed),

@@ -1,4 +1,4 @@
-//! `aot-compile`: the command line over the library.
+//! `aot-compile`: the command line over the library. The program and the Python package both start it here.
 
 mod arguments;
 mod depfile;
@@ -11,24 +11,37 @@ mod progress;
 mod ranks;
 mod run;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::{Compiled, Error, ErrorKind, Graph, Options, Program, Result, write_file};
 use arguments::{Command, CommandLine, Compile, Draw, Explain, Opt, Source};
-use clap::{CommandFactory, Parser};
-use hlolift::{Compiled, Error, ErrorKind, Graph, Options, Program, Result, write_file};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 const FAULTY_INPUT: u8 = 1;
 const WRONG_COMMAND_LINE: u8 = 2;
 const OUR_BUG: u8 = 70;
 
-fn main() -> ExitCode {
-    let command_line = CommandLine::parse();
-    let Ok(outcome) = std::panic::catch_unwind(|| execute(command_line)) else { return OUR_BUG.into() };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+/// Runs the command, whose name is the first word, and returns its exit status. A process can do so once.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let command_line = CommandLine::parse_from(words);
+    let Ok(outcome) = std::panic::catch_unwind(|| execute(command_line)) else { return OUR_BUG };
+    let Err(error) = outcome else { return 0 };
     eprintln!("error: {error}");
-    exit_status(&error).into()
+    exit_status(&error)
+}
+
+/// Applies the command's options that shape code to `options`.
+pub fn with_flags(options: Options, flags: &[String]) -> Result<Options> {
+    let command = Source::augment_args(clap::Command::new("hlolift").disable_help_flag(true));
+    let words = ["hlolift", "program"].into_iter().chain(flags.iter().map(String::as_str));
+    let source = command.try_get_matches_from(words).and_then(|matches| Source::from_arg_matches(&matches));
+    let refuse = |fault: clap::Error| {
+        let text = fault.to_string();
+        Error::usage(text.trim_start_matches("error: ").split("\n\nUsage").next().unwrap_or_default())
+    };
+    source.map_err(refuse)?.options(options)
 }
 
 fn execute(command_line: CommandLine) -> Result<()> {
@@ -45,7 +58,7 @@ fn execute(command_line: CommandLine) -> Result<()> {
         Some(Command::Opt(arguments)) => opt(&arguments),
         Some(Command::Graph(arguments)) => draw(&arguments),
         Some(Command::Explain(arguments)) => explain(&arguments),
-        Some(Command::Runtime { output }) => write_file(output, hlolift::runtime_library()?),
+        Some(Command::Runtime { output }) => write_file(output, crate::runtime_library()?),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut CommandLine::command(), "aot-compile", &mut script);
@@ -146,10 +159,10 @@ fn draw(arguments: &Draw) -> Result<()> {
 
 fn opt(arguments: &Opt) -> Result<()> {
     let text = if arguments.list {
-        let line = |pass: hlolift::PassInfo| {
+        let line = |pass: crate::PassInfo| {
             format!("{:24}{}{}\n", pass.name, pass.summary, if pass.is_optional { " (optional)" } else { "" })
         };
-        hlolift::passes().into_iter().map(line).collect()
+        crate::passes().into_iter().map(line).collect()
     } else {
         after_passes(&arguments.source, &arguments.passes)?.to_hlo()
     };
