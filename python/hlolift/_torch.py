@@ -44,7 +44,9 @@ def trace(module: torch.nn.Module, examples: Examples) -> Traced:
         raise Error("keyword arguments can be neither bound nor state")
     args, kwargs = pytree.tree_map(_tensor, (given_args, given_kwargs))
     program = torch.export.export(module, args, kwargs)
-    if program.graph_signature.buffers_to_mutate or program.graph_signature.user_inputs_to_mutate:
+    # Only a functional program lists what it changes.
+    functional = program.run_decompositions({}).graph_signature
+    if functional.buffers_to_mutate or functional.user_inputs_to_mutate:
         raise Error("the module changes a buffer or an argument, which a call would lose; call its `eval()` first")
     leaves = pytree.tree_leaves((args, kwargs))
     owners = [position for position, arg in enumerate((*args, kwargs)) for _ in pytree.tree_leaves(arg)]

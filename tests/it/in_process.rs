@@ -1,6 +1,6 @@
 //! The JIT.
 
-use hlolift::{ErrorKind, Options, Program};
+use hlolift::{ElementType, ErrorKind, Executor, Handlers, Input, Options, Program};
 
 use crate::{array, assert_probabilities, example, program};
 
@@ -104,4 +104,19 @@ fn ndarray_views_must_be_dense_and_have_the_whole_shape() {
     assert_probabilities(&rows.as_slice().unwrap()[2..]);
     assert!(instance.call(&[(&x).try_into().unwrap()], &mut [(&mut flat).try_into().unwrap()]).is_err());
     assert!(hlolift::Input::try_from(&x.t()).is_err());
+}
+
+#[test]
+fn an_executor_serves_several_functions_and_updates_donated_arguments_in_place() {
+    let load = |text: &str| Program::from_text(text).compile(&Options::native()).unwrap().load().unwrap();
+    let doubles = "ENTRY e { x = f32[3] parameter(0)  ROOT y = f32[3] add(x, x) }";
+    let donating = load(&format!("HloModule m, input_output_alias={{ {{}}: (0, {{}}) }}\n{doubles}"));
+    let plain = load(doubles);
+    let (executor, mut state) = (Executor::new(2), [1.0f32, 2.0, 3.0]);
+    let mut call = |function, argument| {
+        executor.call(function, &mut Handlers::new(), &[argument], &mut [(&mut state[..]).into()]).map(|()| state)
+    };
+    assert_eq!(call(&donating, Input::in_place(ElementType::F32)).unwrap(), [2.0, 4.0, 6.0]);
+    assert_eq!(call(&plain, X[3..].into()).unwrap(), [8.0, 10.0, 12.0]);
+    assert!(call(&plain, Input::in_place(ElementType::F32)).unwrap_err().to_string().contains("not donated"));
 }
