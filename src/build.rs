@@ -22,7 +22,7 @@ use crate::{Arrays, Compiled, Error, Options, Program, Result, package, write_fi
 /// symbols also hold a hash of its code and weights, so the models of different crates never stand in for each other.
 #[derive(Clone, Debug)]
 pub struct Build {
-    program: PathBuf,
+    programs: Vec<PathBuf>,
     weights: Vec<PathBuf>,
     options: Options,
     features: RustFeatures,
@@ -33,7 +33,20 @@ impl Build {
     /// Starts from any file that [`Program::read`] takes.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let features = RustFeatures { threads: false, allocation: true };
-        Build { program: program.into(), weights: Vec::new(), options: Options::default(), features, out_dir: None }
+        Build {
+            programs: vec![program.into()],
+            weights: Vec::new(),
+            options: Options::default(),
+            features,
+            out_dir: None,
+        }
+    }
+
+    /// Adds a program that shares the weights and the arena. Each is then a module of its file's name, inside one that
+    /// is called `model` unless an option gives another name.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.programs.push(path.into());
+        self
     }
 
     /// Binds the parameters that an `.npz` or `.safetensors` file names, or a sharded checkpoint's `index.json`.
@@ -75,15 +88,16 @@ impl Build {
         }
     }
 
-    /// Compiles, writes `NAME.rs` and a static library, and tells cargo to link that and when to rerun.
+    /// Compiles, writes `NAME.rs` and a static library, and tells cargo to link that and when to rerun. With
+    /// [`Options::external_weights`] it writes `NAME.weights` too.
     pub fn try_compile(self) -> Result<()> {
-        let Build { program, weights, mut options, features, out_dir } = self;
+        let Build { programs, weights, mut options, features, out_dir } = self;
         let folder = out_dir.or(env::var_os("OUT_DIR").map(PathBuf::from));
         let folder = folder
             .ok_or_else(|| Error::usage("OUT_DIR is not set: run this from a build script, or give `out_dir`"))?;
         let folder_text = for_cargo(&folder)?;
         let watch = |path: &Path| for_cargo(path).map(|path| println!("cargo::rerun-if-changed={path}"));
-        watch(&program)?;
+        programs.iter().try_for_each(|program| watch(program))?;
         for path in &weights {
             options.weights.append(Arrays::read(path)?);
         }
@@ -96,13 +110,19 @@ impl Build {
             options.target = env::var("TARGET").ok();
             options.cpu = options.cpu.or(has_v4.then(|| "x86-64-v4".to_owned()));
         }
-        let compiled = Program::read(&program)?.compile(&options)?;
+        let compiled = match &programs.iter().map(Program::read).collect::<Result<Vec<_>>>()?[..] {
+            [only] => only.compile(&options)?,
+            several => Program::import_all(several, &options)?.compile()?,
+        };
         compiled.warnings().iter().for_each(|warning| println!("cargo::warning={warning}"));
         let (name, prefix) = (compiled.name(), symbol_prefix(&compiled)?);
-        let (object, library) = (compiled.program.to_object(&prefix)?, format!("lib{prefix}.a"));
+        let (object, library) = (compiled.object_with(Some(&prefix))?.to_bytes(), format!("lib{prefix}.a"));
         remove_libraries(&folder, name);
         write_file(folder.join(&library), package::archive(&[("model.o", &object)], &compiled.program.target)?)?;
         write_file(folder.join(format!("{name}.rs")), rust_module(&compiled, &prefix, features))?;
+        if options.external_weights {
+            compiled.write_weights(folder.join(format!("{name}.weights")))?;
+        }
         println!("cargo::rustc-link-search=native={folder_text}");
         println!("cargo::rustc-link-lib=static:+verbatim={library}");
         Ok(())
@@ -117,7 +137,7 @@ fn for_cargo(path: &Path) -> Result<&str> {
 /// `hlolift_NAME_HASH`. A linker takes the first symbol of a name, and the first library, so both are named by contents.
 fn symbol_prefix(compiled: &Compiled) -> Result<String> {
     let stem = format!("hlolift_{}", compiled.name());
-    Ok(format!("{stem}_{:032x}", xxh3_128(&compiled.program.to_object(&stem)?)))
+    Ok(format!("{stem}_{:032x}", xxh3_128(&compiled.object_with(Some(&stem))?.to_bytes())))
 }
 
 /// Cargo keeps the folder between builds, where the libraries of earlier contents would pile up.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hlolift_codegen::backend::{BackendError, CRANELIFT_BITS};
-use hlolift_codegen::link::{LinkError, NamedCode, Program};
+use hlolift_codegen::link::{LinkError, NamedCode, Object, Program, Symbols};
 use hlolift_codegen::{CodegenOptions, Compilation, Launch, compile};
 use hlolift_frontend::Module;
 
+use crate::files::write_with;
 use crate::graph::on_large_stack;
 use crate::package::OutputKind;
-use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings, write_file};
+use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings};
 
 /// A call fits a thread with 512 KiB of stack. The rest of that is for the runtime, and for the caller's own frames.
 const MOST_STACK_BYTES: usize = 448 << 10;
@@ -22,6 +23,14 @@ pub struct Compiled {
     pub(crate) program: Program,
     pub(crate) launches: Vec<Launch>,
     signatures: Vec<Signature>,
+}
+
+/// One program of an object.
+pub(crate) struct Export<'c> {
+    pub name: String,
+    /// One for each size, as is each symbol.
+    pub signatures: &'c [Signature],
+    pub symbols: Vec<String>,
 }
 
 impl From<LinkError> for Error {
@@ -39,7 +48,8 @@ impl From<LinkError> for Error {
 impl Compiled {
     pub(crate) fn generate(mut graph: Graph, instrument: bool) -> Result<Self> {
         let start = Instant::now();
-        let options = CodegenOptions { keep_listings: graph.dump.is_some(), instrument };
+        let (keep_listings, external_weights) = (graph.dump.is_some(), graph.external_weights);
+        let options = CodegenOptions { keep_listings, instrument, external_weights };
         let Compilation { program, launches, listings } = match compile(&graph.modules, &graph.target, options) {
             Ok(compilation) => compilation,
             // Cranelift's own back end has every instruction, so the user still gets the right results.
@@ -75,7 +85,34 @@ impl Compiled {
         self.program.externals().iter().any(|name| hlolift_runtime::symbol(name).is_some())
     }
 
-    /// The function's C name.
+    /// The programs, whose symbols are their names unless there is a prefix that makes them unique.
+    pub(crate) fn exports(&self, prefix: Option<&str>) -> Vec<Export<'_>> {
+        let export = |(name, modules): (String, std::ops::Range<usize>)| {
+            let stem = prefix.map_or(name.clone(), |prefix| format!("{prefix}_{name}"));
+            let symbol = |size| if modules.len() == 1 { stem.clone() } else { format!("{stem}_size{size}") };
+            Export { symbols: (0..modules.len()).map(symbol).collect(), name, signatures: &self.signatures[modules] }
+        };
+        self.graph.named_modules().into_iter().map(export).collect()
+    }
+
+    pub(crate) fn object_with(&self, prefix: Option<&str>) -> Result<Object<'_>> {
+        let entries: Vec<String> = self.exports(prefix).into_iter().flat_map(|export| export.symbols).collect();
+        let prefix = prefix.unwrap_or(self.name()).to_owned();
+        let mut taken =
+            ["arena_bytes", "cpu_supported", "set_weights"].map(|suffix| format!("{prefix}_{suffix}")).to_vec();
+        for symbol in &entries {
+            bindings::check_export(symbol)?;
+            if taken.contains(symbol) {
+                return Err(Error::usage(format!(
+                    "two things in the object would be called `{symbol}`; rename a program"
+                )));
+            }
+            taken.push(symbol.clone());
+        }
+        Ok(self.program.to_object(&Symbols { prefix, entries })?)
+    }
+
+    /// The function's C name, or the name of several programs' library.
     pub fn name(&self) -> &str {
         &self.graph.name
     }
@@ -85,7 +122,7 @@ impl Compiled {
         &self.signatures[0]
     }
 
-    /// A signature for each size that [`Options::shapes`](crate::Options::shapes) gives.
+    /// A signature for each size that [`Options::shapes`](crate::Options::shapes) gives, of each program in turn.
     pub fn signatures(&self) -> &[Signature] {
         &self.signatures
     }
@@ -112,8 +149,7 @@ impl Compiled {
 
     /// The bytes of an object file for the target. A function with a name of the C library's is refused.
     pub fn object(&self) -> Result<Vec<u8>> {
-        bindings::check_export(&self.program.entry_symbol(self.name(), 0))?;
-        Ok(self.program.to_object(self.name())?)
+        Ok(self.object_with(None)?.to_bytes())
     }
 
     /// A header that declares the function, for C99 and C++.
@@ -124,16 +160,30 @@ impl Compiled {
     /// Writes a static library if the path ends in `.a`, a shared one for `.so`, `.so.1` or `.dylib`, and else the
     /// object file. Windows' `.lib` and `.dll` are refused. The libraries need the `cli` feature.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let bytes = match OutputKind::of(path.as_ref())? {
-            OutputKind::Object => self.object()?,
+        let path = path.as_ref();
+        match OutputKind::of(path)? {
+            OutputKind::Object => {
+                let object = self.object_with(None)?;
+                write_with(path, |file| object.write(file))
+            }
             #[cfg(feature = "cli")]
-            OutputKind::StaticLibrary => self.static_library()?,
+            OutputKind::StaticLibrary => self.write_static_library(path),
             #[cfg(feature = "cli")]
-            OutputKind::SharedLibrary => self.shared_library()?,
+            OutputKind::SharedLibrary => {
+                self.link(|library| write_with(path, |file| std::io::copy(library, file).map(drop)))
+            }
             #[cfg(not(feature = "cli"))]
-            _ => return Err(Error::usage("writing a library needs hlolift's `cli` feature")),
-        };
-        write_file(path, bytes)
+            _ => Err(Error::usage("writing a library needs hlolift's `cli` feature")),
+        }
+    }
+
+    /// Writes the weights that [`Options::external_weights`](crate::Options::external_weights) leaves out of the object.
+    pub fn write_weights(&self, path: impl AsRef<Path>) -> Result<()> {
+        let external = self
+            .program
+            .external
+            .ok_or_else(|| Error::usage("the weights are in the object; set `external_weights`"))?;
+        write_with(path.as_ref(), |file| self.program.write_weights(external, file))
     }
 
     /// Makes it callable in this process. The target must be one that this machine can run. Of several sizes, it
@@ -142,7 +192,7 @@ impl Compiled {
         Ok(self.load_sizes()?.swap_remove(0))
     }
 
-    /// As [`Compiled::load`], with a function for each size. They share their weights and kernels.
+    /// As [`Compiled::load`], with a function for each size of each program. They share their weights and kernels.
     pub fn load_sizes(&self) -> Result<Vec<Function>> {
         let custom_call = hlolift_runtime::custom_call_as_request as *const u8;
         let resolve = |name: &str| hlolift_runtime::symbol(name).or(Some(custom_call));

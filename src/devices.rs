@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use hlolift_frontend::{Literal, Op, Placement, SliceDim};
+use hlolift_frontend::{Op, Placement, SliceDim};
 use hlolift_passes::evaluate::evaluate_op;
 use hlolift_runtime::{FloatMode, ThreadPool, stack_to_request, status};
 
@@ -83,7 +83,7 @@ impl Shards {
                 memory[offset * width..][..run.len()].copy_from_slice(run);
             }
         }
-        Ok(Array(Literal::shared(whole.clone(), std::sync::Arc::new(memory), 0..whole.bytes())))
+        Ok(Array::in_memory(&whole, memory))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A program between its text and its machine code, and the passes over it.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +15,13 @@ use crate::{Compiled, Error, ErrorKind, Result, Signature, write_file};
 /// An imported program, which passes rewrite. See [`Program::import`](crate::Program::import).
 #[derive(Clone)]
 pub struct Graph {
-    /// One for each size.
+    /// One for each size of each program.
     pub(crate) modules: Vec<Module>,
     pub(crate) name: String,
-    /// The offset of each newline in the text. Bytecode has no lines.
+    /// If there are several programs: each one's name, and its modules.
+    pub(crate) programs: Vec<(String, Range<usize>)>,
+    pub(crate) external_weights: bool,
+    /// The offset of each newline in the text. Bytecode has no lines, nor have several programs.
     pub(crate) line_ends: Option<Vec<usize>>,
     pub(crate) target: Target,
     pub(crate) pipeline: pipeline::Options,
@@ -101,6 +105,53 @@ pub(crate) fn custom_calls(modules: &[Module]) -> Vec<String> {
 }
 
 impl Graph {
+    /// Several programs as one library, in which each is a function of its own name. They share equal weights, kernels
+    /// and one size of arena, whose symbols start with `name`. Their options must ask for the same code.
+    pub fn join(name: &str, graphs: impl IntoIterator<Item = Graph>) -> Result<Graph> {
+        let (name, mut graphs) = (crate::bindings::function_name(Some(name), "".as_ref())?, graphs.into_iter());
+        let mut all = graphs.next().ok_or_else(|| Error::usage("a library needs at least one program"))?;
+        all.programs = all.named_modules();
+        for graph in graphs {
+            let code = |graph: &Graph| {
+                let pipeline::Options { unoptimised, disabled, precision, fast_math, .. } = graph.pipeline.clone();
+                let devices = graph.modules[0].devices.as_ref().map(|devices| devices.count);
+                (
+                    format!("{:?}", graph.target),
+                    unoptimised,
+                    disabled,
+                    precision,
+                    fast_math,
+                    devices,
+                    graph.external_weights,
+                )
+            };
+            if code(&graph) != code(&all) {
+                return Err(Error::usage(format!(
+                    "`{}` and `{}` cannot share a library, as their targets, options or numbers of devices differ",
+                    all.name, graph.name
+                )));
+            }
+            let first = all.modules.len();
+            let moved = |(name, own): (String, Range<usize>)| (name, first + own.start..first + own.end);
+            all.programs.extend(graph.named_modules().into_iter().map(moved));
+            all.modules.extend(graph.modules);
+            all.warnings.extend(graph.warnings);
+            all.timings[0].1 += graph.timings[0].1;
+        }
+        // A header's macros are in upper case.
+        let mut seen = HashSet::new();
+        if let Some((twice, _)) = all.programs.iter().find(|(name, _)| !seen.insert(name.to_ascii_uppercase())) {
+            return Err(Error::usage(format!("two programs would both be the function `{twice}`; rename one")));
+        }
+        all.pipeline.shares_weights = all.modules.len() > 1;
+        Ok(Graph { name, line_ends: None, ..all })
+    }
+
+    /// Each program's name, and its modules.
+    pub(crate) fn named_modules(&self) -> Vec<(String, Range<usize>)> {
+        if self.programs.is_empty() { vec![(self.name.clone(), 0..self.modules.len())] } else { self.programs.clone() }
+    }
+
     /// What the compiled function will take and give. Of several sizes, this and the text and drawings show the first.
     pub fn signature(&self) -> Signature {
         Signature::of(&self.modules[0])
@@ -175,6 +226,8 @@ impl Graph {
     pub fn compile(mut self) -> Result<Compiled> {
         on_large_stack(|| {
             self.optimise()?;
+            // Only the forms that the modules hold are needed from here on.
+            self.pipeline.packed_weights = Default::default();
             Compiled::generate(self, false)
         })
     }

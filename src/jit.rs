@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hlolift_codegen::link::Loaded;
-use hlolift_frontend::{Body, Dims, Instruction, Literal, Op};
+use hlolift_frontend::{Body, Dims, Instruction, Op};
 use hlolift_passes::cost::function_work;
 use hlolift_runtime::{Context, ThreadPool};
 use memmap2::MmapMut;
@@ -308,10 +308,6 @@ impl Instance<'_> {
             handlers.rewind_feed();
             self.function.enter(&mut self.scratch, handlers, &arguments, &mut results, context)?;
         }
-        Ok(types
-            .iter()
-            .zip(buffers)
-            .map(|(ty, buffer)| Array(Literal::shared(ty.clone(), Arc::new(buffer), 0..ty.bytes())))
-            .collect())
+        Ok(types.iter().zip(buffers).map(|(ty, buffer)| Array::in_memory(ty, buffer)).collect())
     }
 }

@@ -16,7 +16,8 @@ use crate::{Arrays, ElementType, Error, Result};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The compiled function's C name. The default is made from the program file's name.
+    /// The compiled function's C name, which by default is made from the program file's. For several programs, what
+    /// the names of the things that they share start with, which by default is `model`.
     pub name: Option<String>,
     /// A target triple. The default is this machine's.
     pub target: Option<String>,
@@ -33,6 +34,8 @@ pub struct Options {
     /// Whether the keys `arr_N` of the weights count the constants that JAX has hoisted into parameters. If not, such a key
     /// is refused for one of those.
     pub counts_hoisted: bool,
+    /// Leave the weights out of the object, for [`Compiled::write_weights`](crate::Compiled::write_weights).
+    pub external_weights: bool,
     /// Shapes for parameters with symbolic dimensions, by key. A key that stands several times compiles the program for
     /// several sizes: the first takes each key's first shape, and so on. A key that stands once serves all sizes.
     pub shapes: Vec<(String, Vec<usize>)>,
@@ -150,11 +153,11 @@ impl Options {
             target,
             pipeline::Options {
                 machine,
-                shares_weights: false,
                 unoptimised: self.unoptimised,
                 disabled: self.disabled_passes.clone(),
                 precision,
                 fast_math: self.fast_math,
+                ..pipeline::Options::default()
             },
         ))
     }

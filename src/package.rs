@@ -1,6 +1,6 @@
 //! Static and shared libraries: a compiled object, with what it needs of the runtime.
 
-use std::io::Cursor;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
@@ -34,8 +34,34 @@ impl OutputKind {
     }
 }
 
+/// Tells the archive's writer its position, which a pipe cannot.
+struct Counted<W>(W, u64);
+
+impl<W: Write> Write for Counted<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|&count| self.1 += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl<W> Seek for Counted<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        if to == SeekFrom::Current(0) { Ok(self.1) } else { Err(io::ErrorKind::NotSeekable.into()) }
+    }
+}
+
 /// A static library of objects with these file names, in the format that the target's linker reads.
 pub(crate) fn archive(objects: &[(&str, &[u8])], target: &Target) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    write_archive(objects, target, &mut bytes)
+        .map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot make an archive: {cause}")))?;
+    Ok(bytes)
+}
+
+fn write_archive(objects: &[(&str, &[u8])], target: &Target, out: impl Write) -> io::Result<()> {
     let kind = match target.triple().binary_format.to_string().as_str() {
         "macho" => ArchiveKind::Darwin,
         "coff" => ArchiveKind::Coff,
@@ -45,10 +71,7 @@ pub(crate) fn archive(objects: &[(&str, &[u8])], target: &Target) -> Result<Vec<
         .iter()
         .map(|&(name, bytes)| NewArchiveMember::new(bytes, &DEFAULT_OBJECT_READER, name.to_owned()))
         .collect();
-    let mut bytes = Cursor::new(Vec::new());
-    write_archive_to_stream(&mut bytes, &members, kind, false, None)
-        .map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot make an archive: {cause}")))?;
-    Ok(bytes.into_inner())
+    write_archive_to_stream(&mut Counted(out, 0), &members, kind, false, None)
 }
 
 #[cfg(feature = "cli")]
@@ -56,11 +79,15 @@ pub use with_runtime::runtime_library;
 
 #[cfg(feature = "cli")]
 mod with_runtime {
+    use std::fs::File;
+    use std::io::Read;
     use std::process::Command;
 
     use super::*;
+    use crate::files::write_with;
     use crate::{Compiled, temporary};
 
+    const MODEL: &str = "model.o";
     const THREADS: (&str, &[u8]) = ("hlolift_threads.o", include_bytes!(concat!(env!("OUT_DIR"), "/threads.o")));
     const DEVICES: (&str, &[u8]) = ("hlolift_devices.o", include_bytes!(concat!(env!("OUT_DIR"), "/devices.o")));
     const LINALG: (&str, &[u8]) = ("hlolift_linalg.o", include_bytes!(concat!(env!("OUT_DIR"), "/linalg.o")));
@@ -77,13 +104,21 @@ mod with_runtime {
         archive(&[THREADS, DEVICES, LINALG].into_iter().chain(MPI).collect::<Vec<_>>(), &host)
     }
 
+    fn failed(what: &str, cause: &dyn std::fmt::Display) -> Error {
+        Error::new(ErrorKind::System, format!("{what}: {cause}"))
+    }
+
+    fn no_space(cause: io::Error) -> Error {
+        failed("cannot use the temporary folder", &cause)
+    }
+
     impl Compiled {
         fn mpi_part(&self) -> Option<(&'static str, &'static [u8])> {
             MPI.filter(|_| self.signature().devices > 1)
         }
 
-        /// The object, and then the parts of the runtime that go with it.
-        fn with_runtime<'a>(&self, object: &'a [u8]) -> Result<Vec<(&'static str, &'a [u8])>> {
+        /// The parts of the runtime that go with the object.
+        fn runtime_parts(&self) -> Result<Vec<(&'static str, &'static [u8])>> {
             let target = &self.program.target;
             if !target.is_host() {
                 let triple = target.triple();
@@ -91,7 +126,7 @@ mod with_runtime {
                     "a library holds this machine's runtime; for {triple}, write a .o file"
                 )));
             }
-            Ok([("model.o", object), THREADS]
+            Ok([THREADS]
                 .into_iter()
                 .chain(self.needs_linalg().then_some(LINALG))
                 .chain((self.signature().devices > 1).then_some(DEVICES))
@@ -101,16 +136,27 @@ mod with_runtime {
 
         /// The bytes of a static library that holds the runtime too. Needs the `cli` feature.
         pub fn static_library(&self) -> Result<Vec<u8>> {
-            archive(&self.with_runtime(&self.object()?)?, &self.program.target)
+            let (parts, object) = (self.runtime_parts()?, self.object()?);
+            archive(&[&[(MODEL, &object[..])], &parts[..]].concat(), &self.program.target)
+        }
+
+        pub(crate) fn write_static_library(&self, path: &Path) -> Result<()> {
+            let (parts, object) = (self.runtime_parts()?, self.object()?);
+            let members = [&[(MODEL, &object[..])], &parts[..]].concat();
+            write_with(path, |file| write_archive(&members, &self.program.target, file))
         }
 
         /// The bytes of a shared library that holds the runtime too, linked by `$CC` or `cc`, or with MPI by `$MPICC` or `mpicc`.
         /// Needs the `cli` feature.
         pub fn shared_library(&self) -> Result<Vec<u8>> {
-            let failed =
-                |what: &str, cause: &dyn std::fmt::Display| Error::new(ErrorKind::System, format!("{what}: {cause}"));
-            let no_space = |cause: std::io::Error| failed("cannot use the temporary folder", &cause);
-            let object = self.object()?;
+            let mut bytes = Vec::new();
+            self.link(|library| library.read_to_end(&mut bytes).map_err(no_space))?;
+            Ok(bytes)
+        }
+
+        /// Links a shared library in a temporary folder, and has `keep` read it.
+        pub(crate) fn link<T>(&self, keep: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+            let (parts, object) = (self.runtime_parts()?, self.object_with(None)?);
             let (_listing, folder) = temporary::listed(tempfile::tempdir).map_err(no_space)?;
             let (variable, default) = if self.mpi_part().is_some() { ("MPICC", "mpicc") } else { ("CC", "cc") };
             let compiler = std::env::var(variable).unwrap_or_default();
@@ -123,7 +169,10 @@ mod with_runtime {
             if cfg!(target_vendor = "apple") && !self.custom_calls().is_empty() {
                 command.arg("-Wl,-undefined,dynamic_lookup");
             }
-            for (name, bytes) in self.with_runtime(&object)? {
+            let model = folder.path().join(MODEL);
+            File::create(&model).and_then(|mut file| object.write(&mut file)).map_err(no_space)?;
+            command.arg(model);
+            for (name, bytes) in parts {
                 std::fs::write(folder.path().join(name), bytes).map_err(no_space)?;
                 command.arg(folder.path().join(name));
             }
@@ -138,7 +187,7 @@ mod with_runtime {
             if !output.status.success() {
                 return Err(failed(&format!("`{linker}` failed"), &String::from_utf8_lossy(&output.stderr).trim()));
             }
-            std::fs::read(library).map_err(no_space)
+            keep(&mut File::open(library).map_err(no_space)?)
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::given::Given;
 use crate::graph::{custom_calls, on_large_stack};
 use crate::keys::{self, Label};
 use crate::options::Size;
+use crate::weights::Unused;
 use crate::{Compiled, Error, Graph, Options, Result};
 
 /// The largest file that is read.
@@ -88,25 +89,49 @@ impl Program {
         on_large_stack(|| self.import_for(options, &[]))
     }
 
+    /// As [`Program::import`] and then [`Graph::join`], with one set of options. Each function is named after its file,
+    /// and takes the weights that have its parameters' keys.
+    pub fn import_all(programs: &[Program], options: &Options) -> Result<Graph> {
+        let import = |program: &Program| on_large_stack(|| program.import_part(options, None, &[]));
+        let (graphs, unused): (Vec<_>, Vec<_>) =
+            programs.iter().map(import).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let mut graph = Graph::join(options.name.as_deref().unwrap_or("model"), graphs)?;
+        graph.warn_of_unused(options, unused.into_iter().reduce(Unused::in_both).expect("there is a program"))?;
+        Ok(graph)
+    }
+
     /// As [`Program::import`], where the parameters that no weight binds have these shapes, in order.
     pub(crate) fn import_for(&self, options: &Options, arguments: &[&[usize]]) -> Result<Graph> {
+        let (mut graph, unused) = self.import_part(options, options.name.as_deref(), arguments)?;
+        graph.warn_of_unused(options, unused)?;
+        Ok(graph)
+    }
+
+    /// The graph, and the weights that it leaves for other programs.
+    fn import_part<'o>(
+        &self,
+        options: &'o Options,
+        name: Option<&str>,
+        arguments: &[&[usize]],
+    ) -> Result<(Graph, Unused<'o>)> {
         let (start, (target, mut pipeline), sizes) = (Instant::now(), options.resolve()?, options.sizes()?);
-        let name = crate::bindings::function_name(options.name.as_deref(), Path::new(&self.origin))?;
-        let (mut modules, mut warnings) = (Vec::new(), Vec::new());
+        let name = crate::bindings::function_name(name, Path::new(&self.origin))?;
+        let (mut modules, mut warnings, mut unused) = (Vec::new(), Vec::new(), None);
         for size in &sizes {
             let (module, given) = on_large_stack(|| self.module(options, size, arguments))?;
             if !given.suits_size && sizes.len() > 1 {
                 continue;
             }
-            let mut module = module?;
+            // A weight that binds nothing may be why the import fails.
+            let mut module = module.or_else(|fault| given.weights.unused().warning().and(Err(fault)))?;
             given.check_shapes(&module)?;
             donate(&mut module, &options.donated)?;
             warnings = given.weights.bind(&mut module, given.are_all_given || options.counts_hoisted)?;
             modules.push(module);
+            unused = Some(given.weights.unused());
         }
-        if modules.is_empty() {
-            return Err(Error::invalid("the arguments have the shapes of none of the sizes that are given"));
-        }
+        let unused = unused
+            .ok_or_else(|| Error::invalid("the arguments have the shapes of none of the sizes that are given"))?;
         for module in &mut modules {
             on_large_stack(|| {
                 hlolift_passes::partition::partition(module);
@@ -118,16 +143,17 @@ impl Program {
                 "the program is annotated for {count} devices, but is one function on whole arrays; choose with `--annotations split` or `ignore`"
             ));
         }
-        let called = custom_calls(&modules);
-        let unused = options.externs.iter().filter(|target| !called.contains(target));
-        warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
         pipeline.shares_weights = sizes.len() > 1;
         let timings = vec![("import", start.elapsed())];
         let line_ends = match &self.contents {
             Contents::Text(text) => Some(text.match_indices('\n').map(|(offset, _)| offset).collect()),
             Contents::Bytecode(_) => None,
         };
-        Ok(Graph { modules, name, line_ends, target, pipeline, dump: options.dump.clone(), warnings, timings })
+        let (programs, external_weights, dump) = (Vec::new(), options.external_weights, options.dump.clone());
+        Ok((
+            Graph { modules, name, programs, external_weights, line_ends, target, pipeline, dump, warnings, timings },
+            unused,
+        ))
     }
 
     /// Compiles it, as [`Program::import`] and then [`Graph::compile`] do.
@@ -166,6 +192,17 @@ impl Program {
             Some(given) => Ok((module, given?)),
             None => Err(module.expect_err("an import that succeeds has asked for the shapes")),
         }
+    }
+}
+
+impl Graph {
+    /// For the weights and the custom calls of the options that no program has.
+    fn warn_of_unused(&mut self, options: &Options, weights: Unused) -> Result<()> {
+        self.warnings.extend(weights.warning()?);
+        let called = custom_calls(&self.modules);
+        let unused = options.externs.iter().filter(|target| !called.contains(target));
+        self.warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
+        Ok(())
     }
 }
 

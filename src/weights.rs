@@ -16,7 +16,40 @@ pub(crate) const HOISTED: &str = "a closed-over array that JAX has hoisted into 
 pub(crate) const KEEP_EMBEDDED: &str = "to keep such arrays in the text, export after `jax.config.update(\"jax_embedded_constants_max_bytes\", 2**31 - 1)`";
 
 /// The weight for each parameter of the text.
-pub(crate) struct Weights<'a>(Matched<'a>);
+pub(crate) struct Weights<'a> {
+    matched: Matched<'a>,
+    /// What an error says of the parameters, if none has a weight.
+    unbound: Option<String>,
+}
+
+/// The weights that no parameter takes.
+pub(crate) struct Unused<'a> {
+    entries: Vec<&'a Entry>,
+    unbound: Option<String>,
+}
+
+impl Unused<'_> {
+    /// Those that neither of two programs takes.
+    pub fn in_both(mut self, other: Self) -> Self {
+        self.entries.retain(|&entry| other.entries.iter().any(|&theirs| std::ptr::eq(entry, theirs)));
+        Self { unbound: other.unbound.and(self.unbound), ..self }
+    }
+
+    /// It is an error if no weight binds at all.
+    pub fn warning(&self) -> Result<Option<String>> {
+        match (&self.entries[..], &self.unbound) {
+            ([], _) => Ok(None),
+            ([first, ..], Some(listed)) => Err(Error::invalid(format!(
+                "no weight, such as {first}, has the key of a parameter; {listed}\n\
+                note: JAX writes the names of parameters with `as_text(debug_info=True)`"
+            ))),
+            ([only], None) => Ok(Some(format!("{only} is for no parameter, and is left out"))),
+            ([first, others @ ..], None) => {
+                Ok(Some(format!("{first} and {} more arrays are for no parameter, and are left out", others.len())))
+            }
+        }
+    }
+}
 
 impl<'a> Weights<'a> {
     pub fn matched(arrays: &'a Arrays, labels: &[Label]) -> Result<Self> {
@@ -27,19 +60,17 @@ impl<'a> Weights<'a> {
                 keys::listed(labels)
             )));
         }
-        if let Some(first) = matched.unused.first().filter(|_| matched.taken.iter().all(Option::is_none)) {
-            let listed = keys::listed(labels);
-            return Err(Error::invalid(format!(
-                "no weight, such as {first}, has the key of a parameter; {listed}\n\
-                note: JAX writes the names of parameters with `as_text(debug_info=True)`"
-            )));
-        }
-        Ok(Weights(matched))
+        let binds_none = !matched.unused.is_empty() && matched.taken.iter().all(Option::is_none);
+        Ok(Weights { unbound: binds_none.then(|| keys::listed(labels).to_string()), matched })
+    }
+
+    pub fn unused(&self) -> Unused<'a> {
+        Unused { entries: self.matched.unused.clone(), unbound: self.unbound.clone() }
     }
 
     /// The weight for the parameter of this number.
     pub fn get(&self, number: usize) -> Option<&'a Entry> {
-        self.0.taken.get(number).copied().flatten()
+        self.matched.taken.get(number).copied().flatten()
     }
 
     /// Returns the warnings. `are_all_given` if every parameter has a weight or an argument, which shows that the
@@ -62,14 +93,7 @@ impl<'a> Weights<'a> {
                 Label::from(parameter)
             )
         }));
-        warnings.extend(match self.0.unused[..] {
-            [] => None,
-            [only] => Some(format!("{only} is for no parameter, and is left out")),
-            [first, ref others @ ..] => {
-                Some(format!("{first} and {} more arrays are for no parameter, and are left out", others.len()))
-            }
-        });
-        if self.0.taken.iter().any(Option::is_some) {
+        if self.matched.taken.iter().any(Option::is_some) {
             self.substitute(module)?;
         }
         Ok(warnings)

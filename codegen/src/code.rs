@@ -8,6 +8,15 @@ use cranelift_codegen::isa::unwind::systemv;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
 
+/// What a program has if its constants are in a file. Their symbol is then a pointer to them.
+#[derive(Clone, Copy, Debug)]
+pub struct ExternalWeights {
+    /// The function that checks the file, and sets the pointer.
+    pub setter: FunctionId,
+    /// The words that the file starts with.
+    pub header: [u64; 8],
+}
+
 /// What code refers to outside itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Symbol {

@@ -26,7 +26,8 @@ pub struct Compilation {
 pub fn compile(modules: &[Module], target: &Target, options: Options) -> Result<Compilation, BackendError> {
     let (plans, devices) =
         (plan(modules, target.machine()), modules[0].devices.as_ref().map_or(1, |devices| devices.count));
-    let Functions { emitted, entries, constants, launches, listings } = program::emit(&plans, devices, target, options);
+    let Functions { emitted, entries, constants, external, launches, listings } =
+        program::emit(&plans, devices, target, options);
     let compile = |(name, function)| {
         let code = stacker::maybe_grow(BACKEND_STACK, 8 * BACKEND_STACK, || backend::compile(function))?;
         Ok(NamedCode { name, code })
@@ -37,6 +38,7 @@ pub fn compile(modules: &[Module], target: &Target, options: Options) -> Result<
         functions: functions.into_iter().collect::<Result<_, _>>()?,
         entries,
         constants: constants.into_iter().map(|(offset, literal)| (offset, Arc::new(literal) as SharedBytes)).collect(),
+        external,
         arena_bytes: plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0),
     };
     Ok(Compilation { program, launches, listings })

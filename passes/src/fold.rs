@@ -50,7 +50,7 @@ pub fn fold_constants(root: &Body) -> Body {
             };
             let effort = match &instruction.op {
                 op if is_fast(op) => 0,
-                Op::Effect { .. } => return None,
+                Op::Effect { .. } | Op::ForEach { .. } => return None,
                 Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier | Op::RuntimeCall(_) | Op::Extended(_) => {
                     return None;
                 }
@@ -126,9 +126,9 @@ impl Folder {
             matches!(op, Op::Iota { .. }) || matches!(op, Op::Broadcast { .. }) && bytes > operands[0].ty().bytes();
         if bytes <= limit && !spreads && peak <= PASSING_BYTES.max(PASSING_GROWTH * weight) {
             let operands: Option<Vec<Literal>> = operands.iter().map(|&operand| self.evaluate(operand)).collect();
-            return Some(
-                evaluate_op(op, &operands?).ok()?.into_iter().map(|literal| self.constant(builder, literal)).collect(),
-            );
+            let results = evaluate_op(op, operands.as_ref()?).ok()?;
+            operands.iter().flatten().for_each(Literal::release);
+            return Some(results.into_iter().map(|literal| self.constant(builder, literal)).collect());
         }
         let results = builder.push(op.clone(), operands);
         if results.len() == 1 && depth <= MOST_DEPTH {

@@ -7,6 +7,8 @@ pub mod cost;
 mod empty;
 pub mod evaluate;
 pub mod fast_math;
+mod formula;
+mod grid;
 pub mod machine;
 mod pointwise;
 mod retype;
@@ -15,6 +17,7 @@ mod scatter_update;
 pub mod selection;
 pub mod shapes;
 pub mod sorting;
+mod view;
 
 // Clean-ups, which run at several stages.
 mod cse;

@@ -6,6 +6,7 @@ use hlolift_frontend::{Body, Module};
 
 use crate::fast_math::FastMath;
 use crate::machine::Machine;
+pub use crate::matmul::PackedWeights;
 use crate::precision::Precision;
 use crate::stage::Stage;
 use crate::{
@@ -17,8 +18,9 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub machine: Machine,
-    /// Programs of several sizes go into one object, so how weights are stored must not depend on their other operand.
+    /// Several programs or sizes go into one object, so how weights are stored must not depend on their other operand.
     pub shares_weights: bool,
+    pub packed_weights: PackedWeights,
     /// Run only the passes that code generation needs.
     pub unoptimised: bool,
     /// Names of optional passes to skip.
@@ -88,7 +90,10 @@ const MOVEMENT: Pass = optional("movement-rewriter", "Stores small arrays as vec
     staging::rewrite_movement(f, o.machine)
 });
 const MATMULS: Pass = required("matmul-planner", "Gives each dot its register tile, packing and split-K", |f, o| {
-    matmul::plan_matmuls(f, o.machine, o.shares_weights)
+    matmul::plan_matmuls(f, o.machine, &o.packed_weights, o.shares_weights)
+});
+const QUANTISED: Pass = optional("quantised-matmul", "Keeps quantised weights packed for their matmuls", |f, o| {
+    matmul::plan_quantised(f, o.machine, &o.packed_weights)
 });
 const REDUCTIONS: Pass = optional("reduction-splitter", "Does large reductions in two steps", |f, o| {
     reductions::split_reductions(f, o.machine.core)
@@ -156,6 +161,10 @@ const EXPANDING: &[&Pass] = &[
 
 const OPTIMISING: &[&Pass] = &[
     &SIMPLIFY,
+    // Folding would decode quantised weights, and those of dead instructions too.
+    &DCE,
+    &QUANTISED,
+    &DCE,
     &FOLD,
     // Dead instructions would count against unrolling a loop.
     &DCE,

@@ -13,7 +13,7 @@ use crate::evaluate::evaluate_op;
 use crate::retype::{ComputeAs, translate};
 use crate::rewrite::{Usage, map_functions, one, rebuild};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Precision {
     /// Drop the roundings between operations on floats narrower than f32.
     pub excess: bool,
@@ -25,7 +25,7 @@ pub struct Precision {
 }
 
 /// A rounding to a narrower format, after each operation with one of these opcodes, or after all that compute.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rounding {
     pub exponent_bits: u32,
     pub mantissa_bits: u32,

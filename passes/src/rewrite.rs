@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 /// What a function is to the instruction that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Usage {
-    /// The entry, a callee, a branch or part of a loop: it is planned, and launches kernels.
+    /// The entry, a callee, a branch, a task or part of a loop: it is planned, and launches kernels.
     Control,
     /// The inside of a fusion.
     Fused,
@@ -19,7 +19,7 @@ impl Usage {
     pub fn inside(self, op: &Op) -> Self {
         match op {
             _ if self == Self::Scalar => self,
-            Op::While { .. } | Op::Case(_) | Op::Call(_) => self,
+            Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::ForEach { .. } => self,
             Op::Fusion { .. } => Self::Fused,
             _ => Self::Scalar,
         }

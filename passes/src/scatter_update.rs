@@ -4,7 +4,7 @@
 
 use hlolift_frontend::{Body, Dims, ElementType, IndexingDims, Term, Terms};
 
-use crate::pointwise::{is_elementwise, map};
+use crate::pointwise::is_elementwise;
 
 pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option<Terms<'b>> {
     let (builder, count) = (x[0].builder, x.len() / 2);
@@ -37,7 +37,7 @@ pub fn as_update<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Option
     }
     let old: Terms = inputs.iter().map(|input| input.dynamic_slice(&starts, &sizes)).collect();
     let arguments: Terms = old.iter().copied().chain(updates.iter().map(|update| update.reshape(&sizes))).collect();
-    let new = map(body, &arguments);
+    let new = body.map(&arguments);
     let guarded = |i: usize| inside.map_or(new[i], |inside| inside.select(new[i], old[i]));
     Some((0..count).map(|i| inputs[i].dynamic_update_slice(guarded(i), &starts)).collect())
 }

@@ -6,7 +6,7 @@
 """
 
 from ._api import compile, jit
-from ._model import Model, Report
+from ._model import Model, Report, save
 from ._native import Error, __version__
 
-__all__ = ["Error", "Model", "Report", "__version__", "compile", "jit"]
+__all__ = ["Error", "Model", "Report", "__version__", "compile", "jit", "save"]

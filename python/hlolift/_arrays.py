@@ -58,7 +58,7 @@ def as_numpy(value: Any) -> Array:
 def dense(value: Any) -> Array:
     """As compiled code reads an array: row-major, aligned, in this machine's byte order, and with no stray bits."""
     array = as_numpy(value)
-    array = np.require(array, array.dtype.newbyteorder("=") if array.dtype.kind in "iufc" else None, "CAE")
+    array = np.require(array, array.dtype.newbyteorder("=") if array.dtype.kind in "iufc" else None, ["C", "A", "E"])
     element = element_of(array.dtype)
     if element == "pred":
         return np.asarray(array.view(np.uint8).astype(bool))

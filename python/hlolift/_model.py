@@ -46,17 +46,19 @@ class Model(_native.Function):
     """A compiled function, from `hlolift.compile`. Any thread may call it, and it returns NumPy arrays."""
 
     _called: _native.Compiled
-    _for_saving: Callable[[], _native.Compiled]
+    # The program with its flags, and whether those choose the CPU.
+    _source: tuple[_native.Source, list[str]]
+    _is_chosen: bool
     _parameters: list[Parameter]
 
-    def save(self, path: File, *, header: File | None = None) -> None:
-        """Writes an object (`.o`) or a library (`.a`, `.so`), and a header for C and C++.
+    def save(self, path: File, *, header: File | None = None, external_weights: File | None = None) -> None:
+        """Writes an object (`.o`) or a library (`.a`, `.so`), a header for C and C++, and perhaps the weights apart.
 
         Unless `cpu` or `target` was given, the code is for the command's default CPU, and not only for this one.
         """
-        if header is not None and Path(header).resolve() == Path(path).resolve():
-            raise Error(f"the header would overwrite {path}")
-        self._for_saving().write(Path(path), None if header is None else Path(header))
+        files, is_external = _outputs(path, header, external_weights), external_weights is not None
+        is_ready = self._is_chosen and not is_external
+        (self._called if is_ready else _native.Source.compile([self._source], None, is_external)).write(*files)
 
     def explain(self) -> Report:
         """The signature, the memory and the kernels."""
@@ -69,6 +71,31 @@ class Model(_native.Function):
     def __repr__(self) -> str:
         shown = [*map(str, self._parameters[:8]), *["..."] * (len(self._parameters) > 8)]
         return f"hlolift.Model({', '.join(shown)})"
+
+
+def _outputs(path: File, *others: File | None) -> tuple[Path, Path | None, Path | None]:
+    header, weights = (None if other is None else Path(other) for other in others)
+    given = [file.resolve() for file in (Path(path), header, weights) if file is not None]
+    for file in given:
+        if given.count(file) > 1:
+            raise Error(f"two outputs would overwrite each other in {file}")
+    return Path(path), header, weights
+
+
+def save(
+    models: Sequence[Model],
+    path: File,
+    *,
+    name: str = "model",
+    header: File | None = None,
+    external_weights: File | None = None,
+) -> None:
+    """As `Model.save`, for several models with names of their own, which then share equal weights and one arena.
+
+    `name` starts the symbols that they share, such as `model_arena_bytes`.
+    """
+    files = _outputs(path, header, external_weights)
+    _native.Source.compile([model._source for model in models], name, external_weights is not None).write(*files)
 
 
 def _source(traced: Traced, weights: Weights) -> _native.Source:
@@ -102,7 +129,7 @@ def _convention(traced: Traced, parameters: list[Parameter], result_count: int) 
 def build(traced: Traced, *, threads: int, weights: Weights, options: Mapping[str, Any]) -> Model:
     source, words = _source(traced, weights), traced.flags + flags(options)
     is_chosen = options.get("cpu") is not None or options.get("target") is not None
-    compiled = source.compile(words if is_chosen else [*words, "--cpu=native"])
+    compiled = _native.Source.compile([(source, words if is_chosen else [*words, "--cpu=native"])], None, False)
     for warning in compiled.warnings:
         warnings.warn(warning, stacklevel=3)
     parameters = [
@@ -118,5 +145,5 @@ def build(traced: Traced, *, threads: int, weights: Weights, options: Mapping[st
         raise Error("the function changes a variable, which a call would lose; pass it as `state` and return it")
     model = Model(compiled, _convention(traced, parameters, compiled.result_count), threads)
     model._called, model._parameters = compiled, parameters
-    model._for_saving = (lambda: compiled) if is_chosen else (lambda: source.compile(words))
+    model._source, model._is_chosen = (source, words), is_chosen
     return model

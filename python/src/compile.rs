@@ -5,7 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hlolift::{Arrays, Options, Program, write_file};
+use hlolift::{Arrays, Graph, Options, Program, write_file};
 use pyo3::prelude::*;
 
 use crate::arrays::from_numpy;
@@ -60,9 +60,29 @@ impl Source {
         Ok(Self { program: Program::from_reader(program, origin).map_err(raise)?.into(), options })
     }
 
-    fn compile(&self, py: Python, flags: Vec<String>) -> PyResult<Compiled> {
-        let (program, options) = (self.program.clone(), hlolift::cli::with_flags(self.options.clone(), &flags));
-        let compiled = interruptibly(py, move || program.compile(&options?))?;
+    /// Compiles sources, each with its flags. With a name they are a library, and without one there is just one.
+    #[staticmethod]
+    #[pyo3(signature = (sources, name, external_weights))]
+    fn compile(
+        py: Python,
+        sources: Vec<(PyRef<Self>, Vec<String>)>,
+        name: Option<String>,
+        external_weights: bool,
+    ) -> PyResult<Compiled> {
+        let prepare = |(source, flags): &(PyRef<Self>, Vec<String>)| {
+            let mut options = hlolift::cli::with_flags(source.options.clone(), flags).map_err(raise)?;
+            options.external_weights = external_weights;
+            Ok((source.program.clone(), options))
+        };
+        let sources = sources.iter().map(prepare).collect::<PyResult<Vec<_>>>()?;
+        let compiled = interruptibly(py, move || {
+            let mut graphs =
+                sources.iter().map(|(program, options)| program.import(options)).collect::<Result<Vec<_>, _>>()?;
+            match name {
+                Some(name) => Graph::join(&name, graphs)?.compile(),
+                None => graphs.remove(0).compile(),
+            }
+        })?;
         Ok(Compiled(compiled.map_err(raise)?.into()))
     }
 }
@@ -101,9 +121,13 @@ impl Compiled {
         self.0.explain()
     }
 
-    #[pyo3(signature = (path, header))]
-    fn write(&self, py: Python, path: PathBuf, header: Option<PathBuf>) -> PyResult<()> {
-        let write_header = |()| header.map_or(Ok(()), |header| write_file(header, self.0.header()));
-        py.detach(|| self.0.write(path).and_then(write_header)).map_err(raise)
+    #[pyo3(signature = (path, header, weights))]
+    fn write(&self, py: Python, path: PathBuf, header: Option<PathBuf>, weights: Option<PathBuf>) -> PyResult<()> {
+        let write = || {
+            self.0.write(path)?;
+            weights.iter().try_for_each(|weights| self.0.write_weights(weights))?;
+            header.iter().try_for_each(|header| write_file(header, self.0.header()))
+        };
+        py.detach(write).map_err(raise)
     }
 }

@@ -49,6 +49,10 @@ pub mod status {
     pub const SIZE_OUT_OF_BOUNDS: i32 = -1002;
     /// The platform index selects a branch that holds what hlolift cannot run, such as a call for a GPU.
     pub const OTHER_PLATFORM: i32 = -1003;
+    /// The model's weights are in a file, which it has not been given.
+    pub const NO_WEIGHTS: i32 = -1004;
+    /// These bytes are not the whole file of this model's weights, or are not aligned.
+    pub const WRONG_WEIGHTS: i32 = -1005;
     /// The context is for another number of devices than the program. Nothing has run.
     pub const WRONG_DEVICE_COUNT: i32 = -1010;
     /// Another device has failed, or is gone.

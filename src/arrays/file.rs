@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use hlolift_frontend::Storage;
+use hlolift_frontend::{Owner, Storage};
 
 use super::entry::{Contents, Entry};
 use super::{numpy, safetensors};
@@ -35,7 +35,23 @@ pub(super) unsafe fn mapped(file: File) -> io::Result<Storage> {
         return copied(file);
     }
     // SAFETY: the mapping is only read, and the caller vouches for the file.
-    Ok(Arc::new(unsafe { memmap2::Mmap::map(&file)? }))
+    Ok(Arc::new(Mapped(unsafe { memmap2::Mmap::map(&file)? })))
+}
+
+struct Mapped(memmap2::Mmap);
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Owner for Mapped {
+    #[cfg(unix)]
+    fn release(&self, range: std::ops::Range<usize>) {
+        // SAFETY: the mapping is shared and only read, so its pages come back from the file with the same bytes.
+        let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
 }
 
 enum Parsed {

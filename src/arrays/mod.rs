@@ -12,7 +12,8 @@ mod text;
 
 use std::sync::Arc;
 
-use hlolift_frontend::{Literal, MAX_RANK};
+use hlolift_frontend::{Literal, MAX_RANK, Owner};
+use memmap2::MmapMut;
 
 pub(crate) use entry::Entry;
 pub(crate) use feed::Feed;
@@ -69,7 +70,7 @@ fn checked_type(element: ElementType, shape: &[usize]) -> Result<ArrayType> {
 /// The array with the unused bits of each byte clear, and each pred 0 or 1, as compiled code expects.
 fn canonical(literal: Literal) -> Literal {
     let element = literal.ty().element;
-    if element.is_canonical(literal.bytes()) {
+    if literal.scan(|bytes| element.is_canonical(bytes)) {
         return literal;
     }
     let mut bytes = literal.bytes().to_vec();
@@ -121,6 +122,21 @@ impl Array {
         }
         let mut memory = allocate(self.bytes().len(), self.ty())?;
         memory.copy_from_slice(self.bytes());
-        Ok(Array(Literal::shared(self.ty().clone(), Arc::new(memory), 0..self.bytes().len())))
+        Ok(Array::in_memory(self.ty(), memory))
+    }
+
+    /// The array at the start of memory from [`allocate`].
+    pub(crate) fn in_memory(ty: &ArrayType, memory: MmapMut) -> Self {
+        Array(Literal::shared(ty.clone(), Arc::new(Anonymous(memory)), 0..ty.bytes()))
     }
 }
+
+struct Anonymous(MmapMut);
+
+impl AsRef<[u8]> for Anonymous {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Owner for Anonymous {}

@@ -118,7 +118,8 @@ pub(super) fn read_archive(storage: &Storage) -> Result<Vec<(Option<String>, Con
             Some(start) if member.compression() == CompressionMethod::Stored => {
                 // Reading it through checks its checksum.
                 let length = io::copy(&mut member, &mut io::sink()).map_err(damaged);
-                length.and_then(|length| read_array(storage, start as usize..(start + length) as usize))
+                let range = length.map(|length| start as usize..(start + length) as usize);
+                range.inspect(|range| storage.release(range.clone())).and_then(|range| read_array(storage, range))
             }
             _ => inflate(member).and_then(|bytes| {
                 let range = 0..bytes.len();

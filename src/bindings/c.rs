@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use hlolift_runtime::status::{self, NO_HANDLER, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS};
+use hlolift_runtime::status::{self, NO_HANDLER, NO_WEIGHTS, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS, WRONG_WEIGHTS};
 
 use super::{parameter_words, sizes};
+use crate::compiled::Export;
 use crate::weights::HOISTED;
 use crate::{ArrayType, Compiled, ElementType, Shards, Signature};
 
@@ -139,8 +140,7 @@ static inline int32_t {name}_call(
 }
 
 /// The table of a program's sizes, and the functions that pick from it.
-fn picker(compiled: &Compiled) -> String {
-    let (name, signatures) = (compiled.name(), compiled.signatures());
+fn picker(Export { name, signatures, symbols }: &Export) -> String {
     let (upper, axes, count) = (name.to_ascii_uppercase(), sizes::axes(signatures), signatures.len());
     let each_axis = |text: &dyn Fn(&str) -> String, separator| {
         axes.iter().map(|axis| text(&axis.word)).collect::<Vec<_>>().join(separator)
@@ -149,7 +149,7 @@ fn picker(compiled: &Compiled) -> String {
         let list = |numbers: Vec<usize>| numbers.iter().map(|number| format!("{number}, ")).collect::<String>();
         format!(
             "    {{{}, {}{{{}0}}, {{{}0}}}},\n",
-            compiled.program.entry_symbol(name, size),
+            symbols[size],
             list(axes.iter().map(|axis| axis.lengths[size]).collect()),
             list(signatures[size].parameters.iter().map(|parameter| parameter.ty.bytes()).collect()),
             list(signatures[size].results.iter().map(ArrayType::bytes).collect()),
@@ -206,13 +206,38 @@ fn calls_out(compiled: &Compiled) -> String {
     format!("\n{}\n/* The model calls out:\n{calls} */\n{declarations}", include_str!("requests.h"))
 }
 
+/// The functions of one program's sizes.
+fn program(export: &Export) -> String {
+    let (upper, Signature { parameters, results, .. }) = (export.name.to_ascii_uppercase(), &export.signatures[0]);
+    let mut text =
+        format!("\n#define {upper}_ARG_COUNT {}\n#define {upper}_RESULT_COUNT {}\n", parameters.len(), results.len());
+    text.extend(export.symbols.iter().zip(export.signatures).map(|(symbol, signature)| function(symbol, signature)));
+    text.extend((export.signatures.len() > 1).then(|| picker(export)));
+    text
+}
+
+fn external_weights(compiled: &Compiled) -> String {
+    let Some(external) = compiled.program.external else { return String::new() };
+    let (name, bytes) = (compiled.name(), size_of_val(&external.header) + compiled.program.constant_bytes());
+    format!(
+        r#"
+#define HLOLIFT_NO_WEIGHTS ({NO_WEIGHTS}) /* The model has not been given its weights. */
+#define HLOLIFT_WRONG_WEIGHTS ({WRONG_WEIGHTS}) /* They are not this model's whole file, or are not aligned. */
+
+/* Checks the file of weights, mapped or read, and keeps a pointer to it for all later calls. It must be aligned to
+ * 16 bytes, and 64 are faster. Returns HLOLIFT_OK, or HLOLIFT_WRONG_WEIGHTS with nothing changed. */
+#define {}_WEIGHTS_BYTES {bytes}
+int32_t {name}_set_weights(const void *file, size_t bytes);
+"#,
+        name.to_ascii_uppercase()
+    )
+}
+
 pub(crate) fn c_header(compiled: &Compiled) -> String {
     let (name, signatures) = (compiled.name(), compiled.signatures());
     let (upper, arena_bytes) = (name.to_ascii_uppercase(), compiled.program.exported_arena_bytes());
-    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
-    let entry = |(size, signature)| function(&compiled.program.entry_symbol(name, size), signature);
-    let mut functions: String = signatures.iter().enumerate().map(entry).collect();
-    functions.extend((signatures.len() > 1).then(|| picker(compiled)));
+    let programs: String = compiled.exports(None).iter().map(program).collect();
+    let weights = external_weights(compiled);
     let devices = if signatures[0].devices > 1 { devices(&upper, signatures[0].devices) } else { String::new() };
     let calls_out = calls_out(compiled);
     format!(
@@ -249,10 +274,7 @@ extern const size_t {name}_arena_bytes;
 
 /* 1 if this CPU can run the function, and 0 if a call would crash. */
 int32_t {name}_cpu_supported(void);
-
-#define {upper}_ARG_COUNT {argument_count}
-#define {upper}_RESULT_COUNT {result_count}
-{functions}
+{weights}{programs}
 #ifdef __cplusplus
 }}
 #endif

@@ -9,6 +9,8 @@ mod sizes;
 use std::collections::HashSet;
 
 pub(crate) use c::c_header;
+#[cfg(feature = "cli")]
+pub(crate) use names::library_name;
 pub(crate) use names::{check_export, check_extern, function_name};
 pub(crate) use rust::{RustFeatures, rust_module};
 

@@ -49,6 +49,13 @@ pub(crate) fn function_name(given: Option<&str>, file: &Path) -> Result<String> 
     }
 }
 
+/// `model` for `libmodel.so.1`.
+#[cfg(feature = "cli")]
+pub(crate) fn library_name(file: &Path) -> String {
+    let stem = file.file_prefix().unwrap_or_default().to_string_lossy();
+    function_name(None, Path::new(stem.strip_prefix("lib").unwrap_or(&stem))).expect("a name is made to suit")
+}
+
 /// Refuses a symbol that a linker would take in place of the C library's, for the whole program and without a word.
 pub(crate) fn check_export(symbol: &str) -> Result<()> {
     let reason = match symbol {

@@ -7,6 +7,7 @@ use hlolift_frontend::{Effect, Recipient};
 
 use super::parameter_words;
 use super::sizes::{self, Axis};
+use crate::compiled::Export;
 use crate::{ArrayType, Compiled, ElementType, Signature};
 
 /// What the module may use beside `core`.
@@ -148,65 +149,77 @@ fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &
     text
 }
 
-/// The module for an object whose symbols start with `prefix`.
+/// A word as a field's or a module's name. No other word starts or ends with an underscore.
+fn identifier(mut word: String) -> String {
+    if word.starts_with(|c: char| c.is_ascii_digit()) {
+        word.insert(0, '_');
+    } else if KEYWORDS.split_whitespace().any(|keyword| keyword == word) {
+        word.push('_');
+    }
+    word
+}
+
+/// The module for an object whose symbols start with `prefix`. Several programs are modules inside it.
 pub(crate) fn rust_module(compiled: &Compiled, prefix: &str, features: RustFeatures) -> String {
-    let (name, signatures, arena_bytes) = (compiled.name(), compiled.signatures(), compiled.arena_bytes());
-    let (mut arguments, mut results) = (Arrays::default(), Arrays::default());
-    for (position, mut field) in parameter_words(&signatures[0]).into_iter().enumerate() {
-        // No other word starts or ends with an underscore.
-        if field.starts_with(|c: char| c.is_ascii_digit()) {
-            field.insert(0, '_');
-        } else if KEYWORDS.split_whitespace().any(|keyword| keyword == field) {
-            field.push('_');
-        }
-        arguments.add(&field, false, &signatures.iter().map(|size| &size.parameters[position].ty).collect::<Vec<_>>());
-    }
-    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
-    for number in 0..result_count {
-        let types: Vec<_> = signatures.iter().map(|size| &size.results[number]).collect();
-        results.add(&format!("result_{number}"), true, &types);
-    }
-    let has_sizes = signatures.len() > 1;
-    let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
-    let (mut declarations, mut entries) = (String::new(), String::new());
-    for size in 0..signatures.len() {
-        let symbol = compiled.program.entry_symbol(prefix, size);
-        let _ = writeln!(
-            declarations,
-            "    #[link_name = \"{symbol}\"]\n    fn entry{size}(args: *const *const u8, results: *const *mut u8, arena: *mut Arena, context: *mut u8) -> i32;"
-        );
-        let _ = write!(entries, "entry{size}, ");
-    }
-    let entry = if has_sizes { format!("[{entries}][size.0]") } else { "entry0".to_owned() };
-    let parameters = format!(
-        "{}arguments: {}, results: {}",
-        if_sizes("size: Size, "),
-        arguments.type_name("Arguments", "'_"),
-        results.type_name("Results", "'_")
-    );
+    let exports = compiled.exports(Some(prefix));
     let is_request = |effect: &Arc<Effect>| !matches!(effect.recipient, Recipient::Function(_));
     let has_requests = crate::graph::effects(&compiled.graph.modules).iter().any(is_request);
-    let calls = calls(features, has_requests, &parameters, &format!("{}arguments, results", if_sizes("size, ")));
-    let (argument_type, result_type) = (arguments.type_name("Arguments", "'a"), results.type_name("Results", "'a"));
-    let Arrays { fields: argument_fields, pointers: argument_pointers, checks: argument_checks } = arguments;
-    let Arrays { fields: result_fields, pointers: result_pointers, checks: result_checks } = results;
+    let mut text = shared(compiled, prefix, exports.iter().any(|export| export.signatures.len() > 1));
+    for export in &exports {
+        let items = program(export, features, has_requests);
+        if compiled.graph.programs.is_empty() {
+            text += &items;
+        } else {
+            let (name, module) = (&export.name, identifier(export.name.to_ascii_lowercase()));
+            let _ = write!(
+                text,
+                "\n/// The program `{name}`.\npub mod {module} {{\nuse super::{{Arena, Error, cpu_supported}};\n{items}}}\n"
+            );
+        }
+    }
+    if compiled.program.external.is_some() {
+        text += &external_weights(prefix);
+    }
+    if compiled.needs_linalg() {
+        text += "\n// The model calls into the runtime, which must be linked.\nuse ::hlolift_runtime as _;\n";
+    }
+    text
+}
+
+fn external_weights(prefix: &str) -> String {
+    format!(
+        r#"
+/// Checks the file of weights, mapped or read, and keeps it for all later calls. It must be aligned to 16 bytes. A file
+/// that is cut short or is another model's is refused.
+///
+/// # Safety
+/// The bytes after its header must not have been changed, and no call of the model may be running.
+pub unsafe fn set_weights(file: &'static [u8]) -> ::core::result::Result<(), Error> {{
+    unsafe extern "C" {{
+        #[link_name = "{prefix}_set_weights"]
+        fn set(file: *const u8, bytes: usize) -> i32;
+    }}
+    // SAFETY: it reads only the slice, which lives for ever.
+    match unsafe {{ set(file.as_ptr(), file.len()) }} {{
+        0 => Ok(()),
+        status => Err(Error::Status(status)),
+    }}
+}}
+"#
+    )
+}
+
+/// What all programs of an object have in common.
+fn shared(compiled: &Compiled, prefix: &str, has_sizes: bool) -> String {
+    let (name, arena_bytes) = (compiled.name(), compiled.arena_bytes());
+    let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
     let length_error =
         if_sizes("    /// The slice of this name has another length than the size's.\n    Length(&'static str),\n");
     let length_message = if_sizes(
         "            Self::Length(name) => ::core::write!(f, \"the length of `{name}` is not the size's\"),\n",
     );
-    let mut text = format!(
+    format!(
         r#"// Written by hlolift.
-
-/// What a call reads.
-#[allow(clippy::type_complexity)]
-pub struct {argument_type} {{
-{argument_fields}}}
-
-/// What a call fills.
-#[allow(clippy::type_complexity)]
-pub struct {result_type} {{
-{result_fields}}}
 
 /// Scratch memory for one call at a time.
 #[repr(C, align(64))]
@@ -238,13 +251,63 @@ impl ::core::fmt::Display for Error {{
 
 impl ::core::error::Error for Error {{}}
 
+unsafe extern "C" {{
+    #[link_name = "{prefix}_cpu_supported"]
+    safe fn cpu_supported() -> i32;
+}}
+"#
+    )
+}
+
+/// The types and the calls of one program.
+fn program(Export { signatures, symbols, .. }: &Export, features: RustFeatures, has_requests: bool) -> String {
+    let (mut arguments, mut results) = (Arrays::default(), Arrays::default());
+    for (position, field) in parameter_words(&signatures[0]).into_iter().map(identifier).enumerate() {
+        arguments.add(&field, false, &signatures.iter().map(|size| &size.parameters[position].ty).collect::<Vec<_>>());
+    }
+    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
+    for number in 0..result_count {
+        let types: Vec<_> = signatures.iter().map(|size| &size.results[number]).collect();
+        results.add(&format!("result_{number}"), true, &types);
+    }
+    let has_sizes = signatures.len() > 1;
+    let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
+    let (mut declarations, mut entries) = (String::new(), String::new());
+    for (size, symbol) in symbols.iter().enumerate() {
+        let _ = writeln!(
+            declarations,
+            "    #[link_name = \"{symbol}\"]\n    fn entry{size}(args: *const *const u8, results: *const *mut u8, arena: *mut Arena, context: *mut u8) -> i32;"
+        );
+        let _ = write!(entries, "entry{size}, ");
+    }
+    let entry = if has_sizes { format!("[{entries}][size.0]") } else { "entry0".to_owned() };
+    let parameters = format!(
+        "{}arguments: {}, results: {}",
+        if_sizes("size: Size, "),
+        arguments.type_name("Arguments", "'_"),
+        results.type_name("Results", "'_")
+    );
+    let calls = calls(features, has_requests, &parameters, &format!("{}arguments, results", if_sizes("size, ")));
+    let (argument_type, result_type) = (arguments.type_name("Arguments", "'a"), results.type_name("Results", "'a"));
+    let Arrays { fields: argument_fields, pointers: argument_pointers, checks: argument_checks } = arguments;
+    let Arrays { fields: result_fields, pointers: result_pointers, checks: result_checks } = results;
+    let mut text = format!(
+        r#"
+/// What a call reads.
+#[allow(clippy::type_complexity)]
+pub struct {argument_type} {{
+{argument_fields}}}
+
+/// What a call fills.
+#[allow(clippy::type_complexity)]
+pub struct {result_type} {{
+{result_fields}}}
+
 /// The compiled model, on a CPU that can run it, with an arena that it owns or borrows.
 pub struct Model<A>(A);
 
 unsafe extern "C" {{
-{declarations}    #[link_name = "{prefix}_cpu_supported"]
-    safe fn cpu_supported() -> i32;
-}}
+{declarations}}}
 
 #[allow(dead_code, unused_variables)]
 impl<A: ::core::borrow::BorrowMut<Arena>> Model<A> {{
@@ -278,9 +341,6 @@ impl Model<::std::boxed::Box<Arena>> {
     }
 }
 "#;
-    }
-    if compiled.needs_linalg() {
-        text += "\n// The model calls into the runtime, which must be linked.\nuse ::hlolift_runtime as _;\n";
     }
     text
 }

@@ -60,8 +60,14 @@ pub struct Compile {
     /// Also write the files that the output depends on, for Make or Ninja
     #[arg(long, value_name = "FILE.d")]
     pub depfile: Option<PathBuf>,
+    /// Write the weights to this file, and not into the object
+    #[arg(long, value_name = "FILE")]
+    pub external_weights: Option<PathBuf>,
     #[command(flatten)]
     pub source: Source,
+    /// More programs for the same object. Each is a function named after its file, and they share weights and an arena
+    #[arg(value_name = "MORE")]
+    pub others: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -164,9 +170,9 @@ pub struct Source {
     /// HLO or StableHLO text, StableHLO bytecode, or a serialised jax.export; - is standard input
     #[arg(required = true)]
     program: Option<PathBuf>,
-    /// The function's name [default: the program file's, or `model` for standard input]
+    /// The function's name [default: the program file's, or `model` for standard input]; for several programs, the library's [default: the output's]
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
     /// Bind the parameters that this .npz, .safetensors or index.json file names, as constants
     #[arg(long, value_name = "FILE")]
     weights: Vec<PathBuf>,
@@ -256,7 +262,7 @@ fn conversion(text: &str) -> std::result::Result<(ElementType, ElementType), Str
 impl CommandLine {
     /// Every file that the command may write.
     pub fn outputs(&self) -> Vec<Output> {
-        let Compile { output, header, depfile, source } = &self.compile;
+        let Compile { output, header, depfile, external_weights, source, .. } = &self.compile;
         let (output, source) = match &self.command {
             None => (output.as_ref(), Some(source)),
             Some(Command::Run(Run { output, call, .. })) => (output.as_ref(), Some(&call.source)),
@@ -268,7 +274,12 @@ impl CommandLine {
             Some(Command::Runtime { output }) => (Some(output), None),
             Some(Command::Completions { .. }) => (None, None),
         };
-        let named = [("-o", output), ("--header", header.as_ref()), ("--depfile", depfile.as_ref())];
+        let named = [
+            ("-o", output),
+            ("--header", header.as_ref()),
+            ("--depfile", depfile.as_ref()),
+            ("--external-weights", external_weights.as_ref()),
+        ];
         let named = named.into_iter().filter_map(|(option, path)| Some(Output { option, path: path?.clone() }));
         named.chain(source.and_then(|source| source.dump.as_deref()).into_iter().flat_map(files::dumped)).collect()
     }

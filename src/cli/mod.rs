@@ -13,6 +13,7 @@ mod run;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{Compiled, Error, ErrorKind, Graph, Options, Program, Result, write_file};
@@ -87,11 +88,14 @@ fn print(text: &str) -> Result<()> {
 }
 
 fn import(source: &Source, defaults: Options) -> Result<Graph> {
-    import_with(&source.program()?, &source.options(defaults)?)
+    import_with(&[source.program()?], &source.options(defaults)?)
 }
 
-fn import_with(program: &Program, options: &Options) -> Result<Graph> {
-    let graph = progress::while_showing("reading", || program.import(options))?;
+fn import_with(programs: &[Program], options: &Options) -> Result<Graph> {
+    let graph = progress::while_showing("reading", || match programs {
+        [only] => only.import(options),
+        several => Program::import_all(several, options),
+    })?;
     graph.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(graph)
 }
@@ -114,17 +118,25 @@ fn compile(arguments: &Compile) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     pool.map_err(|cause| Error::new(ErrorKind::System, format!("cannot start a thread: {cause}")))?;
     let source = &arguments.source;
-    let (program, options) = (source.program()?, source.options(Options::default())?);
-    let inputs = || source.program_file().into_iter().chain(options.weights.files());
+    let others = arguments.others.iter().map(|path| files::program(path));
+    let programs = [source.program()].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+    let mut options = source.options(Options::default())?;
+    options.external_weights = arguments.external_weights.is_some();
+    if let (Some(output), None, [_, _, ..]) = (&arguments.output, &source.name, &programs[..]) {
+        options.name = Some(crate::bindings::library_name(output));
+    }
+    let others = arguments.others.iter().map(PathBuf::as_path);
+    let inputs = || source.program_file().into_iter().chain(others).chain(options.weights.files());
     let depfile = match (&arguments.depfile, &arguments.output) {
         (Some(path), Some(output)) => Some((path, depfile::rule(output, inputs())?)),
         _ => None,
     };
-    let graph = import_with(&program, &options)?;
+    let graph = import_with(&programs, &options)?;
     // The text may be as large as the weights, and compiling needs the room.
-    drop((program, options));
+    drop((programs, options));
     let compiled = generate(source, graph)?;
     arguments.output.iter().try_for_each(|path| compiled.write(path))?;
+    arguments.external_weights.iter().try_for_each(|path| compiled.write_weights(path))?;
     depfile.iter().try_for_each(|(path, rule)| write_file(path, rule))?;
     arguments.header.iter().try_for_each(|path| write_file(path, compiled.header()))
 }

@@ -11,6 +11,7 @@ use hlolift_frontend::{ArrayType, Effect, Recipient};
 use serde_json::json;
 
 use crate::Compiled;
+use crate::compiled::Export;
 use crate::error::printable;
 use crate::weights::HOISTED;
 use devices::Exchanged;
@@ -69,8 +70,13 @@ impl Compiled {
     /// The signature, the memory, and each place where a kernel is launched.
     pub fn explain(&self) -> String {
         let mut text = format!("{} for {:?}\n", self.name(), self.graph.target);
-        for (size, signature) in self.signatures().iter().enumerate() {
-            let indent = if self.signatures().len() > 1 { format!("  size {size}, ") } else { "  ".to_owned() };
+        let label = |export: &Export, size: usize| {
+            let name = if self.graph.programs.is_empty() { String::new() } else { format!("{}, ", export.name) };
+            if export.signatures.len() > 1 { format!("  {name}size {size}, ") } else { format!("  {name}") }
+        };
+        let exports = self.exports(None);
+        let labels = exports.iter().flat_map(|export| (0..export.signatures.len()).map(|size| label(export, size)));
+        for (indent, signature) in labels.zip(self.signatures()) {
             for parameter in &signature.parameters {
                 let alias = parameter.alias.map_or(String::new(), |result| format!(", may be result {result}"));
                 let hoisted = if parameter.is_hoisted { format!(", {HOISTED}") } else { String::new() };

@@ -19,9 +19,25 @@ impl Emitter {
 
     /// Adds the products of each lane's narrow integers to a sum: two of s16, or four of u8 in `a` and s8 in `b`.
     pub fn add_products(&mut self, group: usize, [a, b]: [&Pack; 2], sum: &Pack) -> Pack {
+        if group == 2 && self.known_bits(sum) == Some(0) {
+            let products = self.map(S32, [a, b], |e, operands| {
+                e.intrinsic(Intrinsic::PairProducts, e.type_of(operands[0]), &operands)
+            });
+            return self.splat(&products, sum.lanes.max(products.lanes));
+        }
         let has_vex = self.target.has("has_avx_vnni");
         let intrinsic = if group == 4 { Intrinsic::AddByteProducts { has_vex } } else { Intrinsic::AddPairProducts };
         self.map(S32, [a, b, sum], |e, operands| e.intrinsic(intrinsic, e.type_of(operands[0]), &operands))
+    }
+
+    /// Adds the products of each lane's four u8 in `a` and four s8 in `b` to a sum in two halves of 16 bits. Neither half
+    /// may overflow.
+    pub fn add_products_in_halves(&mut self, [a, b]: [&Pack; 2], sum: Option<&Pack>) -> Pack {
+        let apply = |e: &mut Self, intrinsic, packs: [&Pack; 2]| {
+            e.map(S32, packs, |e, operands| e.intrinsic(intrinsic, e.type_of(operands[0]), &operands))
+        };
+        let products = apply(self, Intrinsic::BytePairProducts, [a, b]);
+        sum.map_or(products.clone(), |sum| apply(self, Intrinsic::AddHalves, [&products, sum]))
     }
 
     /// Widens both bytes of each u16 to 16 bits, in a wide function.

@@ -46,6 +46,27 @@ impl Emitter {
         self.pack_from(pack.element, &sources)
     }
 
+    /// The entry of a short table of f32, given as bits, at each s32 index. All must be within it.
+    pub fn look_up(&mut self, table: &[u64], indices: &Pack) -> Pack {
+        let at_once = if self.is_wide() { self.lanes_per_register(ElementType::F32) } else { 1 };
+        if table.len() <= at_once {
+            let entries = self.constants(ElementType::F32, table);
+            let pick = |e: &mut Self, [index]: [Value; 1]| {
+                e.intrinsic(Intrinsic::PickLanes, e.type_of(entries.parts[0]), &[index, entries.parts[0]])
+            };
+            return if table.len() == 1 {
+                self.splat(&entries, indices.lanes)
+            } else {
+                self.map(entries.element, [indices], pick)
+            };
+        }
+        // Each half goes by the low bits of the index alone.
+        let half = table.len().next_power_of_two() / 2;
+        let [low, high] = [&table[..half], &table[half..]].map(|part| self.look_up(part, indices));
+        let is_low = self.formula([indices], |[index]| (index & half as i64).eq(0));
+        self.select(&is_low, &low, &high)
+    }
+
     /// Combines a power of two of lanes, within one register, by a commutative operation. Each lane meets its
     /// counterpart in each round, so that all end with the total.
     pub fn fold_lanes(&mut self, op: BinaryOp, pack: &Pack) -> Pack {

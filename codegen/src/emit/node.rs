@@ -80,6 +80,15 @@ pub(crate) enum Intrinsic {
     Greater,
     /// The full product of the low halves of 64-bit lanes.
     MultiplyHalves,
+    /// The two products of each lane's signed halves, added.
+    PairProducts,
+    /// For each half of a lane, the two products of its unsigned bytes in the first operand and signed bytes in the second,
+    /// added with saturation.
+    BytePairProducts,
+    /// Adds the halves of each lane to those of the second operand.
+    AddHalves,
+    /// Picks each 32-bit lane of the second operand by the low bits of the first's.
+    PickLanes,
     /// The third operand, plus the two products of each lane's signed halves in the first and the second.
     AddPairProducts,
     /// The third operand, plus the four products of each lane's unsigned bytes in the first and signed bytes in the

@@ -126,6 +126,18 @@ pub fn for_each_copy<'a>(x: &mut Elements<'a>, counter: Atom, mut body: impl FnM
     x.words.insert(counter, zero);
 }
 
+/// Runs `body` with the first position of each trip of a loop, and the positions that it covers.
+pub fn for_trips<'a>(
+    x: &mut Elements<'a>,
+    each: &Loop,
+    carried: &mut Vec<Pack>,
+    body: &mut Visit<'_, 'a, (Expr, usize)>,
+) {
+    for &piece in &each.pieces {
+        trips(x, piece, None, carried, &mut |x, start, carried| body(x, (start, piece.step), carried));
+    }
+}
+
 /// Runs `body` with the first position of each step of a piece.
 fn trips<'a>(
     x: &mut Elements<'a>,
@@ -178,7 +190,7 @@ pub fn for_blocks<'a>(
 
 /// Has `body` add a range's terms to `sums`, in nested blocks of these sizes. The totals of the blocks so far wait on the
 /// stack, which leaves the registers to the innermost loop.
-fn sum_blocks<'a>(
+pub fn sum_blocks<'a>(
     x: &mut Elements<'a>,
     range: Range<Word>,
     sizes: &[usize],

@@ -36,7 +36,9 @@ pub fn emit(x: &mut Elements, loops: &MatmulLoops, is_shared: bool, stores: &mut
     };
     let MatmulLoops { ref shape, tile, blocks, panels, keeps_panel, .. } = *loops;
     let spill = x.e.stack_slot(tile.mr * tile.nr * matmul.element.bytes()).into();
-    let product = Product { matmul, shape, lhs: operands[0], rhs: operands[1] };
+    let panel_bytes = shape.depth.iter().product::<usize>() * tile.nr * matmul.element.bytes();
+    let decoded = loops.decoding.as_ref().map(|_| x.e.stack_slot(panel_bytes).into());
+    let product = Product { matmul, shape, operands, decoded };
     let tiles = Tiles { product, loops, result: results[0], spill };
 
     let batch = shape.batch.iter().product();
@@ -65,6 +67,10 @@ impl Tiles<'_> {
     /// The tiles of one block of rows.
     fn block(&self, x: &mut Elements, block: Word, panel: Panel, stores: &mut Stores) {
         let (rows, mr) = (self.loops.shape.rows.iter().product::<usize>(), self.loops.tile.mr);
+        if let Some(loops) = &self.loops.decoding {
+            let batch = x.algebra.index_at(panel.batch, &self.loops.shape.batch);
+            self.product.decode_panel(x, loops, &batch, panel.number);
+        }
         let first = x.e.mul_constant(block, self.loops.block as i64);
         let (end, all) = (x.e.add_constant(first, self.loops.block as i64), x.e.word((rows / mr) as i64));
         let end = x.e.min(end, all);

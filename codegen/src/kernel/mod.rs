@@ -12,6 +12,7 @@ mod map;
 mod matmul;
 mod memory;
 mod microkernel;
+mod quantised;
 mod reduce;
 mod scatter;
 mod sort;

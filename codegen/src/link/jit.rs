@@ -10,7 +10,7 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 use memmap2::{Mmap, MmapMut};
 use rustc_hash::FxHashMap;
 
-use super::{LinkError, Program};
+use super::{LinkError, Program, Symbols};
 use crate::code::{FunctionId, Symbol};
 use crate::target::Family;
 
@@ -95,7 +95,9 @@ impl Program {
         builder.memory_provider(Box::new(memory.map_err(|cause| LinkError::Memory { bytes, cause })?));
         let mut module = JITModule::new(builder);
 
-        let (ids, signature) = (self.declare_functions(&mut module, "entry")?, module.make_signature());
+        let entries = (0..self.entries.len()).map(|position| format!("entry{position}")).collect();
+        let names = Symbols { prefix: "entry".to_owned(), entries };
+        let (ids, signature) = (self.declare_functions(&mut module, &names)?, module.make_signature());
         let mut symbols: FxHashMap<Symbol, FuncId> =
             (0..).map(|index| Symbol::Function(FunctionId(index))).zip(ids.clone()).collect();
         for (index, (symbol, _)) in far.into_iter().enumerate() {
@@ -134,13 +136,17 @@ impl Program {
     }
 
     fn map_constants(&self) -> Result<Mmap, LinkError> {
-        let bytes = self.constant_bytes().max(1);
+        // Code for external weights reads their address first.
+        let start = self.external.map_or(0, |external| size_of_val(&external.header));
+        let bytes = start + self.constant_bytes().max(1);
         let failed = |cause| LinkError::Memory { bytes, cause };
         let mut blob = MmapMut::map_anon(bytes).map_err(failed)?;
         // Weights stream through the cache with fewer page walks. A kernel without huge pages refuses, to no harm.
         #[cfg(target_os = "linux")]
         let _ = blob.advise(memmap2::Advice::HugePage);
-        self.copy_constants(&mut blob);
+        let (pointer, constants) = blob.split_at_mut(start);
+        pointer.iter_mut().zip(constants.as_ptr().expose_provenance().to_le_bytes()).for_each(|(to, byte)| *to = byte);
+        self.copy_constants(constants);
         blob.make_read_only().map_err(failed)
     }
 }

@@ -6,14 +6,16 @@ mod jit;
 mod object;
 mod unwind;
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use cranelift_codegen::binemit::Reloc;
 use cranelift_module::{FuncId, Linkage, Module, ModuleReloc, ModuleRelocTarget};
 
 pub use jit::{EntryPoint, Loaded};
+pub use object::Object;
 
-use crate::code::{FunctionId, MachineCode, Relocation, Symbol};
+use crate::code::{ExternalWeights, FunctionId, MachineCode, Relocation, Symbol};
 use crate::target::Target;
 
 /// A return address and a saved frame pointer.
@@ -34,12 +36,21 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Program {
     pub target: Target,
     pub functions: Vec<NamedCode>,
-    /// The functions with the C signature `int32_t (args, results, arena, context)`: one for each size.
+    /// The functions with the C signature `int32_t (args, results, arena, context)`: one for each size of each program.
     pub entries: Vec<FunctionId>,
     /// The pieces of the constant blob, each with its offset. The gaps are zero.
     pub constants: Vec<(usize, SharedBytes)>,
+    pub external: Option<ExternalWeights>,
     /// Enough for any of the entries.
     pub arena_bytes: usize,
+}
+
+/// What a program is called in an object.
+#[derive(Clone, Debug)]
+pub struct Symbols {
+    /// What all symbols but the entries' start with.
+    pub prefix: String,
+    pub entries: Vec<String>,
 }
 
 /// Why a program could not be laid out.
@@ -119,17 +130,34 @@ impl Program {
         }
     }
 
-    /// The symbol of the entry function at this position, in an object of this name.
-    pub fn entry_symbol(&self, name: &str, position: usize) -> String {
-        if self.entries.len() == 1 { name.to_owned() } else { format!("{name}_size{position}") }
+    /// Writes the constant blob, without a copy of it in memory.
+    fn write_constants(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut written = 0;
+        for (offset, bytes) in &self.constants {
+            let bytes = (**bytes).as_ref();
+            out.write_all(&vec![0; offset - written])?;
+            out.write_all(bytes)?;
+            written = offset + bytes.len();
+        }
+        Ok(())
     }
 
-    /// Declares the entry functions, and the others as local symbols that start with `name`.
-    fn declare_functions(&self, module: &mut dyn Module, name: &str) -> Result<Vec<FuncId>, LinkError> {
+    /// Writes the file of a program's external weights.
+    pub fn write_weights(&self, external: ExternalWeights, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(external.header.map(u64::to_le_bytes).as_flattened())?;
+        self.write_constants(out)
+    }
+
+    /// Declares the exported functions, and the others as local symbols.
+    fn declare_functions(&self, module: &mut dyn Module, symbols: &Symbols) -> Result<Vec<FuncId>, LinkError> {
+        let name = &symbols.prefix;
         let signature = module.make_signature();
         let declare = |(index, function): (usize, &NamedCode)| {
             if let Some(position) = self.entries.iter().position(|entry| entry.0 as usize == index) {
-                return Ok(module.declare_function(&self.entry_symbol(name, position), Linkage::Export, &signature)?);
+                return Ok(module.declare_function(&symbols.entries[position], Linkage::Export, &signature)?);
+            }
+            if self.external.is_some_and(|external| external.setter.0 as usize == index) {
+                return Ok(module.declare_function(&format!("{name}_set_weights"), Linkage::Export, &signature)?);
             }
             let own = function.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             Ok(module.declare_function(&format!("{name}.{index}.{own}"), Linkage::Local, &signature)?)

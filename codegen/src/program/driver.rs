@@ -42,7 +42,7 @@ pub struct Frame<'p> {
 pub struct Driver<'d, 'a> {
     pub assembly: &'d mut Assembly<'a>,
     pub e: Emitter,
-    /// `None` inside a tile, whose kernels run on the thread that has it.
+    /// `None` inside a tile or a task, whose kernels run on the thread that has it.
     pub context: Option<Word>,
     /// Room on the stack for the pointers of any launch.
     pub table: Word,
@@ -104,7 +104,11 @@ impl<'d, 'a> Driver<'d, 'a> {
         // One word before the table numbers an instrumented launch.
         let slot = e.stack_slot(8 * (words + 1));
         let table = e.add_constant(slot, 8);
-        Self { assembly, constants: e.constants_address().into(), e, context: None, table, fixed: Vec::new() }
+        let mut constants = e.constants_address();
+        if assembly.options.external_weights {
+            constants = e.load_word(ElementType::U64, constants.into(), Access::Ordered);
+        }
+        Self { assembly, constants: constants.into(), e, context: None, table, fixed: Vec::new() }
     }
 
     /// For a function that calls nothing, and so may have wide vectors. It must be told where the constants are.
@@ -230,6 +234,7 @@ impl<'d, 'a> Driver<'d, 'a> {
                 Action::Launch(kernel) => self.launch_kernel(frame, instruction, kernel, scratch),
                 Action::CallOut => self.call_out(frame, instruction, scratch),
                 Action::Tiles(tiles) => self.launch_tiles(frame, instruction, tiles),
+                Action::ForEach(task) => self.launch_tasks(frame, instruction, task),
                 Action::While(looped) => self.repeat(frame, instruction, looped, scratch),
                 Action::Case { branches, passes_registers } => {
                     self.branch(frame, instruction, branches, *passes_registers, scratch)

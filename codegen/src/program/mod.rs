@@ -6,7 +6,9 @@ mod effects;
 mod launch;
 mod loops;
 mod report;
+mod tasks;
 mod tiles;
+mod weights;
 
 use std::fmt::Write;
 
@@ -15,7 +17,7 @@ use hlolift_passes::plan::{Kernel, Plan};
 pub use report::Launch;
 use rustc_hash::FxHashMap;
 
-use crate::code::FunctionId;
+use crate::code::{ExternalWeights, FunctionId};
 use crate::emit::Emitted;
 use crate::kernel;
 use crate::schedule::{Schedule, schedule};
@@ -27,6 +29,8 @@ pub struct Options {
     pub keep_listings: bool,
     /// Send every launch through the context, with its number in the word before its pointers. The context must not be null.
     pub instrument: bool,
+    /// Read the constants from memory that the caller hands over.
+    pub external_weights: bool,
 }
 
 /// The stages of code generation as text.
@@ -45,6 +49,7 @@ pub struct Functions {
     pub entries: Vec<FunctionId>,
     /// The pieces of the constant blob, each with its offset.
     pub constants: Vec<(usize, Literal)>,
+    pub external: Option<ExternalWeights>,
     /// Each place where a kernel is launched, in the order of the code.
     pub launches: Vec<Launch>,
     pub listings: Listings,
@@ -67,7 +72,7 @@ struct Assembly<'a> {
     devices: usize,
     functions: Functions,
     kernels: FxHashMap<Kernel, Launchable>,
-    /// Tiled fusions and fused loops.
+    /// Tiled fusions, sets of tasks and fused loops.
     composites: FxHashMap<Op, Launchable>,
     /// By the address of the callee's plan.
     callees: FxHashMap<*const Plan, FunctionId>,
@@ -94,8 +99,10 @@ pub fn emit(plans: &[Plan], devices: usize, target: &Target, options: Options) -
     for plan in plans {
         let function = driver::function(&mut assembly, plan, "entry");
         let entry = if devices > 1 { devices::entry(&mut assembly, function) } else { function };
+        let entry = if options.external_weights { weights::entry(&mut assembly, entry) } else { entry };
         assembly.functions.entries.push(entry);
     }
+    assembly.functions.external = options.external_weights.then(|| weights::setter(&mut assembly));
     assembly.functions
 }
 
@@ -134,7 +141,7 @@ impl Assembly<'_> {
         })
     }
 
-    /// The function of a tiled fusion or a fused loop, which `build` makes unless an equal one has it.
+    /// The function of one of the composites, which `build` makes unless an equal one has it.
     fn composite(&mut self, op: &Op, build: impl FnOnce(&mut Self) -> Launchable) -> Launchable {
         if !self.composites.contains_key(op) {
             let compiled = build(self);

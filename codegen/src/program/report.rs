@@ -2,6 +2,7 @@
 
 use hlolift_frontend::{ArrayType, Body, Location, Op};
 use hlolift_passes::cost::{combined, element_cost, is_movement};
+use hlolift_passes::plan::{Action, Plan, Step};
 
 /// One place where a kernel is launched.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +20,7 @@ pub struct Launch {
     pub results: Vec<ArrayType>,
     /// Why its results go to memory, and not straight into the kernels that read them.
     pub refusal: Option<&'static str>,
-    /// Arithmetic operations, with an elementary function as one. For a loop, those of one trip.
+    /// Arithmetic operations, with an elementary function as one. For a loop, those of one trip of one task.
     pub flops: u64,
     /// What it reads of its operands, and writes.
     pub bytes: u64,
@@ -29,7 +30,7 @@ pub struct Launch {
 fn for_each_inside(body: &Body, visit: &mut dyn FnMut(&Body, &hlolift_frontend::Instruction)) {
     for instruction in body.instructions() {
         match &instruction.op {
-            Op::Fusion { .. } | Op::While { .. } | Op::Case(_) => {
+            Op::Fusion { .. } | Op::While { .. } | Op::Case(_) | Op::ForEach { .. } => {
                 instruction.op.bodies().iter().for_each(|inner| for_each_inside(inner, visit));
             }
             _ => visit(body, instruction),
@@ -42,7 +43,7 @@ impl Launch {
         let results = op.unlimited_result_types(&operands.iter().collect::<Vec<_>>()).expect("the graph is valid");
         let bytes = operands.iter().chain(&results).map(|ty| ty.bytes() as u64).sum();
         let mut launch = Self { results, refusal: location.remark, bytes, ..Self::default() };
-        let (Op::Fusion { body, .. } | Op::While { body, .. }) = op else {
+        let (Op::Fusion { body, .. } | Op::While { body, .. } | Op::ForEach { body, .. }) = op else {
             return Self { operations: vec![(op.name(), location.clone())], ..launch };
         };
         for_each_inside(body, &mut |function, instruction| {
@@ -77,7 +78,7 @@ impl Launch {
 pub(super) fn name(op: &Op) -> String {
     let mut ranked = Vec::new();
     match op {
-        Op::Fusion { body, .. } => for_each_inside(body, &mut |_, instruction| {
+        Op::Fusion { body, .. } | Op::ForEach { body, .. } => for_each_inside(body, &mut |_, instruction| {
             let rank = match &instruction.op {
                 Op::Constant(_) | Op::Reshape(_) => return,
                 Op::Matmul(_) | Op::Scatter { .. } | Op::Windows(_) => 1000,
@@ -93,4 +94,13 @@ pub(super) fn name(op: &Op) -> String {
     ranked.sort_by_key(|&(rank, _)| std::cmp::Reverse(rank));
     let names: Vec<&str> = ranked.iter().take(3).map(|&(_, name)| name).collect();
     if names.is_empty() { "copy".into() } else { names.join("_").replace('-', "_") }
+}
+
+/// The most bits in a vector of any kernel that a plan runs.
+pub(super) fn widest_vectors(plan: &Plan) -> usize {
+    let width = |step: &Step| match &step.action {
+        Action::Launch(kernel) | Action::Inline(kernel) | Action::Vector(kernel) => kernel.vector_bits,
+        action => action.inner().into_iter().map(widest_vectors).fold(0, usize::max),
+    };
+    plan.steps.iter().map(width).fold(0, usize::max)
 }

@@ -3,7 +3,7 @@
 use hlolift_frontend::{
     Body, Comparison, Dims, ElementType, FusionKind, Instruction, Op, TileAxis, Value, row_major_strides,
 };
-use hlolift_passes::plan::{Action, Plan, Step, Tiles};
+use hlolift_passes::plan::{Plan, Tiles};
 
 use super::driver::{Argument, Driver, Frame};
 use super::{Assembly, Launchable, report};
@@ -71,7 +71,6 @@ fn function(assembly: &mut Assembly, name: &str, body: &Body, axes: &[TileAxis],
     }
     driver.e.end_loop(open, &Carried::default());
     let function = driver.e.finish();
-    let width = |step: &Step| if let Action::Launch(kernel) = &step.action { kernel.vector_bits } else { 0 };
-    let bits = tiles.whole.steps.iter().map(width).fold(0, usize::max);
+    let bits = report::widest_vectors(&tiles.whole);
     Launchable { id: assembly.define(name, function), tasks: counts.iter().product(), bits }
 }

@@ -4,9 +4,11 @@
 //! of the left operand in L2 while the panels stream past. With few rows against a large right operand the block changes
 //! fastest, so that each panel has the time to come from memory.
 
-use hlolift_frontend::{ElementType, Format, Function, FusionKind, Instruction, MatmulShape, Op, RegisterTile, Value};
+use hlolift_frontend::{
+    ElementType, Format, Function, FusionKind, Instruction, MatmulShape, Op, Quantised, RegisterTile, Value,
+};
 use hlolift_passes::fusion::principal;
-use hlolift_passes::machine::{LINE, Machine, PAGE};
+use hlolift_passes::machine::{LINE, Machine, PAGE, PANEL_SCRATCH};
 use hlolift_passes::plan::Kernel;
 
 use super::analysis::Analysis;
@@ -25,6 +27,8 @@ const THREADS: usize = 64;
 const UNROLLED_EPILOGUE: usize = 100;
 /// The most terms in one running total of floats.
 const LONGEST_RUN: usize = 1024;
+/// A step adds up to 2 * 15 * 128 to a half, for codes of four bits. So this many fit its 16 bits.
+const STEPS_IN_HALVES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct MatmulLoops {
@@ -37,6 +41,8 @@ pub struct MatmulLoops {
     pub panels: usize,
     /// Whether the blocks are the inner loop.
     pub keeps_panel: bool,
+    /// If each task first decodes its panel of quantised weights onto the stack, the loops for that.
+    pub decoding: Option<GroupLoops>,
     /// One for the whole tile, and one for each size at the edges.
     pub microkernels: Vec<Microkernel>,
 }
@@ -44,12 +50,30 @@ pub struct MatmulLoops {
 #[derive(Clone, Debug)]
 pub struct Microkernel {
     pub tile: RegisterTile,
-    pub depth: Nest,
+    pub depth: Depth,
     /// Into how many interleaved sums each is split, where the tile is too small to hide their latency.
     pub chains: usize,
     pub prefetch: Option<PanelPrefetch>,
     /// Whether the epilogue has a copy for each row. If not, the sums go to the stack, and it loops over them.
     pub unrolls_epilogue: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Depth {
+    Plain(Nest),
+    /// Quantised weights are decoded in registers, and each group's sums are scaled.
+    Groups(GroupLoops),
+}
+
+#[derive(Clone, Debug)]
+pub struct GroupLoops {
+    pub groups: Loop,
+    /// Over the steps of one group, in whole words of codes.
+    pub steps: Loop,
+    /// Whether products of bytes are summed in 16 bits, and widened after each trip.
+    pub sums_in_halves: bool,
+    /// How many bytes ahead the codes are asked for.
+    pub prefetch: Option<usize>,
 }
 
 /// The tiles that read a panel take turns at the lines of the next, so that it streams into L2 at an even pace.
@@ -65,7 +89,8 @@ pub struct PanelPrefetch {
 struct Scheduler<'k> {
     machine: Machine,
     element: ElementType,
-    format: Format,
+    format: &'k Format,
+    is_decoded: bool,
     shape: &'k MatmulShape,
     tile: RegisterTile,
     chains: usize,
@@ -105,6 +130,10 @@ pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Sched
     let tile = RegisterTile { mr: matmul.tile.mr.min(rows), ..matmul.tile };
     let (tiles, panels, epilogue) = (rows / tile.mr, columns.div_ceil(tile.nr), epilogue_size(kernel, function));
     let is_streamed = matches!(matmul.rhs, Format::Panels { .. }) && panels > 1 && !core.stays_in_l2(rhs.bytes());
+    let is_decoded = matmul.rhs.quantised().is_some_and(|quantised| {
+        let fits = depth * tile.nr * element.bytes() <= PANEL_SCRATCH;
+        quantised.decoding.is_some() && !quantised.has_row_scale && fits && machine.decodes_panels(tile, rows)
+    });
 
     let cycles = machine.tile_cycles(element, tile, rows, columns) * (batch * (depth + epilogue + 4)) as f64;
     let is_parallel = kernel.is_parallel && cycles >= PARALLEL_CYCLES;
@@ -112,7 +141,8 @@ pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Sched
     let row_bytes = depth.min(footprint(function, operands[0]).div_ceil(batch * rows)) * element.bytes();
     let cached = (core.l2_block() / (row_bytes * tile.mr)).max(4);
     let most = if is_parallel { cached.min((tiles * batch * panels / THREADS).max(8)) } else { cached };
-    let blocks = tiles.div_ceil(most);
+    // Each block decodes the panel again.
+    let blocks = tiles.div_ceil(if is_decoded { most.max(FEW_TILES / 2) } else { most });
     let block = tiles.div_ceil(blocks);
     let keeps_panel = blocks == 1 || is_streamed && rows <= columns && tiles <= FEW_TILES;
 
@@ -121,7 +151,8 @@ pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Sched
     let scheduler = Scheduler {
         machine,
         element,
-        format: matmul.rhs,
+        format: &matmul.rhs,
+        is_decoded,
         shape: &shape,
         tile,
         chains: [4, 2].into_iter().find(suits).unwrap_or(1),
@@ -133,10 +164,11 @@ pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Sched
         .into_iter()
         .flat_map(|nr| [tile.mr, rows % tile.mr].map(|mr| RegisterTile { mr, nr }));
     let microkernels = sizes.filter(|size| size.mr * size.nr > 0).map(|size| scheduler.microkernel(size)).collect();
+    let decoding = matmul.rhs.quantised().filter(|_| is_decoded).map(|quantised| scheduler.group_loops(quantised));
     Schedule {
         tasks: if is_parallel { batch * blocks * panels } else { 1 },
         is_dense: false,
-        loops: Loops::Matmul(MatmulLoops { shape, tile, block, blocks, panels, keeps_panel, microkernels }),
+        loops: Loops::Matmul(MatmulLoops { shape, tile, block, blocks, panels, keeps_panel, decoding, microkernels }),
         elements: ElementPlan::unrolled(function),
     }
 }
@@ -148,7 +180,20 @@ impl Scheduler<'_> {
         let is_rare = tile.nr < self.tile.nr && shape.columns >= MANY * tile.nr
             || tile.mr < self.tile.mr && count(&shape.rows) >= MANY * tile.mr;
         let (mut chains, mut prefetch) = (self.chains, None);
-        let mut depth = if self.format == Format::Columns {
+        let unrolls_epilogue = tile.mr == 1 || self.epilogue * registers <= UNROLLED_EPILOGUE;
+        if let Some(quantised) = self.format.quantised().filter(|_| !self.is_decoded) {
+            let chains = if quantised.decoding.is_some() { chains } else { 1 };
+            return Microkernel {
+                tile,
+                depth: Depth::Groups(self.group_loops(quantised)),
+                chains,
+                prefetch,
+                unrolls_epilogue,
+            };
+        }
+        // A decoded panel has no groups left.
+        let sizes = if self.is_decoded { &[count(&shape.depth)] } else { &shape.depth[..] };
+        let mut depth = if *self.format == Format::Columns {
             let mut nest = Nest::sequential(&shape.depth, 1, 1);
             let run = nest.loops.pop().expect("a run fills a vector");
             nest.loops.push(Loop::new(run.extent, 1, LoopKind::Vector, lanes, &[]));
@@ -158,9 +203,9 @@ impl Scheduler<'_> {
             nest
         } else {
             let nest = match registers {
-                _ if is_rare => Nest::sequential(&shape.depth, 1, chains),
-                ..=12 => Nest::sequential(&shape.depth, 12, 4),
-                _ => Nest::sequential(&shape.depth, 9, 2),
+                _ if is_rare => Nest::sequential(sizes, 1, chains),
+                ..=12 => Nest::sequential(sizes, 12, 4),
+                _ => Nest::sequential(sizes, 9, 2),
             };
             prefetch = self.panel_prefetch(nest.loops.iter().map(|level| level.pieces[0].step).product());
             nest
@@ -168,8 +213,25 @@ impl Scheduler<'_> {
         if self.element.is_float() {
             depth = depth.summed_in_blocks(LONGEST_RUN);
         }
-        let unrolls_epilogue = tile.mr == 1 || self.epilogue * registers <= UNROLLED_EPILOGUE;
-        Microkernel { tile, depth, chains, prefetch, unrolls_epilogue }
+        Microkernel { tile, depth: Depth::Plain(depth), chains, prefetch, unrolls_epilogue }
+    }
+
+    fn group_loops(&self, quantised: &Quantised) -> GroupLoops {
+        let (fields, &[groups, steps]) = (quantised.fields, &self.shape.depth[..]) else {
+            unreachable!("the graph is valid")
+        };
+        let sums_in_halves = fields.k_group == 4 && !self.machine.dot_bytes();
+        let in_floats = |is_float: bool, each: Loop| {
+            let nest = Nest { loops: vec![each] };
+            if is_float { nest.summed_in_blocks(LONGEST_RUN) } else { nest }.loops.remove(0)
+        };
+        let unrolled = Loop::new(steps, 1, LoopKind::Unroll, fields.steps().max(STEPS_IN_HALVES), &[]);
+        GroupLoops {
+            groups: in_floats(self.element.is_float(), Loop::new(groups, 1, LoopKind::Unroll, 1, &[])),
+            steps: in_floats(quantised.decoding.is_some() && !self.is_decoded, unrolled),
+            sums_in_halves,
+            prefetch: self.machine.has_prefetch().then_some(PAGE / 2),
+        }
     }
 
     /// A panel that comes from memory for just one tile is read in several parts side by side, each of a few pages.

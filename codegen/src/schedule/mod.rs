@@ -24,7 +24,7 @@ use hlolift_passes::machine::Machine;
 use hlolift_passes::plan::Kernel;
 use hlolift_passes::sorting::Method;
 pub use map::{MapLoops, Stored};
-pub use matmul::{MatmulLoops, Microkernel, PanelPrefetch};
+pub use matmul::{Depth, GroupLoops, MatmulLoops, Microkernel, PanelPrefetch};
 pub use nest::{Loop, LoopKind, Nest, Piece};
 pub use patterns::{MOST_INTERLEAVED, WIDEST_SPREAD};
 pub use reduce::{Across, Order, ReduceForm, ReducePlan, Terms, reduction_order};

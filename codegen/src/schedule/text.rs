@@ -7,8 +7,8 @@ use std::fmt::{self, Display, Formatter};
 use hlolift_passes::sorting::Method;
 
 use super::{
-    AccessPlan, Across, CumulativeLoops, How, Loop, LoopKind, Loops, MatmulLoops, Microkernel, Nest, Prefetch,
-    ReduceForm, ReducePlan, ScatterLoops, Schedule, SortLoops, Split, Steps, Terms,
+    AccessPlan, Across, CumulativeLoops, Depth, GroupLoops, How, Loop, LoopKind, Loops, MatmulLoops, Microkernel, Nest,
+    Prefetch, ReduceForm, ReducePlan, ScatterLoops, Schedule, SortLoops, Split, Steps, Terms,
 };
 
 fn line(f: &mut Formatter<'_>, depth: usize, text: impl Display) -> fmt::Result {
@@ -79,13 +79,26 @@ fn matmul(f: &mut Formatter<'_>, loops: &MatmulLoops) -> fmt::Result {
     let batch = Some(shape.batch.iter().product::<usize>()).filter(|&count| count > 1);
     let nested: Vec<_> = batch.map(|count| format!("for {count} in the batch")).into_iter().chain(inner).collect();
     nested.iter().enumerate().try_for_each(|(depth, text)| line(f, depth, text))?;
+    if let Some(decoding) = &loops.decoding {
+        line(f, nested.len(), "decode the panel")?;
+        groups(f, nested.len() + 1, decoding)?;
+    }
     for Microkernel { tile, depth, chains: count, prefetch, unrolls_epilogue } in &loops.microkernels {
         let prefetch = prefetch.map_or(String::new(), |plan| format!(", prefetch {} bytes ahead", plan.distance));
         let epilogue = if *unrolls_epilogue { "unrolled" } else { "by rows" };
         line(f, nested.len(), format_args!("microkernel {tile}{}{prefetch}, epilogue {epilogue}", chains(*count)))?;
-        nest(f, nested.len() + 1, depth, None)?;
+        match depth {
+            Depth::Plain(depth) => nest(f, nested.len() + 1, depth, None).map(drop),
+            Depth::Groups(loops) => groups(f, nested.len() + 1, loops),
+        }?;
     }
     Ok(())
+}
+
+fn groups(f: &mut Formatter<'_>, depth: usize, loops: &GroupLoops) -> fmt::Result {
+    let prefetch = loops.prefetch.map_or(String::new(), |bytes| format!(", prefetch {bytes} bytes ahead"));
+    line(f, depth, format_args!("{} groups{prefetch}", loops.groups))?;
+    line(f, depth + 1, format_args!("{}{}", loops.steps, if loops.sums_in_halves { ", summed in 16 bits" } else { "" }))
 }
 
 fn scatter(f: &mut Formatter<'_>, loops: &ScatterLoops) -> fmt::Result {

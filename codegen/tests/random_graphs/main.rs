@@ -2,11 +2,14 @@
 //!
 //! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones.
 
+mod attention;
 mod batched;
 mod chosen;
 mod generator;
 mod integer_dots;
 mod loops;
+mod quantised;
+mod ragged;
 mod sorting;
 mod streaming;
 
@@ -16,7 +19,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use hlolift_codegen::target::Target;
 use hlolift_codegen::{CodegenOptions, Compilation, compile};
-use hlolift_frontend::{ArrayType, Body, Donation, Literal, Module, Parameter, print};
+use hlolift_frontend::{ArrayType, Body, Builder, Donation, Literal, Module, Parameter, Term, print};
 use hlolift_passes::evaluate::evaluate;
 use hlolift_passes::pipeline::{self, Options};
 use hlolift_runtime::ThreadPool;
@@ -30,36 +33,32 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 /// What draws a program, and what draws each of its arguments.
 type Source = (fn(&mut Rng) -> Body, fn(&mut Rng, ArrayType) -> Literal);
 
+fn module_of(entry: Body, mut donation: impl FnMut() -> Donation) -> Module {
+    let parameter =
+        |(number, ty)| Parameter { size_of: None, is_hoisted: false, number, name: None, ty, donation: donation() };
+    Module {
+        result_sizes: vec![None; entry.results().len()],
+        name: "random".into(),
+        results: entry.types(entry.results()),
+        parameters: entry.types(entry.parameters()).into_iter().enumerate().map(parameter).collect(),
+        entry,
+        token_arguments: Vec::new(),
+        token_results: Vec::new(),
+        is_seeded: false,
+        devices: None,
+        ignored_devices: None,
+    }
+}
+
 /// Checks each seed's program, some of whose parameters are donated, with its arguments and its right results.
 fn for_each_case(usual: Range<u64>, (program, literal): Source, check: impl Fn(u64, &Module, &[Literal], &[Literal])) {
     let mut failed = Vec::new();
     for seed in seeds(usual) {
         let mut rng = Rng::with_seed(seed);
         let entry = program(&mut rng);
-        let parameter = |(number, ty)| Parameter {
-            size_of: None,
-            is_hoisted: false,
-            number,
-            name: None,
-            ty,
-            donation: if rng.bool() { Donation::Donor } else { Donation::None },
-        };
-        let parameters: Vec<Parameter> =
-            entry.types(entry.parameters()).into_iter().enumerate().map(parameter).collect();
-        let arguments: Vec<Literal> = parameters.iter().map(|p| literal(&mut rng, p.ty.clone())).collect();
-        let wanted = evaluate(&entry, &arguments).expect("the program is in the core");
-        let module = Module {
-            result_sizes: vec![None; entry.results().len()],
-            name: "random".into(),
-            results: entry.types(entry.results()),
-            entry,
-            parameters,
-            token_arguments: Vec::new(),
-            token_results: Vec::new(),
-            is_seeded: false,
-            devices: None,
-            ignored_devices: None,
-        };
+        let module = module_of(entry, || if rng.bool() { Donation::Donor } else { Donation::None });
+        let arguments: Vec<Literal> = module.parameters.iter().map(|p| literal(&mut rng, p.ty.clone())).collect();
+        let wanted = evaluate(&module.entry, &arguments).expect("the program is in the core");
         if catch_unwind(AssertUnwindSafe(|| check(seed, &module, &arguments, &wanted))).is_err() {
             if failed.is_empty() {
                 println!("seed {seed}:\n{}", print(&module));
@@ -162,6 +161,61 @@ fn targets() -> Vec<Target> {
         [0, 128, 256, 512].iter().partition(|&&bits| bits <= native.vector_bits());
     println!("running at {widths:?} bits; this machine cannot run {missing:?}");
     widths.iter().map(|&bits| Target::new(None, Some("native"), Some(bits)).expect("it has this width")).collect()
+}
+
+/// Runs each seed's program, which draws its own arguments, at each width. Floats may differ by `tolerance` of the largest.
+/// Returns the names and the matmuls' plans of all that was launched.
+fn check_drawn(usual: Range<u64>, tolerance: f64, draw: for<'b> fn(&mut Drawing<'b>) -> Term<'b>) -> String {
+    let (mut targets, pool, mut launched) = (targets(), ThreadPool::new(3), String::new());
+    // These take other instructions for bytes than a CPU with VNNI does.
+    targets.extend(["x86-64-v3", "x86-64-v4"].into_iter().filter_map(|cpu| runnable(cpu, None)));
+    for seed in seeds(usual) {
+        let builder = Builder::new("main");
+        let mut drawing = Drawing { builder: &builder, rng: Rng::with_seed(seed), arguments: Vec::new() };
+        let result = draw(&mut drawing);
+        let module = module_of(builder.finish(&[result]), || Donation::None);
+        let wanted = evaluate(&module.entry, &drawing.arguments).expect("the program is in the core").remove(0);
+        let wanted: Vec<f64> = (0..wanted.ty().count()).map(|i| wanted.float(i).expect("it is real")).collect();
+        let bound = tolerance * wanted.iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most));
+        for target in &targets {
+            let got = run(&module, target, false, &drawing.arguments, &pool).remove(0);
+            for (i, &wanted) in wanted.iter().enumerate() {
+                let got = got.float(i).expect("it is real");
+                let agrees = got == wanted || got.is_nan() && wanted.is_nan() || (got - wanted).abs() <= bound;
+                assert!(agrees, "seed {seed} for {target:?}: {got} at {i}, not {wanted}");
+            }
+        }
+        for launch in
+            compiled(&mut module.clone(), &Target::new(Some("x86_64-unknown-linux-gnu"), None, None).unwrap(), false)
+                .launches
+        {
+            launched += &format!("{} {:?}\n", launch.name, launch.matmuls);
+        }
+    }
+    launched
+}
+
+/// A program under way, with the values of its parameters.
+struct Drawing<'b> {
+    builder: &'b Builder,
+    rng: Rng,
+    arguments: Vec<Literal>,
+}
+
+impl<'b> Drawing<'b> {
+    fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    /// A parameter or a constant.
+    fn array(&mut self, is_constant: bool, ty: ArrayType, mut value: impl FnMut(&mut Rng) -> f64) -> Term<'b> {
+        let literal = Literal::from_f64(ty.clone(), (0..ty.count()).map(|_| value(&mut self.rng)));
+        if is_constant {
+            return self.builder.constant(literal);
+        }
+        self.arguments.push(literal);
+        self.builder.parameter(ty)
+    }
 }
 
 #[test]

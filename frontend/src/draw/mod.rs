@@ -44,7 +44,7 @@ fn colour(op: &Op) -> &'static str {
         Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. } | Op::Sort { .. } | Op::TopK { .. } => {
             "#e1bee7"
         }
-        Op::While { .. } | Op::Case(_) | Op::Call(_) => "#fff3d6",
+        Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::ForEach { .. } => "#fff3d6",
         Op::Fusion { .. } => "#e3f1f1",
         Op::Extended(_) | Op::RuntimeCall(_) | Op::Effect { .. } => "#ffccbc",
         _ if op.is_elementwise() => "#ffffff",
@@ -125,6 +125,7 @@ fn inner_title(op: &Op, index: usize, body: &Body) -> Option<String> {
         Op::Case(_) => Some(format!("branch {index}")),
         Op::Call(_) => Some(label(body.name())),
         Op::Fusion { .. } => Some("kernel".to_owned()),
+        Op::ForEach { count, .. } => Some(format!("each of {count} tasks")),
         _ => None,
     }
 }

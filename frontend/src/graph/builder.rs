@@ -233,6 +233,24 @@ impl Builder {
         if let [only] = parts { *only } else { self.apply(Op::Concatenate(dimension), parts) }
     }
 
+    /// A loop, and its last state. Both formulas are given what stays `fixed`, and the state.
+    pub fn repeat<'b>(
+        &'b self,
+        fixed: &[Term<'b>],
+        state: &[Term<'b>],
+        holds: impl for<'c> FnOnce(&[Term<'c>], &[Term<'c>]) -> Term<'c>,
+        trip: impl for<'c> FnOnce(&[Term<'c>], &[Term<'c>]) -> Vec<Term<'c>>,
+    ) -> Terms<'b> {
+        let (operands, count) = ([fixed, state].concat(), fixed.len());
+        let types: Vec<ArrayType> = operands.iter().map(|term| term.ty()).collect();
+        let condition = Self::function("condition", &types, |_, x| vec![holds(&x[..count], &x[count..])]);
+        let body = Self::function("trip", &types, |builder, x| {
+            builder.locate(&self.location());
+            [&x[..count], &trip(&x[..count], &x[count..])].concat()
+        });
+        self.push(Op::While { condition, body }, &operands)[count..].into()
+    }
+
     /// Takes the function out. The builder is empty afterwards.
     pub fn finish(&self, results: &[Term<'_>]) -> Body {
         self.draft.replace(Draft::Own(Function::default())).finish(results.iter().map(|term| term.value).collect())

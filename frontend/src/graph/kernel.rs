@@ -1,6 +1,6 @@
 //! What the graph says of its kernels: the kind of each fusion, and the idioms that one instruction sequence computes.
 
-use super::{Body, Builder, Function, Instruction, Op, Term};
+use super::{ArrayType, Body, Builder, ElementType, Function, Instruction, Op, Term, Terms};
 
 /// What a fusion's loops run over, and so what it may hold. Only a `Reduce` has a reduction of more than a few terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -67,15 +67,37 @@ impl Idiom {
 }
 
 impl Op {
-    /// Builds a matmul or an idiom from operations that a text can have.
+    /// Builds a matmul, an idiom or a set of tasks from operations that a text can have.
     pub fn definition<'b>(&self, x: &[Term<'b>]) -> Option<Term<'b>> {
         match self {
-            Self::Matmul(matmul) => Some(matmul.as_dot(x[0], x[1])),
+            Self::Matmul(matmul) => Some(matmul.as_dot(x)),
+            Self::ForEach { count, body } => Some(in_turn(*count, body, x)),
             Self::Idiom(Idiom::Term) => Some(x[0] * x[1]),
             Self::Idiom(Idiom::OnePlusExp) => Some(x[0].exp() + 1.0),
             _ => None,
         }
     }
+}
+
+/// The tasks as the trips of a loop.
+fn in_turn<'b>(count: usize, body: &Body, x: &[Term<'b>]) -> Term<'b> {
+    let (builder, tile) = (x[0].builder, body.ty(body.results()[0]));
+    let results = builder.zeros(&ArrayType::new(tile.element, &[&[count], &tile.shape[..]].concat()));
+    let state = [builder.scalar(ElementType::S32, 0.0), results];
+    let last = builder.repeat(
+        x,
+        &state,
+        |_, state| state[0].lt(count as i64),
+        |fixed, state| {
+            let result = state[0].builder.apply(Op::Call(body.clone()), &[&state[..1], fixed].concat());
+            let starts: Terms = [state[0]].into_iter().chain(tile.shape.iter().map(|_| state[0].like(0))).collect();
+            vec![
+                state[0] + 1,
+                state[1].dynamic_update_slice(result.reshape(&[&[1], &tile.shape[..]].concat()), &starts),
+            ]
+        },
+    );
+    last[1]
 }
 
 impl Function {
@@ -84,6 +106,7 @@ impl Function {
         let name = match &instruction.op {
             Op::Matmul(matmul) => format!("matmul_{}", matmul.tile),
             Op::Idiom(Idiom::OnePlusExp) => "one_plus_exp".to_owned(),
+            Op::ForEach { .. } => "for_each".to_owned(),
             _ => return None,
         };
         let types = self.types(&instruction.operands);

@@ -8,7 +8,14 @@ use std::sync::{Arc, OnceLock};
 use super::{ArrayType, ElementKind, ElementType};
 
 /// Whatever owns a literal's bytes.
-pub type Storage = Arc<dyn AsRef<[u8]> + Send + Sync>;
+pub trait Owner: AsRef<[u8]> + Send + Sync {
+    /// Lets the system take back the memory of these bytes, if it can read them again from a file.
+    fn release(&self, _: Range<usize>) {}
+}
+
+impl Owner for Vec<u8> {}
+
+pub type Storage = Arc<dyn Owner>;
 
 /// A dense, row-major, little-endian array. Its bytes have no particular alignment.
 #[derive(Clone)]
@@ -76,6 +83,18 @@ impl Literal {
         &(*self.data.storage).as_ref()[self.data.range.clone()]
     }
 
+    /// Says that its bytes will not be read for a while. Mapped weights then take no memory beside their packed copy.
+    pub fn release(&self) {
+        self.data.storage.release(self.data.range.clone());
+    }
+
+    /// Reads all bytes, and [releases](Self::release) them.
+    pub fn scan<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        let outcome = read(self.bytes());
+        self.release();
+        outcome
+    }
+
     /// The same bytes as another type of the same size.
     pub fn reinterpreted(&self, ty: ArrayType) -> Self {
         assert_eq!(ty.bytes(), self.ty.bytes(), "{} as {ty}", self.ty);
@@ -120,7 +139,7 @@ impl Literal {
 
     /// A hash of the bytes, wide enough to stand for them. It is computed once.
     pub fn fingerprint(&self) -> u128 {
-        *self.data.fingerprint.get_or_init(|| xxhash_rust::xxh3::xxh3_128(self.bytes()))
+        *self.data.fingerprint.get_or_init(|| self.scan(xxhash_rust::xxh3::xxh3_128))
     }
 }
 

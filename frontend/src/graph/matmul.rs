@@ -6,7 +6,7 @@
 use std::fmt;
 
 use super::shape::require;
-use super::{ArrayType, Dims, DotSide, ElementType, ShapeError, Term, pick};
+use super::{ArrayType, Dims, DotSide, ElementType, Quantised, ShapeError, Term, pick};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Matmul {
@@ -26,7 +26,7 @@ pub struct RegisterTile {
 }
 
 /// How the right operand is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     /// `[batch..., depth..., columns]`, as any view of an array. Vectors run along the columns.
     Strided,
@@ -37,6 +37,8 @@ pub enum Format {
     /// A `k_group` of 2 or 4 is one more, last dimension: neighbouring terms of narrow integers, which one instruction
     /// multiplies and adds up. It is the left operand's last contracting dimension too, and contiguous there.
     Panels { columns: usize, k_group: usize },
+    /// Panels of codes. Further operands have their scales.
+    Quantised(Quantised),
 }
 
 /// The sizes of a matmul's groups of dimensions.
@@ -51,9 +53,25 @@ pub struct MatmulShape {
 
 impl Format {
     /// The terms that one step of the sum takes.
-    pub fn k_group(self) -> usize {
-        if let Self::Panels { k_group, .. } = self { k_group } else { 1 }
+    pub fn k_group(&self) -> usize {
+        match self {
+            Self::Panels { k_group, .. } => *k_group,
+            Self::Quantised(quantised) => quantised.fields.k_group,
+            Self::Strided | Self::Columns => 1,
+        }
     }
+
+    pub fn quantised(&self) -> Option<&Quantised> {
+        if let Self::Quantised(quantised) = self { Some(quantised) } else { None }
+    }
+}
+
+/// Undoes packing: `[batch..., panel, depth...]`, with the columns of a panel along `lane`, as `[batch..., depth..., columns]`.
+pub fn from_panels(panels: Term<'_>, batch: usize, lane: usize, columns: usize) -> Term<'_> {
+    let (depth, last) = ((batch + 1..panels.rank()).filter(|&d| d != lane), panels.rank() - 2);
+    let panels_last = panels.transpose(&(0..batch).chain(depth).chain([batch, lane]).collect::<Dims>());
+    let shape = panels_last.shape();
+    panels_last.reshape(&[&shape[..last], &[shape[last] * shape[last + 1]]].concat()).slice_along(last, 0..columns, 1)
 }
 
 impl Matmul {
@@ -64,16 +82,20 @@ impl Matmul {
         let columns = match self.rhs {
             Format::Strided => rhs.shape[rhs.rank() - 1],
             Format::Columns => rhs.shape[batch.len()],
-            Format::Panels { columns, .. } => columns,
+            Format::Panels { columns, .. } | Format::Quantised(Quantised { columns, .. }) => columns,
         };
         MatmulShape { batch, rows: pick(&lhs.shape, &self.lhs.free(lhs.rank())), columns, depth }
     }
 
-    pub(super) fn result_type(&self, lhs: &ArrayType, rhs: &ArrayType) -> Result<ArrayType, ShapeError> {
+    pub(super) fn result_type(&self, types: &[&ArrayType]) -> Result<ArrayType, ShapeError> {
         use ElementType::{S8, S16, S32, U8};
+        let count = self.rhs.quantised().map_or(2, Quantised::operand_count);
+        require!(types.len() == count, "there are {} operands, but must be {count}", types.len());
+        let (lhs, rhs) = (types[0], types[1]);
         let (MatmulShape { batch, rows, columns, depth }, nr) = (self.shape(lhs, rhs), self.tile.nr);
         let group = pick(&lhs.shape, &self.lhs.contracting[depth.len()..]);
-        let stored = match self.rhs {
+        let stored = match &self.rhs {
+            Format::Quantised(quantised) => quantised.check(self, types)?,
             Format::Strided => [&batch[..], &depth, &[columns]].concat(),
             Format::Columns => [&batch[..], &[columns], &depth].concat(),
             Format::Panels { .. } => [&batch[..], &[columns.div_ceil(nr)], &depth, &[nr], &group].concat(),
@@ -83,6 +105,7 @@ impl Matmul {
         require!(self.split_k == 1 || batch.last() == Some(&self.split_k), "{lhs} is not split as {self} says");
         let has_instruction = match (self.rhs.k_group(), &group[..], lhs.element, rhs.element) {
             (1, ..) => true,
+            (k_group, group, ..) if self.rhs.quantised().is_some() => group == [k_group],
             (2, [2], S16, S16 | S8 | U8) | (4, [4], U8, S8) | (4, [4], S8, U8) => self.element == S32,
             _ => false,
         };
@@ -90,20 +113,15 @@ impl Matmul {
         Ok(ArrayType::new(self.element, &[&batch[..], &rows, &[columns]].concat()))
     }
 
-    pub(super) fn as_dot<'b>(&self, lhs: Term<'b>, rhs: Term<'b>) -> Term<'b> {
+    pub(super) fn as_dot<'b>(&self, x: &[Term<'b>]) -> Term<'b> {
+        let (lhs, rhs) = (x[0], x[1]);
         let (batch, summed) = (self.lhs.batch.len(), self.lhs.contracting.len());
         let last = batch + summed;
         let rows = match self.rhs {
             Format::Strided => rhs,
             Format::Columns => rhs.transpose(&(0..batch).chain(batch + 1..=last).chain([batch]).collect::<Dims>()),
-            Format::Panels { columns, k_group } => {
-                let lane = last + usize::from(k_group == 1);
-                let depth = (batch + 1..rhs.rank()).filter(|&d| d != lane);
-                let panels_last = rhs.transpose(&(0..batch).chain(depth).chain([batch, lane]).collect::<Dims>());
-                let shape = panels_last.shape();
-                let padded = panels_last.reshape(&[&shape[..last], &[shape[last] * shape[last + 1]]].concat());
-                padded.slice_along(last, 0..columns, 1)
-            }
+            Format::Panels { columns, k_group } => from_panels(rhs, batch, last + usize::from(k_group == 1), columns),
+            Format::Quantised(ref quantised) => return quantised.as_dot(self, x),
         };
         let side = DotSide { batch: (0..batch).collect(), contracting: (batch..last).collect() };
         lhs.convert(self.element).dot(self.lhs.clone(), rows.convert(self.element), side)
@@ -119,7 +137,8 @@ impl fmt::Display for RegisterTile {
 impl fmt::Display for Matmul {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} tile, ", self.tile, self.element)?;
-        match self.rhs {
+        match &self.rhs {
+            Format::Quantised(quantised) => write!(f, "{quantised}")?,
             Format::Strided => write!(f, "rhs read in place")?,
             Format::Columns => write!(f, "rhs packed by columns, vectors along K")?,
             Format::Panels { k_group: 1, .. } => write!(f, "rhs packed in panels")?,

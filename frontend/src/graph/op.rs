@@ -112,6 +112,12 @@ pub enum Op {
     /// A dot with its plan: the register tile, and how its operands are stored.
     Matmul(Arc<Matmul>),
     Idiom(Idiom),
+    /// Independent tasks, whose results are stacked. The body takes `(s32 number, operands...)`, and runs on one thread
+    /// with the stack for its arena. It may loop, so the tasks' work can be known only while running.
+    ForEach {
+        count: usize,
+        body: Body,
+    },
 
     // Control flow.
     While {
@@ -397,6 +403,7 @@ impl Op {
             | Self::Scatter { body, .. }
             | Self::Sort { comparator: body, .. }
             | Self::Call(body)
+            | Self::ForEach { body, .. }
             | Self::Fusion { body, .. } => vec![body.clone()],
             Self::SelectAndScatter { select, scatter, .. } => vec![select.clone(), scatter.clone()],
             Self::While { condition, body } => vec![condition.clone(), body.clone()],
@@ -413,6 +420,7 @@ impl Op {
             | Self::Scatter { body, .. }
             | Self::Sort { comparator: body, .. }
             | Self::Call(body)
+            | Self::ForEach { body, .. }
             | Self::Fusion { body, .. } => vec![body],
             Self::SelectAndScatter { select, scatter, .. } => vec![select, scatter],
             Self::While { condition, body } => vec![condition, body],
@@ -456,6 +464,7 @@ impl Op {
             Self::Convolution { .. } => "convolution",
             Self::Matmul(_) => "dot",
             Self::Idiom(idiom) => idiom.name(),
+            Self::ForEach { .. } => "for-each",
             Self::While { .. } => "while",
             Self::Case(_) => "conditional",
             Self::Call(_) => "call",

@@ -198,9 +198,12 @@ fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
             let [input, kernel] = operands(types)?;
             ArrayType { element: *element, shape: convolution(input, kernel, dims)? }
         }
-        Op::Matmul(matmul) => {
-            let [lhs, rhs] = operands(types)?;
-            matmul.result_type(lhs, rhs)?
+        Op::Matmul(matmul) => matmul.result_type(types)?,
+        Op::ForEach { count, body } => {
+            require!(body.results().len() == 1 && !body.has_effects(), "a task has one result, and no effects");
+            let (number, tile) = (ArrayType::scalar(ElementType::S32), body.types(body.results()));
+            signature(body, "the task", &[vec![number], all()].concat(), &tile)?;
+            ArrayType::new(tile[0].element, &[&[*count], &tile[0].shape[..]].concat())
         }
         Op::Idiom(Idiom::Term) => same_type(&operands::<2>(types)?)?.clone(),
         Op::Idiom(Idiom::OnePlusExp) => operands::<1>(types)?[0].clone(),

@@ -252,6 +252,21 @@ impl<'b> Term<'b> {
     }
 }
 
+impl Body {
+    /// Applies an elementwise function of scalars to whole arrays.
+    pub fn map<'b>(&self, arguments: &[Term<'b>]) -> Terms<'b> {
+        let (builder, shape) = (arguments[0].builder, arguments[0].shape());
+        let location = builder.location();
+        let results = builder.rebuild(self, arguments, |instruction, operands| {
+            builder.locate(&location);
+            let result = builder.apply(instruction.op.clone(), operands);
+            smallvec::smallvec![if operands.is_empty() { result.splat(&shape) } else { result }]
+        });
+        builder.locate(&location);
+        results
+    }
+}
+
 impl BinaryOp {
     /// The function that applies it to two scalars.
     pub fn body(self, element: ElementType) -> Body {

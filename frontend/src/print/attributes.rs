@@ -115,6 +115,7 @@ impl Printer {
         let mut named = |name: &str, body| format!(", {name}={}", self.function(body, Convention::Plain));
         match &instruction.op {
             Op::Matmul(_)
+            | Op::ForEach { .. }
             | Op::Idiom(_)
             | Op::Constant(_)
             | Op::Unary(_)

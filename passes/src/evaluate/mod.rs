@@ -108,7 +108,7 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
         Op::TopK { k, largest } => return reductions::top_k(&operands[0], *k, *largest, ty),
         Op::Dot { dims, .. } => contractions::dot(&operands[0], &operands[1], dims, ty)?,
         Op::Convolution { dims, .. } => contractions::convolution(&operands[0], &operands[1], dims, ty)?,
-        Op::Matmul(_) | Op::Idiom(_) => {
+        Op::Matmul(_) | Op::Idiom(_) | Op::ForEach { .. } => {
             let types: Vec<ArrayType> = operands.iter().map(|operand| operand.ty().clone()).collect();
             return evaluate(&Builder::function("", &types, |_, x| op.definition(x).into_iter().collect()), operands);
         }

@@ -114,7 +114,8 @@ impl Representation for Stored {
         let computed = match &mut op {
             Op::Constant(literal) => {
                 let stored = builder.constant(literal.reinterpreted(self.parts(literal.ty()).remove(0)));
-                let is_clean = !is_sub_byte(to(0)) || literal.bytes().iter().all(|byte| byte >> to(0).bits() == 0);
+                let set_bits = || literal.scan(|bytes| bytes.iter().fold(0, |all, byte| all | byte));
+                let is_clean = !is_sub_byte(to(0)) || set_bits() >> to(0).bits() == 0;
                 return singly([if is_clean { stored } else { without_high_bits(stored, to(0)) }]);
             }
             Op::Iota { ty, dimension } => {

@@ -122,7 +122,8 @@ pub(crate) fn verify_form(kind: &FusionKind, body: &Function) -> Result<(), &'st
             };
             let is_cheap = |i: &Instruction| i.operands.is_empty() || is_operand_view(body, i);
             require(operands.iter().flat_map(producers).all(is_cheap), "it computes its matmul's operand")?;
-            require(matmul.rhs == Format::Strided || is_parameter(&operands[1]), "its packed operand is no parameter")
+            let is_stored = producers(&operands[1]).all(|i| is_view(&i.op));
+            require(matmul.rhs == Format::Strided || is_stored, "its packed operand is no view of a parameter")
         }
         _ => Err("its root is of another kind"),
     }

@@ -87,6 +87,7 @@ fn unrollable_size(body: &Function) -> Option<usize> {
                 | Op::Call(_)
                 | Op::Convolution { .. }
                 | Op::Matmul(_)
+                | Op::ForEach { .. }
                 | Op::Sort { .. }
                 | Op::RuntimeCall(_)
                 | Op::Effect { .. }

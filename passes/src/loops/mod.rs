@@ -12,11 +12,9 @@ mod updates;
 
 pub use fission::split_loops;
 use hlolift_frontend::Body;
-pub use invariants::{hoist_invariants, unchanged};
+pub use invariants::{hoist_invariants, sink_constants, unchanged};
 pub use updates::move_updates;
 
 pub fn simplify_loops(root: &Body) -> Body {
-    hoist_invariants(&counted::simplify_counted(&crate::rewrite::map_functions(root, |body, _| {
-        invariants::sink_constants(body)
-    })))
+    hoist_invariants(&counted::simplify_counted(&crate::rewrite::map_functions(root, |body, _| sink_constants(body))))
 }

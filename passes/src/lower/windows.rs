@@ -6,7 +6,7 @@ use hlolift_frontend::{
     ArrayType, BinaryOp, Body, Builder, Dims, ElementType, IndexingDims, Op, PadDim, Sliding, Term, Terms, WindowDim,
 };
 
-use crate::pointwise::{is_elementwise, map};
+use crate::pointwise::is_elementwise;
 use crate::shapes::padded;
 
 /// Shorter running sums are as fast when each window is summed afresh.
@@ -57,7 +57,7 @@ fn by_doubling<'b>(x: &[Term<'b>], dimension: usize, reverse: bool, body: &Body)
         let shift = PadDim { low: span, high: -span, interior: 0 };
         let others: Terms =
             totals.iter().zip(initial).map(|(x, &first)| x.pad_along(dimension, first, shift)).collect();
-        map(body, &if reverse { [totals, others] } else { [others, totals] }.concat())
+        body.map(&if reverse { [totals, others] } else { [others, totals] }.concat())
     })
 }
 
@@ -89,7 +89,7 @@ pub fn select_and_scatter<'b>(x: &[Term<'b>], window: &[WindowDim], select: &Bod
             let repeated = per_window.broadcast(&pairs, &(0..shape.len()).map(|d| 2 * d).collect::<Dims>());
             repeated.reshape(&covered).pad(outside, &(0..shape.len()).map(fit).collect::<Vec<_>>())
         };
-        let scattered = map(scatter, &[initial.splat(&shape), spread(source, initial)])[0];
+        let scattered = scatter.map(&[initial.splat(&shape), spread(source, initial)])[0];
         return spread(chosen, builder.scalar(index_type, -1.0)).equals(positions).select(scattered, initial);
     }
     let (collapsed, index_map) = ([0][..].into(), [0][..].into());

@@ -38,6 +38,19 @@ impl Machine {
             .then(|| RegisterTile { mr: mr(), nr: columns })
     }
 
+    /// The tile for quantised weights. Its width is the same for any number of rows, so that all can share the packed
+    /// codes. Integers take a register more for their products.
+    pub fn quantised_tile(self, k_group: usize, rows: usize, columns: usize) -> RegisterTile {
+        let tile = self.tile_of_width(ElementType::F32, columns.min(2 * self.lanes(ElementType::F32)), MOST_ROWS);
+        let spare = usize::from(k_group > 1 && tile.mr < MOST_ROWS);
+        RegisterTile { mr: rows.min(tile.mr - spare), ..tile }
+    }
+
+    /// Whether so many rows pay for decoding a panel of quantised weights into memory, and not in each tile.
+    pub fn decodes_panels(self, tile: RegisterTile, rows: usize) -> bool {
+        rows >= 4 * tile.mr
+    }
+
     /// The tile that covers a `rows` by `columns` result in the fewest cycles.
     pub fn register_tile(self, element: ElementType, rows: usize, columns: usize) -> RegisterTile {
         // A single row multiplies straight from memory.

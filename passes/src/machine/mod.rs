@@ -16,6 +16,9 @@ pub const PAGE: usize = 4096;
 /// The most stack that the arrays inside one task may take.
 pub const TASK_SCRATCH: usize = 224 << 10;
 
+/// The most stack that a decoded panel of quantised weights may take.
+pub const PANEL_SCRATCH: usize = 128 << 10;
+
 /// The instruction sets that code is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {

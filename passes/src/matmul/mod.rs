@@ -6,22 +6,28 @@
 //! Packing is plain data movement in front of a barrier. So constant folding packs weights, the loop simplifier hoists
 //! packing, and fusion merges it with its producer.
 
+mod codes;
+mod constants;
 mod factor;
 mod integers;
 mod packing;
 mod product;
+mod quantised;
+mod ragged;
 
 use hlolift_frontend::{Body, Function, Op};
+pub use packing::PackedWeights;
 use product::Product;
+pub use quantised::plan_quantised;
 
 use crate::loops::unchanged;
 use crate::machine::Machine;
 use crate::rewrite::{Usage, map_functions, one, rebuild};
 
-/// With `shares_weights`, programs of several sizes go into one object, so how weights are packed must not depend on the
+/// With `shares_weights`, several programs or sizes go into one object, so how weights are packed must not depend on the
 /// other operand.
-pub fn plan_matmuls(root: &Body, machine: Machine, shares_weights: bool) -> Body {
-    map_functions(root, |body, usage| {
+pub fn plan_matmuls(root: &Body, machine: Machine, weights: &PackedWeights, shares_weights: bool) -> Body {
+    let planned = map_functions(root, |body, usage| {
         if !body.instructions().iter().any(|instruction| matches!(instruction.op, Op::Dot { .. })) {
             return body.clone();
         }
@@ -29,7 +35,12 @@ pub fn plan_matmuls(root: &Body, machine: Machine, shares_weights: bool) -> Body
         rebuild(body, |_, instruction, x| {
             let Op::Dot { dims, element } = &instruction.op else { return None };
             x.iter().all(|operand| operand.count() > 0).then_some(())?;
-            let product = Product::new([x[0], x[1]].map(|x| x.convert(*element)), dims, machine);
+            if usage == Usage::Control
+                && let Some(result) = ragged::by_groups(x, dims, *element, machine, weights)
+            {
+                return one(result.reshape(&body.ty(instruction.result()).shape));
+            }
+            let product = Product::new([x[0], x[1]].map(|x| x.convert(*element)), dims, machine, weights);
             if usage == Usage::Scalar {
                 return one(product.as_reduction());
             }
@@ -37,7 +48,8 @@ pub fn plan_matmuls(root: &Body, machine: Machine, shares_weights: bool) -> Body
             let shared = shares_weights.then(|| product.for_any_size()).flatten();
             one(shared.unwrap_or_else(|| product.planned(wanted[instruction.result().index()])))
         })
-    })
+    });
+    weights.share_with_look_ups(&planned)
 }
 
 /// For each value that a transpose reads, perhaps after elementwise work: the dimension which that makes minor.

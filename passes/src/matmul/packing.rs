@@ -1,17 +1,156 @@
 //! Packing: a matrix is cut into panels as wide as the register tile, each of which is then contiguous.
+//!
+//! Large constants are packed at once, in one copy, and remembered. So programs that share weights share the packed array,
+//! and a tied embedding's look-ups can read that too.
 
-use hlolift_frontend::{Dims, Op, Term};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use hlolift_frontend::ElementType::U8;
+use hlolift_frontend::{ArrayType, Body, Builder, Dims, ElementType, Fields, Literal, Op, Term, from_panels};
+use rustc_hash::FxHashMap;
+
+use super::constants::value_of;
+use crate::rewrite::{one, rewrite_control};
 use crate::shapes::{cut, rounded_up};
+use crate::view::{Layout, View};
+
+/// Smaller constants are left to folding, and may be stored twice.
+const SMALLEST_REMEMBERED: usize = 32 << 10;
 
 /// Has an array computed into memory, in its own order.
 pub fn stored(x: Term<'_>) -> Term<'_> {
     x.builder.apply(Op::Barrier, &[x])
 }
 
+fn in_panels(x: Term<'_>, batch: usize, column: usize, nr: usize) -> Term<'_> {
+    let order: Dims = (0..batch).chain([column]).chain(batch..column).chain(column + 1..=x.rank()).collect();
+    cut(rounded_up(x, column, nr), column, x.shape()[column].div_ceil(nr)).transpose(&order)
+}
+
 /// `[batch..., depth..., columns, rest...]` stored as `[batch..., panel, depth..., nr, rest...]`. `batch` is a rank, and
 /// `column` a dimension.
 pub fn panels(x: Term<'_>, batch: usize, column: usize, nr: usize) -> Term<'_> {
-    let order: Dims = (0..batch).chain([column]).chain(batch..column).chain(column + 1..=x.rank()).collect();
-    stored(cut(rounded_up(x, column, nr), column, x.shape()[column].div_ceil(nr)).transpose(&order))
+    stored(in_panels(x, batch, column, nr))
+}
+
+/// How `[batch..., depth..., columns]` is packed. `batch` is a rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Packing {
+    pub batch: usize,
+    pub nr: usize,
+    pub encoding: Option<Encoding>,
+}
+
+/// How bytes become codes, along the last dimension of the depth: each is the low bits of `byte + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Encoding {
+    pub fields: Fields,
+    pub offset: u8,
+    /// The bytes lie in a range that starts here, and has no two with one code.
+    pub least: u8,
+}
+
+impl Packing {
+    /// With a byte for each code.
+    fn arranged(self, x: Term<'_>) -> Term<'_> {
+        let Some(Encoding { fields, .. }) = self.encoding else {
+            return in_panels(x, self.batch, x.rank() - 1, self.nr);
+        };
+        let (terms, padded) = (x.rank() - 2, rounded_up(x, x.rank() - 2, fields.per_word()));
+        let words = cut(cut(padded, terms, padded.shape()[terms] / fields.per_word()), terms + 1, fields.steps());
+        let order: Dims = (0..=terms).chain([terms + 3, terms + 2, terms + 1]).collect();
+        let panels = in_panels(words.transpose(&order), self.batch, terms + 1, self.nr);
+        panels.reshape(&[&panels.shape()[..terms + 3], &[fields.per_word()]].concat())
+    }
+
+    fn packed(self, x: Term<'_>) -> Literal {
+        let arranged = value_of(self.arranged(x)).expect("it is a constant");
+        let Some(Encoding { fields, offset, .. }) = self.encoding else { return arranged };
+        fn joined<const PER_BYTE: usize>(bytes: &[u8], offset: u8) -> Vec<u8> {
+            let (bits, mask) = (8 / PER_BYTE, u8::MAX >> (8 - 8 / PER_BYTE));
+            let code = |(i, byte): (usize, &u8)| (byte.wrapping_add(offset) & mask) << (i * bits);
+            bytes.as_chunks::<PER_BYTE>().0.iter().map(|codes| codes.iter().enumerate().map(code).sum()).collect()
+        }
+        let join = match fields.bits {
+            2 => joined::<4>,
+            4 => joined::<2>,
+            _ => joined::<1>,
+        };
+        let mut shape = arranged.ty().shape.clone();
+        *shape.last_mut().expect("there are words") = fields.word_bytes();
+        Literal::new(ArrayType::new(U8, &shape), join(arranged.bytes(), offset))
+    }
+
+    /// The array of this shape that was packed.
+    fn unpacked<'b>(self, packed: Term<'b>, element: ElementType, shape: &[usize]) -> Term<'b> {
+        let panels = self.encoding.map_or(packed, |Encoding { fields, offset, least }| {
+            let above = fields.unpack(packed, shape[shape.len() - 2]) - i64::from(offset.wrapping_add(least));
+            ((above & ((1 << fields.bits) - 1)) + i64::from(least)).bitcast(element)
+        });
+        from_panels(panels, self.batch, panels.rank() - 1, shape[shape.len() - 1])
+    }
+}
+
+/// One way in which a constant is packed.
+#[derive(Debug)]
+struct Packed {
+    element: ElementType,
+    layout: Layout,
+    packing: Packing,
+    literal: Literal,
+}
+
+/// The packed forms of large constants, by the fingerprints of those. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct PackedWeights(Arc<Mutex<FxHashMap<u128, Vec<Packed>>>>);
+
+impl PackedWeights {
+    fn all(&self) -> MutexGuard<'_, FxHashMap<u128, Vec<Packed>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Only a constant can have codes of under 8 bits.
+    pub(super) fn pack<'b>(&self, x: Term<'b>, packing: Packing) -> Term<'b> {
+        let View { array, layout } = View::of(x);
+        let is_large = array.ty().bytes() >= SMALLEST_REMEMBERED && layout.is_full();
+        let Some(source) = array.literal().filter(|_| is_large) else {
+            return stored(match packing.encoding {
+                None => packing.arranged(x),
+                Some(Encoding { fields: Fields { bits: 8, .. }, offset, .. }) => {
+                    packing.arranged(x.bitcast(U8) + i64::from(offset))
+                }
+                Some(_) => x.builder.constant(packing.packed(x)),
+            });
+        };
+        let (mut all, element) = (self.all(), x.element());
+        let forms = all.entry(source.fingerprint()).or_default();
+        let known =
+            forms.iter().position(|form| (form.element, &form.layout, form.packing) == (element, &layout, packing));
+        let position = known.unwrap_or_else(|| {
+            forms.push(Packed { element, layout, packing, literal: packing.packed(x) });
+            source.release();
+            forms.len() - 1
+        });
+        stored(x.builder.constant(forms[position].literal.clone()))
+    }
+
+    /// A constant as a view of its packed form, if it has one.
+    fn unpacked<'b>(&self, builder: &'b Builder, literal: &Literal) -> Option<Term<'b>> {
+        let (all, ty) = (self.all(), Some(literal.ty()).filter(|ty| ty.bytes() >= SMALLEST_REMEMBERED)?);
+        let form = all.get(&literal.fingerprint())?.iter().find(|form| form.element == ty.element)?;
+        let packed = stored(builder.constant(form.literal.clone()));
+        Some(form.layout.unread(form.packing.unpacked(packed, ty.element, &form.layout.shape()), &ty.shape))
+    }
+
+    /// Has look-ups read the weights that matmuls have packed, so that a tied embedding is stored once.
+    pub(super) fn share_with_look_ups(&self, root: &Body) -> Body {
+        if self.all().is_empty() {
+            return root.clone();
+        }
+        rewrite_control(root, |builder, instruction, x| {
+            let (Op::Gather { .. } | Op::DynamicSlice(_)) = instruction.op else { return None };
+            let table = self.unpacked(builder, &x[0].literal()?)?;
+            one(builder.apply(instruction.op.clone(), &[&[table], &x[1..]].concat()))
+        })
+    }
 }

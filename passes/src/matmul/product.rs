@@ -8,7 +8,7 @@ use hlolift_frontend::{
 
 use super::factor::Factor;
 use super::integers;
-use super::packing::{panels, stored};
+use super::packing::{PackedWeights, Packing, stored};
 use crate::cost::{fits_registers, is_small};
 use crate::machine::{LINE, Machine};
 use crate::shapes::divisor_up_to;
@@ -39,15 +39,17 @@ pub struct Product<'b> {
     rhs: Factor<'b>,
     element: ElementType,
     machine: Machine,
+    weights: PackedWeights,
     /// Whether programs of other sizes share the right operand, which is then packed as for `SHARED_ROWS` rows.
     is_shared: bool,
 }
 
 impl<'b> Product<'b> {
     /// The operands have the result's type.
-    pub fn new([lhs, rhs]: [Term<'b>; 2], dims: &DotDims, machine: Machine) -> Self {
-        let element = lhs.element();
-        Self { lhs: Factor::new(lhs, &dims.lhs), rhs: Factor::new(rhs, &dims.rhs), element, machine, is_shared: false }
+    pub fn new([lhs, rhs]: [Term<'b>; 2], dims: &DotDims, machine: Machine, weights: &PackedWeights) -> Self {
+        let (element, weights) = (lhs.element(), weights.clone());
+        let (lhs, rhs) = (Factor::new(lhs, &dims.lhs), Factor::new(rhs, &dims.rhs));
+        Self { lhs, rhs, element, machine, weights, is_shared: false }
     }
 
     /// `fixed` says which of the function's parameters it returns unchanged, as a loop's body does.
@@ -144,6 +146,16 @@ impl<'b> Product<'b> {
             return self.by_exchanging(Self::along_columns);
         }
         self.along_columns()
+    }
+
+    /// The matmul with neither operand copied, which takes no scratch.
+    pub fn in_place(&self) -> Term<'b> {
+        self.matmul(
+            [self.lhs.ordered().convert(self.element), self.rhs.as_columns()],
+            Format::Strided,
+            self.tile(None),
+            1,
+        )
     }
 
     fn matmul(&self, [lhs, rhs]: [Term<'b>; 2], format: Format, tile: RegisterTile, split_k: usize) -> Term<'b> {
@@ -293,7 +305,8 @@ impl<'b> Product<'b> {
             None => (rhs, Format::Strided, self.tile(None)),
             Some(nr) if nr == columns => (stored(rhs), Format::Strided, self.tile(None)),
             Some(nr) => {
-                (panels(rhs, batch, rhs.rank() - 1, nr), Format::Panels { columns, k_group: 1 }, self.tile(Some(nr)))
+                let panels = self.weights.pack(rhs, Packing { batch, nr, encoding: None });
+                (panels, Format::Panels { columns, k_group: 1 }, self.tile(Some(nr)))
             }
         };
         self.matmul([self.left_operand(), rhs], format, tile, split_k)

@@ -103,6 +103,8 @@ pub enum Action {
     /// An effect, or a call of the runtime.
     CallOut,
     Tiles(Tiles),
+    /// The plan of each task, whose arena is stack.
+    ForEach(Box<Plan>),
     While(Loop),
     Case {
         branches: Vec<Plan>,
@@ -167,6 +169,7 @@ impl Action {
             Self::While(inner) => vec![&inner.condition, &inner.body],
             Self::Case { branches, .. } => branches.iter().collect(),
             Self::Tiles(tiles) => [&tiles.whole].into_iter().chain(&tiles.remainder).map(Box::as_ref).collect(),
+            Self::ForEach(task) => vec![task],
             _ => Vec::new(),
         }
     }
@@ -179,6 +182,8 @@ enum Host {
     Driver,
     /// One task of a tiled fusion. Its parameters and results have strides of their own, so only kernels touch them.
     Tile,
+    /// One task of a `ForEach`.
+    Task,
     /// A fused loop with vectors of this width, which calls nothing.
     FusedLoop(usize),
 }

@@ -137,6 +137,11 @@ impl Planner {
                 (if is_fused && suits_vectors(kind, body) { Action::Vector(kernel()) } else { Action::Unroll }, 0)
             }
             Op::Fusion { kind: FusionKind::Tiled(axes), body } => (Action::Tiles(self.tiles(body, axes)), 0),
+            Op::ForEach { body, .. } => {
+                let mut convention = Convention::by_reference(body, Host::Task);
+                convention.parameters[0] = Passing::Registers;
+                (Action::ForEach(self.plan(body, &convention).into()), 0)
+            }
             Op::While { condition, body } => {
                 let called = self.looped(site, [condition, body], host);
                 let (looped, bytes) = match called.0.fused_width(self.machine).filter(|_| !is_fused) {

@@ -84,6 +84,7 @@ impl Display for Plan {
                 (Action::Inline(kernel), _) => write!(what, "inline {kernel}"),
                 (Action::Launch(kernel), _) => write!(what, "launch {kernel}"),
                 (Action::Tiles(_), _) => write!(what, "launch tiles"),
+                (Action::ForEach(_), Op::ForEach { count, .. }) => write!(what, "launch {count} tasks"),
                 (Action::While(looped), _) => match looped.fused {
                     Some(bits) => write!(what, "launch fused loop at {bits} bits [{}]", list(&looped.state)),
                     None => write!(what, "loop [{}]", list(&looped.state)),
@@ -98,6 +99,7 @@ impl Display for Plan {
                 match step.action {
                     Action::While(_) => inner.write_inner(f, ["condition", "body"][i]),
                     Action::Tiles(_) => inner.write_inner(f, ["each tile, on the stack", "the last tile"][i]),
+                    Action::ForEach(_) => inner.write_inner(f, "each task, on the stack"),
                     _ => inner.write_inner(f, format_args!("branch {i}")),
                 }?;
             }

@@ -32,6 +32,8 @@ fn operand_dimension(function: &Function, instruction: &Instruction, slot: usize
         Op::Concatenate(dimension) => same_if(*dimension != d),
         Op::Reverse(dimensions) => same_if(!dimensions.contains(&d)),
         Op::Reduce { dimensions, .. } => Some(Some(other_dims(from.len(), dimensions)[d])),
+        // Each tile would decode all the weights.
+        Op::Matmul(matmul) if matmul.rhs.quantised().is_some() => None,
         Op::Matmul(matmul) => match d.checked_sub(matmul.lhs.batch.len()) {
             None => Some(Some(if slot == 0 { matmul.lhs.batch[d] } else { d })),
             // The columns are not cut, as the right operand may be packed for its whole width.

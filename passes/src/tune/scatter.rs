@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use hlolift_frontend::{BinaryOp, Body, IndexingDims, Op, Term, Terms, other_dims};
 
-use crate::pointwise::map;
 use crate::shapes::{cut, divisor_up_to, past};
 
 /// The fewest windows for each copy of a target, and the fewest updates for each of its elements.
@@ -42,5 +41,5 @@ pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Opti
     let scatter = Op::Scatter { dims: Arc::new(dims), body: body.clone() };
     let filled =
         target.builder.apply(scatter, &[empty, cut(indices, in_indices, copies), cut(updates, in_updates, copies)]);
-    Some(map(body, &[target, filled.reduce(op, &[0])]))
+    Some(body.map(&[target, filled.reduce(op, &[0])]))
 }

@@ -3,7 +3,7 @@
 use hlolift_frontend::ElementType::{self, Pred, S32};
 use hlolift_frontend::{BinaryOp, Body, Builder, Comparison, Function, Op, Term, Terms, Value};
 
-use crate::pointwise::{applies_to_arrays, map};
+use crate::pointwise::applies_to_arrays;
 
 /// One sort for each key costs less than merging, up to about this many.
 const MOST_KEYS: usize = 8;
@@ -25,7 +25,7 @@ pub struct Key<'b> {
 
 /// The keys of a lexicographic order, the most significant first.
 pub fn keys<'b>(comparator: &Function, rows: &[Term<'b>]) -> Option<Vec<Key<'b>>> {
-    let key = |key: &Compared| Key { values: map(&key.formula, rows)[0], falls: key.comparison == Comparison::Gt };
+    let key = |key: &Compared| Key { values: key.formula.map(rows)[0], falls: key.comparison == Comparison::Gt };
     Some(ordering(comparator, comparator.results()[0], MOST_KEYS)?.iter().map(key).collect())
 }
 

@@ -42,9 +42,9 @@ fn a_strided_or_narrow_convolution_stays() {
 
 #[test]
 fn a_transposed_convolution_splits_into_phases() {
-    // Along the second dimension, one phase of the three meets no tap.
+    // Along the second dimension, one phase of the three meets no tap, and the others have one each.
     let text = convolution("2,7,6,8", "3,2,8,9", "2,14,15,9", "size=3x2 pad=2_1x-1_1 lhs_dilate=2x3");
-    assert_eq!(rewritten(&text, 1e-6).iter().filter(|&&opcode| opcode == "convolution").count(), 4);
+    assert_eq!(rewritten(&text, 1e-6).iter().filter(|&&opcode| opcode == "convolution").count(), 2);
 }
 
 fn attention(shift: &str) -> String {

@@ -167,6 +167,8 @@ pub const ABS: ByLane =
     [Row(VEX_Vpabsd_ymm_ymmm256, EVEX_Vpabsd_zmm_k1z_zmmm512b32), Row(INVALID, EVEX_Vpabsq_zmm_k1z_zmmm512b64)];
 pub const MULTIPLY_HALVES: Row = Row(VEX_Vpmuludq_ymm_ymm_ymmm256, EVEX_Vpmuludq_zmm_k1z_zmm_zmmm512b64);
 pub const MULTIPLY_PAIRS: Row = Row(VEX_Vpmaddwd_ymm_ymm_ymmm256, EVEX_Vpmaddwd_zmm_k1z_zmm_zmmm512);
+pub const MULTIPLY_BYTE_PAIRS: Row = Row(VEX_Vpmaddubsw_ymm_ymm_ymmm256, EVEX_Vpmaddubsw_zmm_k1z_zmm_zmmm512);
+pub const ADD_HALVES: Row = Row(VEX_Vpaddw_ymm_ymm_ymmm256, EVEX_Vpaddw_zmm_k1z_zmm_zmmm512);
 /// Without AVX-VNNI and with it.
 pub const ADD_BYTE_PRODUCTS: [Row; 2] = [
     Row(EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32, EVEX_Vpdpbusd_zmm_k1z_zmm_zmmm512b32),

@@ -192,6 +192,7 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
             functions: vec![double, entry],
             entries: vec![FunctionId(1)],
             constants,
+            external: None,
             arena_bytes: 0,
         }
     };
@@ -200,7 +201,8 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
     for target in MACHINES.iter().chain(&others) {
         let program = program(target);
         assert_eq!(program.externals(), ["negate"]);
-        assert!(program.to_object("model").unwrap().windows(17).any(|bytes| bytes == b"model_arena_bytes"));
+        let symbols = crate::link::Symbols { prefix: "model".into(), entries: vec!["model".into()] };
+        assert!(program.to_object(&symbols).unwrap().to_bytes().windows(17).any(|bytes| bytes == b"model_arena_bytes"));
         if target.runs_here() {
             assert!(program.load(&|_| None).is_err());
             let loaded = program.load(&|_| Some(negate as *const u8)).unwrap();
@@ -234,10 +236,16 @@ fn a_wide_function_keeps_the_registers_that_windows_asks_for() {
         return eprintln!("note: the Windows convention is not checked, as this machine lacks AVX2");
     }
     let functions = vec![NamedCode { name: String::new(), code }];
-    let loaded =
-        Program { target: here, functions, entries: vec![FunctionId(0)], constants: Vec::new(), arena_bytes: 0 }
-            .load(&|_| None)
-            .unwrap();
+    let loaded = Program {
+        target: here,
+        functions,
+        entries: vec![FunctionId(0)],
+        constants: Vec::new(),
+        external: None,
+        arena_bytes: 0,
+    }
+    .load(&|_| None)
+    .unwrap();
     let (mut output, inputs) = ([0i64; 96], [[1i64; 96], [2; 96], [5; 96]]);
     let (mut integers, mut floats) = ([6i64, 7, 12, 13, 14, 15], [6.0f64, 7.0, 11.0, 15.0]);
     // SAFETY: the call follows the Windows convention, with its 32 bytes of shadow space, on buffers of the right size.

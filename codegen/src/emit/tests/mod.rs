@@ -124,6 +124,7 @@ pub fn run(machine: &Target, code: MachineCode, inputs: &[&[u8]], output_bytes: 
         functions,
         entries: vec![FunctionId(0)],
         constants: Vec::new(),
+        external: None,
         arena_bytes: 0,
     };
     let loaded = program.load(&|_| None).unwrap();

@@ -106,6 +106,8 @@ impl Selector<'_> {
         let (full, half) = (self.kernel.full(), self.half());
         let convert =
             |this: &mut Self, row: Row, to: View, from: View| this.define(this.code(row), to, &[Arg::any(a, from)]);
+        let whole =
+            |this: &mut Self, row: Row| this.define(this.code(row), full, &[Arg::Use(a, full), Arg::any(b, full)]);
         Some(match intrinsic {
             Intrinsic::LoadSplat | Intrinsic::LoadLow(_) | Intrinsic::Gather(_) => {
                 self.intrinsic_load(intrinsic, ty, args)?
@@ -127,6 +129,12 @@ impl Selector<'_> {
             Intrinsic::AddByteProducts { has_vex } => {
                 let code = self.code(table::ADD_BYTE_PRODUCTS[usize::from(has_vex)]);
                 self.update(code, full, b, &[Arg::Use(a, full), Arg::any(self.register(args[1]), full)])
+            }
+            Intrinsic::PairProducts => whole(self, table::MULTIPLY_PAIRS),
+            Intrinsic::BytePairProducts => whole(self, table::MULTIPLY_BYTE_PAIRS),
+            Intrinsic::PickLanes => whole(self, table::PERMUTE),
+            Intrinsic::AddHalves => {
+                self.update(self.code(table::ADD_HALVES), full, b, &[Arg::Use(b, full), Arg::Use(a, full)])
             }
             Intrinsic::AddPairProducts => {
                 let factors = [Arg::Use(a, full), Arg::any(self.register(args[1]), full)];

@@ -1,0 +1,74 @@
+//! An array cut into tiles, of which each task of a `ForEach` makes one.
+//!
+//! Where a tile does not divide its axis, the last one starts early and overlaps the one before, so all have one shape.
+
+use hlolift_frontend::{ArrayType, Builder, Dims, ElementType, Op, Term, Terms, row_major_strides};
+
+use crate::shapes::cut;
+
+#[derive(Clone, Debug)]
+pub struct Grid {
+    pub sizes: Dims,
+    /// Of a tile.
+    pub extents: Dims,
+}
+
+impl Grid {
+    /// The tiles along each axis.
+    pub fn counts(&self) -> Dims {
+        self.sizes.iter().zip(&self.extents).map(|(size, &extent)| size.div_ceil(extent)).collect()
+    }
+
+    /// A task's tile, by its number along each axis.
+    pub fn numbers<'b>(&self, task: Term<'b>) -> Terms<'b> {
+        let counts = self.counts();
+        let number = |(&count, stride): (&usize, usize)| match count {
+            1 => task.like(0),
+            _ => task / stride as i64 % count as i64,
+        };
+        counts.iter().zip(row_major_strides(&counts)).map(number).collect()
+    }
+
+    /// The tile with these numbers, of an array whose dimensions have the axes' sizes or size 1.
+    pub fn tile<'b>(&self, x: Term<'b>, numbers: &[Term<'b>]) -> Term<'b> {
+        let extents: Dims = x.shape().iter().zip(&self.extents).map(|(&size, &extent)| size.min(extent)).collect();
+        let start = |d: usize| match x.shape()[d] == extents[d] {
+            true => numbers[d].like(0),
+            false => numbers[d] * extents[d] as i64,
+        };
+        if extents == x.shape() { x } else { x.dynamic_slice(&(0..x.rank()).map(start).collect::<Terms>(), &extents) }
+    }
+
+    /// All tiles of such an array. Each dimension becomes two: the tile's number, and the place in it.
+    pub fn tiles<'b>(&self, x: Term<'b>) -> Term<'b> {
+        (0..x.rank()).rev().fold(x, |x, d| {
+            let (size, extent) = (x.shape()[d], self.extents[d].min(x.shape()[d]));
+            let whole = x.slice_along(d, 0..size / extent * extent, 1);
+            let last = (size % extent > 0).then(|| x.slice_along(d, size - extent..size, 1));
+            cut(x.builder.concatenate(&[whole].into_iter().chain(last).collect::<Terms>(), d), d, size.div_ceil(extent))
+        })
+    }
+
+    /// The whole array, from a task that is given its tile's numbers and the operands, and makes the tile in any shape.
+    pub fn for_each<'b>(
+        &self,
+        operands: &[Term<'b>],
+        task: impl for<'c> FnOnce(&[Term<'c>], &[Term<'c>]) -> Term<'c>,
+    ) -> Term<'b> {
+        let (builder, counts, rank) = (operands[0].builder, self.counts(), self.sizes.len());
+        let number = ArrayType::scalar(ElementType::S32);
+        let types: Vec<ArrayType> = [number].into_iter().chain(operands.iter().map(|x| x.ty())).collect();
+        let body = Builder::function("task", &types, |inner, x| {
+            inner.locate(&builder.location());
+            vec![task(&self.numbers(x[0]), &x[1..])]
+        });
+        let stacked = builder.apply(Op::ForEach { count: counts.iter().product(), body }, operands);
+        let order: Dims = (0..rank).flat_map(|d| [d, rank + d]).collect();
+        let covered: Dims = counts.iter().zip(&self.extents).map(|(count, extent)| count * extent).collect();
+        let tiles = stacked.reshape(&[&counts[..], &self.extents].concat()).transpose(&order).reshape(&covered);
+        (0..rank).filter(|&d| covered[d] > self.sizes[d]).fold(tiles, |x, d| {
+            let (whole, rest) = (covered[d] - self.extents[d], self.sizes[d] % self.extents[d]);
+            builder.concatenate(&[x.slice_along(d, 0..whole, 1), x.slice_along(d, covered[d] - rest..covered[d], 1)], d)
+        })
+    }
+}
