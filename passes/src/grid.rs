@@ -2,8 +2,11 @@
 //!
 //! Where a tile does not divide its axis, the last one starts early and overlaps the one before, so all have one shape.
 
+use std::ops::Range;
+
 use hlolift_frontend::{ArrayType, Builder, Dims, ElementType, Op, Term, Terms, row_major_strides};
 
+use crate::cost::is_view;
 use crate::shapes::cut;
 
 #[derive(Clone, Debug)]
@@ -69,6 +72,36 @@ impl Grid {
         (0..rank).filter(|&d| covered[d] > self.sizes[d]).fold(tiles, |x, d| {
             let (whole, rest) = (covered[d] - self.extents[d], self.sizes[d] % self.extents[d]);
             builder.concatenate(&[x.slice_along(d, 0..whole, 1), x.slice_along(d, covered[d] - rest..covered[d], 1)], d)
+        })
+    }
+}
+
+/// How a task gets an operand that may be a view, such as one layer of a stack of caches: as the array under it and any
+/// starts, from which it makes the view again where it reads it. The view itself would be copied.
+pub struct Passed {
+    /// Innermost first, each with the number of its starts.
+    views: Vec<(Op, usize)>,
+    /// Among the task's operands.
+    places: Range<usize>,
+}
+
+impl Passed {
+    pub fn new<'b>(mut term: Term<'b>, operands: &mut Terms<'b>) -> Self {
+        let (mut views, mut starts, first) = (Vec::new(), Terms::new(), operands.len());
+        while let Some((op, x)) = term.producer().filter(|(op, _)| is_view(op)) {
+            views.insert(0, (op, x.len() - 1));
+            starts.insert_from_slice(0, &x[1..]);
+            term = x[0];
+        }
+        operands.extend([term].into_iter().chain(starts));
+        Self { views, places: first..operands.len() }
+    }
+
+    pub fn view<'c>(&self, operands: &[Term<'c>]) -> Term<'c> {
+        let (&array, mut starts) = operands[self.places.clone()].split_first().expect("there is an array");
+        self.views.iter().fold(array, |x, (op, count)| {
+            let own = starts.split_off(..*count).expect("its starts are passed");
+            x.builder.apply(op.clone(), &[&[x], own].concat())
         })
     }
 }

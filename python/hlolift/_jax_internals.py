@@ -1,11 +1,13 @@
 """All that touches JAX's private names."""
 
 import contextlib
+import functools
 import inspect
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -54,6 +56,26 @@ def _device_count() -> int:
     return count if count > 0 else int(flag[1]) if flag else 1
 
 
+def _optimised_text(lowered: jax.stages.Lowered) -> str:
+    source = _native.Source(lowered.as_text().encode(), Path("program"), [], [], False)
+    return source.optimised(["--cpu=native", "--annotations=split"])
+
+
+def _show_own_text(name: str) -> None:
+    """Has `as_text` of a compiled program give hlolift's HLO. The C API takes that only as XLA's protobuf."""
+    compile_lowered = jax.stages.Lowered.compile
+
+    @functools.wraps(compile_lowered)
+    def compile_with_text(lowered: jax.stages.Lowered, *args: Any, **kwargs: Any) -> jax.stages.Compiled:
+        compiled = compile_lowered(lowered, *args, **kwargs)
+        executable: Any = compiled.runtime_executable()
+        if name in executable.client.platform_version:
+            vars(compiled)["as_text"] = functools.partial(_optimised_text, lowered)
+        return compiled
+
+    setattr(jax.stages.Lowered, compile_lowered.__name__, compile_with_text)
+
+
 def register_plugin(name: str) -> None:
     with _private():
         from jax._src import compiler, xla_bridge
@@ -80,3 +102,4 @@ def register_plugin(name: str) -> None:
         xla_bridge._nonexperimental_plugins.add(name)
         xla_bridge.register_plugin(name, library_path=_native.__file__, factory=factory)
         setattr(compiler, compile_and_load.__name__, compile_with_callbacks)
+        _show_own_text(name)

@@ -18,6 +18,7 @@ class Source:
         weight_files: Sequence[Path],
         counts_hoisted: bool,
     ) -> Self: ...
+    def optimised(self, flags: Sequence[str]) -> str: ...
     @staticmethod
     def compile(
         sources: Sequence[tuple[Source, Sequence[str]]], name: str | None, external_weights: bool

@@ -60,6 +60,16 @@ impl Source {
         Ok(Self { program: Program::from_reader(program, origin).map_err(raise)?.into(), options })
     }
 
+    /// The program as HLO text, after all passes.
+    fn optimised(&self, py: Python, flags: Vec<String>) -> PyResult<String> {
+        let (program, options) = (self.program.clone(), hlolift::cli::with_flags(self.options.clone(), &flags));
+        let text = interruptibly(py, move || {
+            let mut graph = program.import(&options?)?;
+            graph.optimise().map(|()| graph.to_hlo())
+        })?;
+        text.map_err(raise)
+    }
+
     /// Compiles sources, each with its flags. With a name they are a library, and without one there is just one.
     #[staticmethod]
     #[pyo3(signature = (sources, name, external_weights))]

@@ -1,3 +1,4 @@
+import ctypes
 import signal
 import subprocess
 import sys
@@ -173,3 +174,35 @@ threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
 hlolift.compile('long.hlo'); os._exit(0)"""
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == -signal.SIGINT and "KeyboardInterrupt" in done.stderr
+
+
+def test_several_models_share_one_file_of_weights(tmp_path):
+    w = np.arange(128 * 128, dtype=np.float32).reshape(128, 128) % 7
+    rows = {"one": np.ones((1, 128), np.float32), "many": np.ones((20, 128), np.float32)}
+    models = [hlolift.compile(lambda w, x: x @ w, w, x, bind=0, name=name) for name, x in rows.items()]
+    library, weights = tmp_path / "libboth.so", tmp_path / "both.weights"
+    hlolift.save(models, library, name="both", external_weights=weights)
+    assert w.nbytes < weights.stat().st_size < 1.1 * w.nbytes
+    with pytest.raises(hlolift.Error, match="overwrite"):
+        hlolift.save(models, library, external_weights=library)
+
+    loaded, file, y = ctypes.CDLL(str(library)), np.memmap(weights, mode="r"), np.zeros((20, 128), np.float32)
+    assert loaded.both_set_weights(ctypes.c_void_p(file.ctypes.data), ctypes.c_size_t(file.size)) == 0
+    arena = np.memmap(tmp_path / "arena", mode="w+", shape=ctypes.c_size_t.in_dll(loaded, "both_arena_bytes").value)
+    lists = [(ctypes.c_void_p * 1)(array.ctypes.data) for array in (rows["many"], y)]
+    assert loaded.many(*lists, ctypes.c_void_p(arena.ctypes.data), None) == 0
+    assert_array_equal(y, rows["many"] @ w)
+
+
+@pytest.mark.parametrize("dtype", [jnp.int2, jnp.int4, jnp.uint4, jnp.float4_e2m1fn, jnp.float8_e4m3fn])
+def test_a_scan_over_quantised_layers_keeps_them_packed(dtype):
+    random = np.random.default_rng(0)
+    codes = random.integers(0 if dtype == jnp.uint4 else -2, 2, (3, 4, 32, 128)).astype(dtype)
+    scales, x = random.random((3, 4, 1, 128), np.float32) / 32, random.random((2, 128), np.float32)
+
+    def layers(weights, x):
+        return jax.lax.scan(lambda x, w: (x @ (w[0].astype("f") * w[1]).reshape(128, 128), None), x, weights)[0]
+
+    model = hlolift.compile(layers, (codes, scales), x, bind=0)
+    assert "rhs quantised to" in model.explain()
+    assert_allclose(model(x), layers((codes, scales), x), rtol=1e-4, atol=1e-6)

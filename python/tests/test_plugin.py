@@ -46,6 +46,18 @@ note(1), note(2), jax.effects_barrier()
 jax.jit(lambda: jax.debug.callback(lambda: seen.append(0)))(), jax.effects_barrier()
 assert seen == [2, 4, 0]
 """,
+    "a batch of solves stays on its devices": """
+a = np.eye(12, dtype=np.float32) * np.arange(1, 9, dtype=np.float32)[:, None, None]
+a = jax.device_put(a, jax.NamedSharding(jax.make_mesh((4,), ("i",), (jax.sharding.AxisType.Auto,)), jax.P("i")))
+eigenvalues = jax.jit(jnp.linalg.eigvalsh)
+assert_allclose(eigenvalues(a)[:, 0], np.arange(1, 9))
+assert "f32[2,12,12]" in (text := eigenvalues.lower(a).compile().as_text()) and "all-gather" not in text
+""",
+    "callbacks warn of nothing": """
+import warnings
+warnings.simplefilter("error")
+assert_array_equal(jax.pure_callback(lambda x: np.asarray(x)[::-1], jnp.ones(2), jnp.arange(2.0)), [1, 0])
+""",
     "shards lie on the right devices": """
 mesh = jax.sharding.Mesh(np.array(jax.devices())[[2, 0, 3, 1]].reshape(2, 2), ("i", "j"))
 whole = np.arange(16.0).reshape(4, 4)

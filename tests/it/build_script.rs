@@ -8,7 +8,7 @@ use hlolift::{Array, Options};
 
 use crate::{EXCHANGED, PICKED, example, output_of, test_program};
 
-fn rustc(source: &Path, folder: &Path) -> Command {
+pub fn rustc(source: &Path, folder: &Path) -> Command {
     let mut command = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
     command
         .arg(source)
@@ -21,7 +21,7 @@ fn rustc(source: &Path, folder: &Path) -> Command {
 }
 
 /// The option that links the one library in a folder, as cargo would pass it.
-fn link(folder: &Path) -> String {
+pub fn link(folder: &Path) -> String {
     let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let [library] = &names.filter(|name| name.ends_with(".a")).collect::<Vec<_>>()[..] else {
         panic!("not one library")

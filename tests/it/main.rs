@@ -18,6 +18,8 @@ mod from_c;
 mod in_process;
 mod language;
 mod layers;
+#[cfg(all(feature = "cli", unix))]
+mod libraries;
 mod linear_algebra;
 mod long_sums;
 mod manual;

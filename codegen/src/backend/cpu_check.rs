@@ -116,7 +116,8 @@ mod tests {
                 functions,
                 entries: vec![FunctionId(0)],
                 constants: Vec::new(),
-                external: None, arena_bytes: 0,
+                external: None,
+                arena_bytes: 0,
             };
             let (loaded, null) = (program.load(&|_| None).unwrap(), std::ptr::null_mut());
             // SAFETY: the function ignores its arguments.

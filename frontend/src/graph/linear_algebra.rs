@@ -86,6 +86,14 @@ named! {
     }
 }
 
+impl LinearAlgebra {
+    /// How many dimensions are the batch, with which every operand and result starts.
+    pub fn batch_rank(&self, first: &ArrayType) -> usize {
+        let has_vector = matches!(self, Self::Lapack { routine, .. } if routine.is_tridiagonal());
+        first.rank() + usize::from(has_vector) - 2
+    }
+}
+
 impl LapackRoutine {
     /// Whether it takes three diagonals before its first matrix.
     pub fn is_tridiagonal(self) -> bool {

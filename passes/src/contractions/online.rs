@@ -19,7 +19,7 @@ use hlolift_frontend::{ArrayType, BinaryOp, Dims, DotSide, ElementType, Op, Term
 use super::masks::Mask;
 use super::softmax::{Attention, Indexed};
 use crate::formula::NodeId;
-use crate::grid::Grid;
+use crate::grid::{Grid, Passed};
 use crate::machine::Machine;
 use crate::shapes::divisor_up_to;
 
@@ -50,8 +50,8 @@ struct Task<'t, 'b> {
     /// The dimension of a tile of scores that runs along the rows. Vectors do, where there are enough, as then no
     /// operand needs packing and no reduction crosses lanes.
     row: usize,
-    /// The formula and the node that each array of the task is for.
-    arrays: Vec<(usize, NodeId)>,
+    /// The leaves that the task reads, each with its formula.
+    arrays: Vec<(usize, NodeId, Passed)>,
     /// The score that every row must have seen for the hidden ones to count for nothing.
     enough: Option<f64>,
 }
@@ -106,7 +106,9 @@ pub fn by_tiles<'b>(attention: &Attention<'b>, machine: Machine) -> Option<Term<
         .enumerate()
         .map(|(f, x)| (f, x, if f == WEIGHTS { attention.scores } else { x.formula.root() }));
     let leaves = tops.flat_map(|(f, x, top)| x.formula.arrays(top).into_iter().map(move |node| (f, node)));
-    let arrays: Vec<_> = leaves.filter(|&leaf| leaf != (WEIGHTS, attention.dot)).collect();
+    let mut operands = Terms::new();
+    let pass = |(f, node): (usize, NodeId)| (f, node, Passed::new(formulas[f].formula.view(node).array, &mut operands));
+    let arrays: Vec<_> = leaves.filter(|&leaf| leaf != (WEIGHTS, attention.dot)).map(pass).collect();
     (QUERIES..=VALUES).all(|f| arrays.iter().any(|leaf| leaf.0 == f)).then_some(())?;
     let underflow = if element == F32 { 110.0 } else { 750.0 };
     let task = Task {
@@ -118,7 +120,6 @@ pub fn by_tiles<'b>(attention: &Attention<'b>, machine: Machine) -> Option<Term<
         enough: mask.as_ref().map(|mask| mask.ceiling * 0.99 + underflow).filter(|score| score.is_finite()),
         arrays,
     };
-    let mut operands: Terms = task.arrays.iter().map(|&(f, node)| formulas[f].formula.view(node).array).collect();
     let (builder, tiles) = (operands[0].builder, task.grid.counts()[rank] as i64);
     operands.extend(match mask {
         None => [0, tiles].map(|bound| builder.scalar(S32, bound as f64).splat(&Dims::from_elem(1, rank))),
@@ -173,11 +174,11 @@ impl Task<'_, '_> {
         tile: Term<'c>,
     ) -> Vec<(NodeId, Term<'c>)> {
         let rank = self.rank();
-        let leaf = |(&(_, node), &array): (&(usize, NodeId), &Term<'c>)| {
+        let leaf = |&(_, node, ref passed): &(usize, NodeId, Passed)| {
             let layout = &self.indexed(formula).layouts[node];
             let features = &layout.shape()[rank + 1..];
             let grid = Grid { sizes: layout.shape(), extents: [&self.grid.extents[..], features].concat().into() };
-            let part = grid.tile(layout.compact().read(array), &[numbers, &[tile, tile]].concat());
+            let part = grid.tile(layout.compact().read(passed.view(arrays)), &[numbers, &[tile, tile]].concat());
             let mut shape = grid.extents.clone();
             match formula {
                 WEIGHTS => {}
@@ -189,7 +190,7 @@ impl Task<'_, '_> {
             let matrix = part.reshape(&[part.count() / last, last]);
             (node, if formula == WEIGHTS && self.row == 1 { matrix.transpose(&[1, 0]) } else { matrix })
         };
-        self.arrays.iter().zip(arrays).filter(|(leaf, _)| leaf.0 == formula).map(leaf).collect()
+        self.arrays.iter().filter(|leaf| leaf.0 == formula).map(leaf).collect()
     }
 
     fn factor<'c>(&self, formula: usize, numbers: &[Term<'c>], arrays: &[Term<'c>], tile: Term<'c>) -> Term<'c> {
@@ -232,7 +233,7 @@ impl Task<'_, '_> {
 
     /// One task's result, as `[rows, features]`.
     fn run<'c>(&self, numbers: &[Term<'c>], x: &[Term<'c>], features: usize) -> Term<'c> {
-        let (builder, (arrays, bounds), key) = (x[0].builder, x.split_at(self.arrays.len()), 1 - self.row);
+        let (builder, (arrays, bounds), key) = (x[0].builder, x.split_at(x.len() - 2), 1 - self.row);
         let own = Grid { sizes: self.grid.counts(), extents: Dims::from_elem(1, self.rank()) };
         let [first, visible] = [0, 1].map(|i| own.tile(bounds[i], numbers).reshape(&[]));
         let queries = self.factor(QUERIES, numbers, arrays, first);

@@ -5,9 +5,9 @@
 //! narrow floats and look-ups in a code book need no patterns of their own.
 
 use hlolift_frontend::ElementType::{self, F32, S8, S32, U8};
-use hlolift_frontend::{ArrayType, BinaryOp, Builder, Code, Decoding, Op, Term};
+use hlolift_frontend::{ArrayType, BinaryOp, Builder, Code, Decoding, Literal, Op, Term};
 
-use super::constants::{is_constant, value_of};
+use super::constants::{is_constant, value_of, weights_under};
 use crate::evaluate::evaluate;
 use crate::formula::{Formula, NodeId, looked_up};
 use crate::view::{Layout, View};
@@ -29,6 +29,14 @@ pub struct Range {
 impl Range {
     fn of_all(values: impl IntoIterator<Item = i64>) -> Option<Self> {
         values.into_iter().map(|value| Self { low: value, high: value }).reduce(Self::hull)
+    }
+
+    /// That of a constant of s8 or u8.
+    pub fn of_bytes(literal: &Literal) -> Self {
+        let flip = if literal.ty().element == S8 { 0x80 } else { 0 };
+        let extremes = |(low, high): (u8, u8), byte: &u8| (low.min(byte ^ flip), high.max(byte ^ flip));
+        let (low, high) = literal.scan(|bytes| bytes.iter().fold((u8::MAX, 0), extremes));
+        Self { low: i64::from(low) - i64::from(flip), high: i64::from(high) - i64::from(flip) }
     }
 
     fn hull(self, other: Self) -> Self {
@@ -152,17 +160,14 @@ impl<'b> Codes<'b> {
         let leaf = whole.next().filter(|_| whole.next().is_none())?;
         let View { array, layout } = formula.view(leaf).clone();
         let mut domain = Range::of(array)?;
-        let (mut source, is_constant) = (array.convert(domain.byte_type()?), is_constant(array));
-        if array.element() == U8 {
-            source = array;
-        }
+        let is_byte = matches!(array.element(), S8 | U8);
+        let mut source = if is_byte { array } else { array.convert(domain.byte_type()?) };
+        let whole = weights_under(source);
+        let is_constant = is_constant(whole);
         if is_constant {
-            let literal = value_of(source)?;
-            let flip = if source.element() == S8 { 0x80 } else { 0 };
-            let extremes = |(low, high): (u8, u8), byte: &u8| (low.min(byte ^ flip), high.max(byte ^ flip));
-            let (low, high) = literal.scan(|bytes| bytes.iter().fold((u8::MAX, 0), extremes));
-            domain = Range { low: i64::from(low) - i64::from(flip), high: i64::from(high) - i64::from(flip) };
-            source = array.builder.constant(literal);
+            let literal = value_of(whole)?;
+            domain = Range::of_bytes(&literal);
+            source = if whole == source { array.builder.constant(literal) } else { source };
         }
         let (bits, signed) = domain.width()?;
         let plain = Self {

@@ -32,3 +32,15 @@ pub fn value_of(term: Term<'_>) -> Option<Literal> {
     let read = Builder::function("", std::slice::from_ref(source.ty()), |_, x| vec![layout.read(x[0])]);
     evaluate(&read, &[source]).ok()?.pop()
 }
+
+/// The constant and the index, if a term is one layer of a stack of weights, as in a scan over a network's layers.
+pub fn layer_of(term: Term<'_>) -> Option<[Term<'_>; 2]> {
+    let (Op::DynamicSlice(sizes), x) = term.producer()? else { return None };
+    let is_layer = sizes.first() == Some(&1) && sizes[1..] == x[0].shape()[1..] && x[0].literal().is_some();
+    is_layer.then(|| [x[0], x[1]])
+}
+
+/// The stack that a term is a layer of, or else itself.
+pub fn weights_under(term: Term<'_>) -> Term<'_> {
+    layer_of(term).map_or(term, |[stack, _]| stack)
+}

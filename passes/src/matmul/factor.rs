@@ -2,7 +2,8 @@
 
 use hlolift_frontend::{Dims, DotSide, ElementType, Op, Sliding, Term, inverse, pick};
 
-use super::packing::stored;
+use super::constants::layer_of;
+use super::packing::{SMALLEST_REMEMBERED, stored};
 use crate::cost::is_small;
 use crate::shapes::{cut, past};
 
@@ -123,7 +124,10 @@ impl<'b> Factor<'b> {
 
     /// Whether packing it costs next to nothing.
     pub fn is_constant(&self) -> bool {
-        self.is_invariant || self.source().literal().is_some() && !self.has_windows()
+        let source = self.source();
+        let is_layer =
+            source.element().is_float() && source.ty().bytes() >= SMALLEST_REMEMBERED && layer_of(source).is_some();
+        self.is_invariant || (source.literal().is_some() || is_layer) && !self.has_windows()
     }
 
     /// Stores a small, fixed matrix so that vectors run along its free dimensions, if its sums are too short for them.

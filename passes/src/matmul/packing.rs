@@ -5,17 +5,20 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hlolift_frontend::ElementType::U8;
-use hlolift_frontend::{ArrayType, Body, Builder, Dims, ElementType, Fields, Literal, Op, Term, from_panels};
+use hlolift_frontend::ElementType::{S8, U8};
+use hlolift_frontend::{ArrayType, Body, Builder, Dims, ElementType, Fields, Literal, Op, Term, Terms, from_panels};
 use rustc_hash::FxHashMap;
 
-use super::constants::value_of;
+use super::codes::Range;
+use super::constants::{layer_of, value_of};
 use crate::rewrite::{one, rewrite_control};
 use crate::shapes::{cut, rounded_up};
 use crate::view::{Layout, View};
 
 /// Smaller constants are left to folding, and may be stored twice.
-const SMALLEST_REMEMBERED: usize = 32 << 10;
+pub const SMALLEST_REMEMBERED: usize = 32 << 10;
+/// A smaller table is read faster with a byte for each entry.
+const SMALLEST_NARROWED: usize = 256 << 10;
 
 /// Has an array computed into memory, in its own order.
 pub fn stored(x: Term<'_>) -> Term<'_> {
@@ -112,6 +115,12 @@ impl PackedWeights {
     /// Only a constant can have codes of under 8 bits.
     pub(super) fn pack<'b>(&self, x: Term<'b>, packing: Packing) -> Term<'b> {
         let View { array, layout } = View::of(x);
+        if let Some([stack, index]) = layer_of(array) {
+            let layers = Layout::strided(&stack.shape()[..1], &[array.count()]).joined(&layout);
+            let all = self.pack(layers.read(stack), Packing { batch: packing.batch + 1, ..packing });
+            let starts: Terms = [index].into_iter().chain((1..all.rank()).map(|_| index.like(0))).collect();
+            return all.dynamic_slice(&starts, &[&[1], &all.shape()[1..]].concat()).reshape(&all.shape()[1..]);
+        }
         let is_large = array.ty().bytes() >= SMALLEST_REMEMBERED && layout.is_full();
         let Some(source) = array.literal().filter(|_| is_large) else {
             return stored(match packing.encoding {
@@ -140,6 +149,31 @@ impl PackedWeights {
         let form = all.get(&literal.fingerprint())?.iter().find(|form| form.element == ty.element)?;
         let packed = stored(builder.constant(form.literal.clone()));
         Some(form.layout.unread(form.packing.unpacked(packed, ty.element, &form.layout.shape()), &ty.shape))
+    }
+
+    /// Packs each large table of bytes that fit four bits, if only its rows are looked up.
+    pub(super) fn pack_tables(&self, body: &Body) {
+        let uses = body.use_counts();
+        let mut look_ups = vec![0; uses.len()];
+        for instruction in body.instructions() {
+            if let Op::Gather { slice_sizes, .. } | Op::DynamicSlice(slice_sizes) = &instruction.op {
+                let (table, row) = (instruction.operands[0], slice_sizes.last());
+                look_ups[table.index()] +=
+                    usize::from(row == body.ty(table).shape.last() && row.is_some_and(|n| n % 8 == 0));
+            }
+        }
+        for instruction in body.instructions() {
+            let Op::Constant(table) = &instruction.op else { continue };
+            let (ty, value) = (table.ty(), instruction.result().index());
+            let suits =
+                matches!(ty.element, S8 | U8) && ty.bytes() >= SMALLEST_NARROWED && look_ups[value] == uses[value];
+            let range = (suits && !self.all().contains_key(&table.fingerprint())).then(|| Range::of_bytes(table));
+            if let Some(Range { low, high }) = range.filter(|range| range.high - range.low < 16) {
+                let (fields, least) = (Fields { bits: if high - low < 4 { 2 } else { 4 }, k_group: 1 }, low as u8);
+                let packing = Packing { batch: 0, nr: 1, encoding: Some(Encoding { fields, offset: 0, least }) };
+                self.pack(Builder::new("").constant(table.clone()).reshape(&[ty.count(), 1]), packing);
+            }
+        }
     }
 
     /// Has look-ups read the weights that matmuls have packed, so that a tied embedding is stored once.

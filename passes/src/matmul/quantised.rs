@@ -18,7 +18,7 @@ use crate::formula::{Formula, NodeId};
 use crate::loops::{sink_constants, unchanged};
 use crate::machine::{Machine, PANEL_SCRATCH};
 use crate::retype::has_element;
-use crate::rewrite::{Usage, map_functions, one, rebuild};
+use crate::rewrite::{Usage, for_each_function, map_functions, one, rebuild};
 use crate::shapes::{cut, divisor_up_to, gcd, rounded_up};
 use crate::view::{Layout, View};
 
@@ -70,7 +70,11 @@ pub fn plan_quantised(root: &Body, machine: Machine, weights: &PackedWeights) ->
     let root = if has_bytes { map_functions(root, |body, _| sink_constants(body)) } else { root.clone() };
     let grouped = apply(&root, |planner, op, x| planner.sum_of_groups(op, x));
     let grouped = if grouped.address() == root.address() { grouped } else { dce(&grouped) };
-    weights.share_with_look_ups(&apply(&grouped, |planner, op, x| planner.dot(op, x)))
+    let planned = apply(&grouped, |planner, op, x| planner.dot(op, x));
+    if has_bytes {
+        for_each_function(&dce(&planned), |body, _| weights.pack_tables(body));
+    }
+    weights.share_with_look_ups(&planned)
 }
 
 impl Planner<'_> {

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use hlolift_frontend::ElementType::{Pred, S32};
 use hlolift_frontend::{
-    ArrayType, BinaryOp, DotDims, DotSide, ElementType, Format, Matmul, Op, PadDim, Term, other_dims, pick,
+    ArrayType, BinaryOp, DotDims, DotSide, ElementType, Format, Matmul, Op, PadDim, Term, Terms, other_dims, pick,
 };
 
+use super::constants::weights_under;
 use super::packing::{PackedWeights, Packing, stored};
 use super::product::Product;
 use crate::formula::Formula;
-use crate::grid::Grid;
+use crate::grid::{Grid, Passed};
 use crate::machine::Machine;
 use crate::view::{Layout, View};
 
@@ -80,7 +81,7 @@ pub fn by_groups<'b>(
         Some((Op::Convert(to), x)) if to.bytes() > x[0].element().bytes() => View::of(weights).layout.read(x[0]),
         _ => weights,
     };
-    let is_packed = View::of(narrow).array.literal().is_some();
+    let is_packed = weights_under(View::of(narrow).array).literal().is_some();
     let (sizes, extents) = match is_packed {
         true => ([row_count, panels * tile.nr], [height, width * tile.nr]),
         false => ([row_count, columns], [height, columns.min(width * tile.nr)]),
@@ -97,21 +98,23 @@ pub fn by_groups<'b>(
     let own = own.pad_along(1, groups as i64, PadDim { high: 1, ..PadDim::default() });
     let next = builder.apply(Op::Cumulative { op: BinaryOp::Minimum, dimension: 1, reverse: true }, &[own]);
 
-    let result = grid.for_each(&[stored(rows.convert(element)), belongs, weights, next], |numbers, x| {
+    let mut operands = Terms::from_slice(&[stored(rows.convert(element)), belongs, next]);
+    let weights = Passed::new(weights, &mut operands);
+    let result = grid.for_each(&operands, |numbers, x| {
         fn from<'c>(next: Term<'c>, tile: Term<'c>, group: Term<'c>) -> Term<'c> {
             next.dynamic_slice(&[tile, group], &[1, 1]).reshape(&[])
         }
         let (builder, fixed) = (x[0].builder, [x, numbers].concat());
-        let state = [from(x[3], numbers[0], numbers[0].like(0)), builder.zeros(&ArrayType::new(element, &extents))];
+        let state = [from(x[2], numbers[0], numbers[0].like(0)), builder.zeros(&ArrayType::new(element, &extents))];
         let last = builder.repeat(
             &fixed,
             &state,
             |_, state| state[0].lt(groups as i64),
             |fixed, state| {
-                let (&[rows, belongs, weights, next, band, block], &[group, sums]) = (fixed, state) else {
+                let (&[rows, belongs, next, .., band, block], &[group, sums]) = (fixed, state) else {
                     unreachable!("as passed")
                 };
-                let (zero, first) = (group.like(0), band * height as i64);
+                let (weights, zero, first) = (weights.view(fixed), group.like(0), band * height as i64);
                 let rows = rows.dynamic_slice(&[first, zero], &[height, depth]);
                 let product = if is_packed {
                     let shape = [1, width, depth, tile.nr];

@@ -3,12 +3,14 @@
 //! Dimensions of operands and results that must be cut alike share a factor, as they share a letter in an einsum.
 //! A factor that no result has is reduced over. A dimension without a factor is needed whole.
 
+use std::sync::Arc;
+
 use hlolift_frontend::{
-    ArrayType, BinaryOp, ElementType, Extended, Function, IndexingDims, Instruction, Op, PadDim, Sliding, WindowDim,
-    other_dims,
+    ArrayType, BinaryOp, ElementType, Extended, Function, IndexingDims, Instruction, LinearAlgebra, Op, PadDim,
+    Sliding, WindowDim, other_dims,
 };
 
-/// An operand's position, or the results, which all have one shape. Then one of its dimensions.
+/// An operand's position, or the results, which are all cut alike. Then one of its dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Member {
     Operand(usize, usize),
@@ -59,6 +61,7 @@ pub fn factors(function: &Function, instruction: &Instruction) -> Vec<Factor> {
         Op::Concatenate(along) | Op::Sort { dimension: along, .. } => alike(&|d| d != *along),
         Op::TopK { .. } => alike(&|d| d + 1 < x.rank()),
         Op::Extended(Extended::Fft { lengths, .. }) => alike(&|d| d + lengths.len() < x.rank()),
+        Op::Extended(Extended::LinearAlgebra(operation)) => alike(&|d| d < operation.batch_rank(x)),
         Op::ReduceWindow { window, .. } | Op::SelectAndScatter { window, .. } => alike(&|d| is_unit(&window[d])),
         Op::Transpose(order) => order.iter().enumerate().map(|(d, &from)| vec![Operand(0, from), Result(d)]).collect(),
         Op::Broadcast { shape, dimensions } => {
@@ -136,10 +139,15 @@ fn index_dimensions(
     listed.zip(other_dims(window_side.rank(), &dims.window)).map(|(index, d)| (index, d, batching(index))).collect()
 }
 
-/// The operation that gives a shard of this type.
-pub fn on_shards(op: &Op, result: &ArrayType) -> Op {
-    let mut op = op.clone();
+/// The operation that gives shards of these types.
+pub fn on_shards(op: &Op, results: Vec<ArrayType>) -> Op {
+    let (mut op, result) = (op.clone(), results[0].clone());
     match &mut op {
+        Op::Extended(Extended::LinearAlgebra(operation)) => {
+            if let LinearAlgebra::Lapack { results: declared, .. } = Arc::make_mut(operation) {
+                *declared = results;
+            }
+        }
         Op::Broadcast { shape, .. } | Op::Reshape(shape) | Op::DynamicSlice(shape) => *shape = result.shape.clone(),
         Op::Slice(slices) => {
             for (slice, &size) in slices.iter_mut().zip(&result.shape) {

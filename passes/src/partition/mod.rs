@@ -207,7 +207,7 @@ fn along_factors<'b>(
     let shards: Terms = operands.iter().enumerate().map(|(i, x)| mover.as_sharded(x, &sharding(Some(i)))).collect();
     let (sharding, mut op) = (sharding(None), instruction.op.clone());
     if !sharding.is_whole() {
-        op = on_shards(&op, &sharding.shard(source.ty(instruction.result())));
+        op = on_shards(&op, instruction.results.iter().map(|&value| sharding.shard(source.ty(value))).collect());
     }
     let reduced: Vec<_> = cuts.iter().filter(|(factor, _)| is_reduced(factor)).map(|(_, groups)| groups).collect();
     let results = match reduced[..] {
