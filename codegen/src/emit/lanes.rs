@@ -46,23 +46,21 @@ impl Emitter {
         self.pack_from(pack.element, &sources)
     }
 
-    /// The entry of a short table of f32, given as bits, at each s32 index. All must be within it.
-    pub fn look_up(&mut self, table: &[u64], indices: &Pack) -> Pack {
-        let at_once = if self.is_wide() { self.lanes_per_register(ElementType::F32) } else { 1 };
-        if table.len() <= at_once {
-            let entries = self.constants(ElementType::F32, table);
-            let pick = |e: &mut Self, [index]: [Value; 1]| {
-                e.intrinsic(Intrinsic::PickLanes, e.type_of(entries.parts[0]), &[index, entries.parts[0]])
-            };
-            return if table.len() == 1 {
-                self.splat(&entries, indices.lanes)
-            } else {
-                self.map(entries.element, [indices], pick)
-            };
+    /// The lane of a short table, of 32-bit elements, at each s32 index. All must be within it.
+    pub fn look_up(&mut self, table: &Pack, indices: &Pack) -> Pack {
+        if table.is_uniform() {
+            return self.splat(table, indices.lanes);
+        }
+        if self.picks_lanes() && table.registers() == 1 {
+            let (entries, ty) = (table.parts[0], self.type_of(table.parts[0]));
+            return self.map(table.element, [indices], |e, [index]| e.intrinsic(Intrinsic::PickLanes, ty, &[index, entries]));
         }
         // Each half goes by the low bits of the index alone.
-        let half = table.len().next_power_of_two() / 2;
-        let [low, high] = [&table[..half], &table[half..]].map(|part| self.look_up(part, indices));
+        let half = table.lanes.next_power_of_two() / 2;
+        let [low, high] = [(0, half), (half, table.lanes - half)].map(|(start, count)| {
+            let part = self.slice(table, start, count);
+            self.look_up(&part, indices)
+        });
         let is_low = self.formula([indices], |[index]| (index & half as i64).eq(0));
         self.select(&is_low, &low, &high)
     }

@@ -125,6 +125,11 @@ impl Emitter {
         self.bits == 512
     }
 
+    /// Whether one instruction picks a register's lanes by indices that are known only while running.
+    pub fn picks_lanes(&self) -> bool {
+        self.is_wide()
+    }
+
     /// How many registers there are for packs.
     pub fn registers(&self) -> usize {
         self.target.machine().narrowed(self.bits as usize).registers()

@@ -167,8 +167,22 @@ impl Elements<'_> {
                     self.e.load(element, (high - low + 1) as usize, address.plus(low * element.bytes() as i64), access);
                 self.e.permute(&span, &offsets.iter().map(|offset| (offset - low) as usize).collect::<Vec<_>>())
             }
-            (address, Spread::Scattered(offsets)) => self.e.gather(element, address, &offsets, access),
+            (address, Spread::Scattered(offsets)) => match self.short_table(element, offset) {
+                Some(entries) if offsets.element == ElementType::S32 => {
+                    let table = self.e.load(element, entries, address, access);
+                    self.e.look_up(&table, &offsets)
+                }
+                _ => self.e.gather(element, address, &offsets, access),
+            },
         }
+    }
+
+    /// The length of the row that an offset looks into, if two registers hold it, and can be picked from.
+    fn short_table(&mut self, element: ElementType, offset: Expr) -> Option<usize> {
+        let [(index, 1)] = self.parts(offset).1[..] else { return None };
+        let entries = self.algebra.max(index) as usize + 1;
+        let fits = element.bits() == 32 && self.e.picks_lanes() && entries <= 2 * self.e.lanes_per_register(element);
+        (fits && matches!(self.algebra.kind(index), AtomKind::Element(..))).then_some(entries)
     }
 
     /// Lanes that run side by side until they meet an edge, at a place known only when running, as in a roll by a

@@ -137,7 +137,8 @@ impl Group<'_> {
         let mut arguments = vec![self.codes(x, step, *code == Code::Signed)];
         if let Code::Book(book) = code {
             let entries: Vec<u64> = (0..book.ty().count()).map(|i| book.bits(i)).collect();
-            arguments[0] = x.e.look_up(&entries, &arguments[0]);
+            let book = x.e.constants(F32, &entries);
+            arguments[0] = x.e.look_up(&book, &arguments[0]);
         }
         arguments.extend(self.operands.parameters.iter().map(|&parameter| self.by_columns(x, parameter)));
         bodies::apply(x.e, weight, &arguments).remove(0)

@@ -128,6 +128,8 @@ pub struct Codes<'b> {
     pub bits: usize,
     pub code: Code,
     pub is_constant: bool,
+    /// What the codes stand for, if there is a faster way to that than the formula's.
+    values: Option<Term<'b>>,
     /// The node that the codes are read from, and the one whose value a code stands for.
     leaf: NodeId,
     pub value: NodeId,
@@ -177,6 +179,7 @@ impl<'b> Codes<'b> {
             bits: if is_constant { bits } else { 8 },
             code: if signed { Code::Signed } else { Code::Unsigned },
             is_constant,
+            values: None,
             leaf,
             value: leaf,
             formula,
@@ -210,21 +213,26 @@ impl<'b> Codes<'b> {
         let Some(table) = evaluate(&each, &[]).ok().and_then(|mut results| results.pop()) else { return self };
         let integers: Option<Vec<i64>> = (0..table.ty().count()).map(|i| integer(table.float(i)?)).collect();
         let range = integers.iter().find_map(|all| Range::of_all(all.iter().copied()));
-        let width =
-            range.and_then(Range::width).map(|(bits, signed)| (if self.is_constant { bits } else { 8 }, signed));
-        if let (Some(integers), Some(range), Some((bits, signed))) = (integers, range, width)
-            && bits <= self.bits
+        if let (Some(integers), Some(range), Some((own_bits, signed))) = (integers, range, range.and_then(Range::width))
+            && own_bits <= self.bits
             && table.ty().element.is_core()
         {
             let (code, offset) = (if signed { Code::Signed } else { Code::Unsigned }, integers[0] - domain.low);
-            let is_shifted =
-                (domain.low..).zip(&integers).all(|(byte, value)| (byte + offset - value) % (1 << bits) == 0);
-            if is_shifted && domain.count() <= 1 << bits {
+            let bits = if self.is_constant { own_bits } else { 8 };
+            let is_low_bits = |bits: usize| (domain.low..).zip(&integers).all(|(byte, value)| (byte + offset - value) % (1 << bits) == 0);
+            if is_low_bits(bits) && domain.count() <= 1 << bits {
                 return Self { offset: offset as u8, bits, code, value, ..self };
             }
-            let bytes = formula.view(value).term().convert(if signed { S8 } else { U8 });
+            // Shifts of whole lanes are shorter than a program's own way to a narrow integer.
+            let (spare, wide) = (32 - own_bits as i64, self.bytes.convert(S32) + offset);
+            let values = match (is_low_bits(own_bits), signed) {
+                (true, true) => (wide << spare).shift_right_arithmetic(spare),
+                (true, false) => wide & ((1 << own_bits) - 1),
+                (false, _) => formula.view(value).term(),
+            };
+            let bytes = if self.is_constant { formula.view(value).term() } else { values }.convert(if signed { S8 } else { U8 });
             if !self.is_constant || is_constant(bytes) {
-                return Self { bytes, least: range.low as u8, bits, code, value, ..self };
+                return Self { bytes, values: Some(values), least: range.low as u8, bits, code, value, ..self };
             }
         }
         let steps: Vec<NodeId> = formula.under(value).into_iter().filter(|&i| formula.parts(i).is_some()).collect();
@@ -235,6 +243,12 @@ impl<'b> Codes<'b> {
         let bits = if self.is_constant { self.bits.min(4) } else { 8 };
         let book = Code::Book(table.reinterpreted(ArrayType::new(F32, &[table.ty().count()])));
         Self { offset: self.least.wrapping_neg(), bits, code: book, value, ..self }
+    }
+
+    /// What the codes stand for, as `[batch, depth, columns]`.
+    pub fn values(&self) -> Term<'b> {
+        let view = self.formula.view(self.value);
+        self.values.map_or_else(|| view.term(), |values| values.convert(view.array.element()))
     }
 
     /// The arrays under a node that are not the codes.

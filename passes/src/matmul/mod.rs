@@ -10,6 +10,7 @@ mod codes;
 mod constants;
 mod factor;
 mod integers;
+mod one_row;
 mod packing;
 mod product;
 mod quantised;

@@ -12,6 +12,7 @@ use hlolift_frontend::{
 
 use super::codes::{Codes, Range};
 use super::constants::{is_constant, value_of};
+use super::one_row;
 use super::packing::{Encoding, PackedWeights, Packing, stored};
 use crate::dce::dce;
 use crate::formula::{Formula, NodeId};
@@ -103,13 +104,7 @@ impl Planner<'_> {
         (matches!(element, F32 | S32) && columns >= FEWEST_COLUMNS && depth * columns >= FEWEST_WEIGHTS)
             .then_some(())?;
         let codes = Codes::find(x[side], &layout)?;
-        // Packing an argument takes a pass over it, which one row does not pay for, unless a loop has it done once.
-        let is_fixed = |&leaf: &NodeId| {
-            let array = codes.formula.view(leaf).array;
-            array.producer().is_none() && self.fixed.get(array.value.index()) == Some(&true)
-        };
-        let is_invariant = codes.formula.arrays(codes.formula.root()).iter().any(is_fixed);
-        let pays = codes.is_constant || (rows > 1 || is_invariant) && rows <= columns && !is_constant(x[other]);
+        let pays = codes.is_constant || rows <= columns && !is_constant(x[other]);
         let terms = (!groups.is_empty()).then(|| pick(&x[side].shape(), &sides[side].contracting).iter().product());
         pays.then_some(Product { lhs, codes, summed_as: element, element, terms, row_scale: None, column_scale: None })
     }
@@ -211,6 +206,14 @@ impl Planner<'_> {
         let run = runs.fold(depth, |all, run| gcd(all as i64, run as i64) as usize);
         let shared = product.terms.unwrap_or(run);
         (run.is_multiple_of(shared) && shared > 1).then_some(())?;
+        // Packing an argument takes a pass over it, which one row does not pay for, unless a loop has it done once.
+        let is_fixed = |&leaf: &NodeId| {
+            let array = formula.view(leaf).array;
+            array.producer().is_none() && self.fixed.get(array.value.index()) == Some(&true)
+        };
+        if rows == 1 && !codes.is_constant && !formula.arrays(root).iter().any(is_fixed) {
+            return (product.terms.is_none() && *element == F32).then(|| one_row::as_reduction(lhs, codes, shared));
+        }
         let k_group = if product.summed_as == S32 { self.k_group(&product, shared)? } else { 1 };
         let fields = Fields { bits: codes.bits, k_group };
         let shorter = divisor_up_to(shared, LONGEST_GROUP);
