@@ -199,6 +199,8 @@ const OPTIMISING: &[&Pass] = &[
 const FUSING: &[&Pass] = &[
     // A matrix times a vector is a reduction by now.
     &REDUCTIONS,
+    // The planner leaves dead views of weights, which folding would copy.
+    &DCE,
     // Packing is plain data movement: these fold it into weights, or take it out of loops.
     &FOLD,
     &LOOPS,

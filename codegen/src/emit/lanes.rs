@@ -53,7 +53,8 @@ impl Emitter {
         }
         if self.picks_lanes() && table.registers() == 1 {
             let (entries, ty) = (table.parts[0], self.type_of(table.parts[0]));
-            return self.map(table.element, [indices], |e, [index]| e.intrinsic(Intrinsic::PickLanes, ty, &[index, entries]));
+            return self
+                .map(table.element, [indices], |e, [index]| e.intrinsic(Intrinsic::PickLanes, ty, &[index, entries]));
         }
         // Each half goes by the low bits of the index alone.
         let half = table.lanes.next_power_of_two() / 2;

@@ -31,7 +31,7 @@ pub(super) struct Read {
     /// Each element is read exactly once, for one element of the results.
     is_bijective: bool,
     repeats: bool,
-    /// How much of the value slices leave to be read, in parts of [`WHOLE`], rounded down.
+    /// How much of the value slices and look-ups leave to be read, in parts of [`WHOLE`], rounded down.
     share: usize,
     feeds_matmul: bool,
     /// The cost of what is already computed more than once on the way.
@@ -200,9 +200,11 @@ impl Grouping<'_> {
         let (op, any) = (&instruction.op, |test: fn(&Read) -> bool| reads.iter().any(test));
         let is_repeated = reads.len() > 1 || any(|read| read.repeats);
         // A few slices of one kernel that together take no more than the whole, such as a recurrent cell's gates.
-        let is_divided = reads.len() <= 4
-            && reads.iter().all(|read| read.group == reads[0].group && !read.repeats)
-            && reads.iter().map(|read| read.share).sum::<usize>() <= WHOLE
+        // Or look-ups, by any kernels, that take a small part of it.
+        let share = reads.iter().map(|read| read.share).sum::<usize>();
+        let is_sliced = reads.len() <= 4 && share <= WHOLE && reads.iter().all(|read| read.group == reads[0].group);
+        let is_divided = (is_sliced || share <= WHOLE / 16)
+            && !any(|read| read.repeats)
             && !self.follows_matmul[instruction.result().index()];
         let joins_a_loop =
             || reads.iter().all(|read| read.is_bijective && self.groups[read.group].kind == FusionKind::Map);
@@ -323,7 +325,10 @@ impl Grouping<'_> {
             path: *self.paths.entry((read.path, position, slot)).or_insert(next),
             is_bijective: read.is_bijective && is_bijective,
             repeats: read.repeats || repeats,
-            share: if matches!(instruction.op, Op::Slice(_)) {
+            share: if matches!(instruction.op, Op::Slice(_) | Op::DynamicSlice(_) | Op::Gather { .. })
+                && slot == 0
+                && to < from
+            {
                 (read.share as u128 * to as u128 / from as u128) as usize
             } else {
                 read.share

@@ -219,7 +219,9 @@ impl<'b> Codes<'b> {
         {
             let (code, offset) = (if signed { Code::Signed } else { Code::Unsigned }, integers[0] - domain.low);
             let bits = if self.is_constant { own_bits } else { 8 };
-            let is_low_bits = |bits: usize| (domain.low..).zip(&integers).all(|(byte, value)| (byte + offset - value) % (1 << bits) == 0);
+            let is_low_bits = |bits: usize| {
+                (domain.low..).zip(&integers).all(|(byte, value)| (byte + offset - value) % (1 << bits) == 0)
+            };
             if is_low_bits(bits) && domain.count() <= 1 << bits {
                 return Self { offset: offset as u8, bits, code, value, ..self };
             }
@@ -230,7 +232,11 @@ impl<'b> Codes<'b> {
                 (true, false) => wide & ((1 << own_bits) - 1),
                 (false, _) => formula.view(value).term(),
             };
-            let bytes = if self.is_constant { formula.view(value).term() } else { values }.convert(if signed { S8 } else { U8 });
+            let bytes = if self.is_constant { formula.view(value).term() } else { values }.convert(if signed {
+                S8
+            } else {
+                U8
+            });
             if !self.is_constant || is_constant(bytes) {
                 return Self { bytes, values: Some(values), least: range.low as u8, bits, code, value, ..self };
             }

@@ -27,10 +27,13 @@ fn unpacked_together(View { array, layout }: &View) -> Option<usize> {
 /// The product as `[batch, 1, columns]`, for groups of this many terms.
 pub fn as_reduction<'b>(lhs: &View<'b>, codes: &Codes<'b>, terms: usize) -> Term<'b> {
     let (formula, values) = (&codes.formula, codes.values());
-    let (builder, &[batch, depth, columns]) = (values.builder, &values.shape()[..]) else { unreachable!("it is grouped") };
+    let (builder, &[batch, depth, columns]) = (values.builder, &values.shape()[..]) else {
+        unreachable!("it is grouped")
+    };
     let unpacking = Formula::new(values, Layout::dense(&values.shape()), &|view| view.layout.is_full());
     let leaves = unpacking.arrays(unpacking.root());
-    let source = leaves.iter().map(|&leaf| unpacking.view(leaf)).max_by_key(|view| view.array.count()).expect("there are codes");
+    let source =
+        leaves.iter().map(|&leaf| unpacking.view(leaf)).max_by_key(|view| view.array.count()).expect("there are codes");
     let parts = unpacked_together(source).filter(|&parts| terms.is_multiple_of(parts)).unwrap_or(1);
 
     // The products are `[batch, group, term, column]`, in the order in which the codes lie.
@@ -44,7 +47,8 @@ pub fn as_reduction<'b>(lhs: &View<'b>, codes: &Codes<'b>, terms: usize) -> Term
         let own = by_groups.compact().read(*array).broadcast(&shape, &pick(&places, &[0, 1, 3]));
         (node, View::of(own).term())
     };
-    let (weight, scale) = codes.unscaled().map_or((formula.root(), None), |(weight, scale)| (weight, Some(spread(scale).1)));
+    let (weight, scale) =
+        codes.unscaled().map_or((formula.root(), None), |(weight, scale)| (weight, Some(spread(scale).1)));
     let parameters: Vec<_> = codes.parameters(weight).into_iter().map(spread).collect();
     let row = stored(lhs.term().convert(F32).reshape(&[batch, sizes[1], sizes[2], parts]).transpose(&[3, 0, 1, 2]));
     let product = |part: usize| {
@@ -58,5 +62,8 @@ pub fn as_reduction<'b>(lhs: &View<'b>, codes: &Codes<'b>, terms: usize) -> Term
         formula.build(builder, weight, &[&[(codes.value, value)], &parameters[..]].concat()).convert(F32) * own
     };
     let sum = (0..parts).map(product).reduce(|a, b| a + b).expect("there is a part");
-    scale.map_or(sum, |scale| sum * scale.convert(F32)).reduce(BinaryOp::Add, &places[1..3]).reshape(&[batch, 1, columns])
+    scale
+        .map_or(sum, |scale| sum * scale.convert(F32))
+        .reduce(BinaryOp::Add, &places[1..3])
+        .reshape(&[batch, 1, columns])
 }

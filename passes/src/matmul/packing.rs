@@ -184,7 +184,8 @@ impl PackedWeights {
         rewrite_control(root, |builder, instruction, x| {
             let (Op::Gather { .. } | Op::DynamicSlice(_)) = instruction.op else { return None };
             let table = self.unpacked(builder, &x[0].literal()?)?;
-            one(builder.apply(instruction.op.clone(), &[&[table], &x[1..]].concat()))
+            // Were the result read again and again, fusion would unpack the whole table to save repeating that work.
+            one(stored(builder.apply(instruction.op.clone(), &[&[table], &x[1..]].concat())))
         })
     }
 }
