@@ -83,7 +83,7 @@ impl Shards {
                 memory[offset * width..][..run.len()].copy_from_slice(run);
             }
         }
-        Ok(Array::in_memory(&whole, memory))
+        Ok(Array::in_memory(whole, memory))
     }
 }
 

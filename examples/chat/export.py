@@ -38,7 +38,7 @@ def expand(codes: Any, scales: Any) -> Any:
 def step(weights: Any, cache: Any, tokens: Any, start: Any, count: Any) -> Any:
     """The likeliest token after the first `count`, and the cache with these in it from `start` on."""
     positions = start + jnp.arange(len(tokens))
-    angles = positions[:, None, None] * CONFIG["rope_theta"] ** (-np.arange(0, HEAD, 2, np.float32) / HEAD)
+    angles = positions[:, None, None] * CONFIG["rope_theta"] ** (-np.arange(0, HEAD, 2, dtype=np.float32) / HEAD)
     cos, sin, visible = jnp.cos(angles), jnp.sin(angles), jnp.arange(CAPACITY) <= positions[:, None]
 
     def norm(x: Any, name: str) -> Any:

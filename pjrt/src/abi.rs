@@ -92,6 +92,11 @@ pub struct Strings {
 #[repr(C)]
 pub struct StringList(usize, *const *const u8, *const usize);
 
+// SAFETY: the pointers lead into the strings that it owns, which never change.
+unsafe impl Send for Strings {}
+// SAFETY: as above.
+unsafe impl Sync for Strings {}
+
 impl Strings {
     pub fn new(owned: Vec<Vec<u8>>) -> Self {
         let (starts, lengths) = owned.iter().map(|string| (string.as_ptr(), string.len())).unzip();
@@ -105,6 +110,7 @@ impl Strings {
 
 /// Bytes that the caller frees, by giving their owner to the function.
 #[repr(C)]
+#[expect(clippy::box_collection, reason = "the caller holds one thin pointer")]
 pub struct Serialized(*const u8, usize, Box<Vec<u8>>, extern "C" fn(Box<Vec<u8>>));
 
 impl From<Vec<u8>> for Serialized {

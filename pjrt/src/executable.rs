@@ -37,6 +37,7 @@ pub struct Arrays {
     codes: Vec<i32>,
     dimensions: Vec<i64>,
     ranks: Vec<usize>,
+    #[expect(clippy::vec_box, reason = "the API takes a list of pointers")]
     layouts: Vec<Box<Layout>>,
     memory_kinds: Strings,
     shardings: Strings,

@@ -49,7 +49,7 @@ def as_numpy(value: Any) -> Array:
         value, name = value.detach().cpu().resolve_conj().resolve_neg(), str(value.dtype).removeprefix("torch.")
         if hasattr(ml_dtypes, name):
             bits = value.view(torch.int16 if value.element_size() == 2 else torch.int8)
-            return np.asarray(bits).view(getattr(ml_dtypes, name))
+            return np.asarray(bits).view(np.dtype(name))
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)

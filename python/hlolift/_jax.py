@@ -20,7 +20,7 @@ _KNOWN = (jax.Array, jax.ShapeDtypeStruct, np.ndarray, np.generic, bool, int, fl
 def signature(arguments: Any) -> Hashable | None:
     """What a compile depends on, or None while JAX is tracing the arguments."""
     leaves, tree = jax.tree.flatten(arguments)
-    key: list[Hashable] = [tree, jax.config.jax_enable_x64]
+    key: list[Any] = [tree, jax.config.jax_enable_x64]
     for leaf in leaves:
         if isinstance(leaf, jax.core.Tracer):
             return None

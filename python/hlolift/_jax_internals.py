@@ -81,7 +81,7 @@ def register_plugin(name: str) -> None:
         from jax._src import compiler, xla_bridge
 
         compile_and_load, make_client = compiler.backend_compile_and_load, xla_bridge.make_pjrt_c_api_client
-        backends = lambda: xla_bridge._backends  # noqa: E731
+        backends: Callable[[], dict[str, Any]] = lambda: xla_bridge._backends
 
         def factory() -> Any:
             client = make_client(name, {"cpu_device_count": _device_count()})

@@ -18,7 +18,8 @@ from ._traced import Examples, Traced
 def signature(arguments: Any) -> Hashable:
     """Whatever is no array becomes a constant of the program."""
     leaves, tree = pytree.tree_flatten(_spread(*arguments))
-    return str(tree), *((x.shape, x.dtype) if _is_array(x) else (type(x), x) for x in leaves)
+    types: list[Any] = [(x.shape, x.dtype) if _is_array(x) else (type(x), x) for x in leaves]
+    return str(tree), tuple(types)
 
 
 def _is_array(leaf: Any) -> bool:
@@ -27,9 +28,9 @@ def _is_array(leaf: Any) -> bool:
 
 def _spread(args: tuple[Any, ...], kwargs: dict[str, Any], module: Any = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """One mapping of `forward`'s own parameters, as a tokenizer makes, stands for keyword arguments."""
-    if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
-        if module is None or args[0].keys() <= inspect.signature(module.forward).parameters.keys():
-            return (), dict(args[0])
+    is_one_mapping = len(args) == 1 and isinstance(args[0], Mapping) and not kwargs
+    if is_one_mapping and (module is None or args[0].keys() <= inspect.signature(module.forward).parameters.keys()):
+        return (), dict(args[0])
     return args, kwargs
 
 

@@ -75,7 +75,7 @@ def test_stray_bits_do_not_count():
 
 
 def test_keys_numbers_and_empty_trees():
-    draw = lambda key, scale, _: (jax.random.split(key)[0], scale * jax.random.normal(key, (3,)), None)  # noqa: E731
+    draw = lambda key, scale, _: (jax.random.split(key)[0], scale * jax.random.normal(key, (3,)), None)
     key, values, nothing = hlolift.jit(draw)(jax.random.key(1), 2.0, ())
     wanted = draw(jax.random.key(1), 2.0, ())
     assert key == wanted[0] and nothing is None
@@ -160,7 +160,7 @@ def test_the_profile_names_the_kernels():
 
 def test_other_threads_run_during_a_long_call():
     started, stop = threading.Event(), threading.Event()
-    keeps_going = lambda: jax.pure_callback(lambda: started.set() or not stop.is_set(), np.True_)  # noqa: E731
+    keeps_going = lambda: jax.pure_callback(lambda: started.set() or not stop.is_set(), np.True_)
     model = hlolift.compile(lambda: jax.lax.while_loop(lambda _: keeps_going(), lambda n: n + 1, 0))
     threading.Thread(target=lambda: started.wait() and stop.set()).start()
     assert model() >= 0 and stop.is_set()
@@ -172,7 +172,7 @@ def test_ctrl_c_ends_a_compile(tmp_path):
     code = """import hlolift, os, signal, threading
 threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
 hlolift.compile('long.hlo'); os._exit(0)"""
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], check=False, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == -signal.SIGINT and "KeyboardInterrupt" in done.stderr
 
 

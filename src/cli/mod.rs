@@ -142,8 +142,7 @@ fn compile(arguments: &Compile) -> Result<()> {
 }
 
 fn explain(arguments: &Explain) -> Result<()> {
-    let mut defaults = Options::default();
-    defaults.split_annotated = Some(true);
+    let defaults = Options { split_annotated: Some(true), ..Options::default() };
     let compiled = generate(&arguments.source, import(&arguments.source, defaults)?)?;
     print(&if arguments.json { compiled.explain_json() } else { compiled.explain() })
 }

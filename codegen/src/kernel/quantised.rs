@@ -123,11 +123,12 @@ impl Group<'_> {
         }
         let (offset, bits) = (x.algebra.divide(offset, 4).0, fields.bits as i64);
         let words = x.load(base, S32, offset, access);
-        let mask = (0..fields.k_group).fold(0, |mask, part| mask | ((1 << bits) - 1) << (part * 32 / fields.k_group));
+        let mask =
+            (0..fields.k_group).fold(0_i32, |mask, part| mask | ((1 << bits) - 1) << (part * 32 / fields.k_group));
         x.e.formula([&words], |[words]| match is_signed {
             true => (words << (32 - bits * (field + 1))).shift_right_signed(32 - bits),
             false if fields.k_group == 1 && bits * (field + 1) == 32 => words >> (bits * field),
-            false => (words >> (bits * field)) & i64::from(mask as i32),
+            false => (words >> (bits * field)) & i64::from(mask),
         })
     }
 

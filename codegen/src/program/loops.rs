@@ -59,7 +59,7 @@ impl Driver<'_, '_> {
                     None
                 }
                 (Carry::Memory { spare, is_cached }, Some(home)) => {
-                    spares.extend(spare.iter().map(|spare| (i, home, spare)));
+                    spares.extend(spare.iter().map(|spare| (i, home, &**spare)));
                     *registers = None;
                     is_cached.then(|| self.load(ty(looped, i), home))
                 }

@@ -281,7 +281,7 @@ impl Task<'_, '_> {
                 },
             )[1];
             // A row without a weight is 0 / 0, also if no tile has run.
-            totals + self.for_each_row(state[2] / state[2] - 1.0, totals)
+            totals + self.for_each_row(state[2].like(0.0) / state[2], totals)
         } else {
             state[3] / self.for_each_row(state[2], state[3])
         };

@@ -142,7 +142,7 @@ pub enum Carry {
     Counter,
     /// In the buffer of the loop's result, and perhaps in registers too.
     Memory {
-        spare: Option<Spare>,
+        spare: Option<Box<Spare>>,
         is_cached: bool,
     },
 }

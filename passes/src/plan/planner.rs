@@ -192,7 +192,7 @@ impl Planner {
         let mut spare = |size: usize| {
             let offset = bytes.next_multiple_of(LINE);
             bytes = offset + size;
-            Spare { offset, copy_back: self.copying(size, host) }
+            Box::new(Spare { offset, copy_back: self.copying(size, host) })
         };
         let carry = |(i, returning): (usize, &Returning)| match returning {
             Returning::Ignored => Carry::Fixed,
