@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hlolift_codegen::backend::{BackendError, CRANELIFT_BITS};
 use hlolift_codegen::link::{LinkError, NamedCode, Object, Program, Symbols};
-use hlolift_codegen::{CodegenOptions, Compilation, Launch, compile};
+use hlolift_codegen::{CodegenOptions, Compilation, Launch, Probe, compile};
 use hlolift_frontend::Module;
 
 use crate::files::write_with;
@@ -22,6 +22,7 @@ pub struct Compiled {
     pub(crate) graph: Graph,
     pub(crate) program: Program,
     pub(crate) launches: Vec<Launch>,
+    pub(crate) sites: Vec<Launch>,
     signatures: Vec<Signature>,
 }
 
@@ -46,11 +47,11 @@ impl From<LinkError> for Error {
 }
 
 impl Compiled {
-    pub(crate) fn generate(mut graph: Graph, instrument: bool) -> Result<Self> {
+    pub(crate) fn generate(mut graph: Graph, profile: Option<Probe>) -> Result<Self> {
         let start = Instant::now();
         let (keep_listings, external_weights) = (graph.dump.is_some(), graph.external_weights);
-        let options = CodegenOptions { keep_listings, instrument, external_weights };
-        let Compilation { program, launches, listings } = match compile(&graph.modules, &graph.target, options) {
+        let options = CodegenOptions { keep_listings, profile: profile.clone(), external_weights };
+        let Compilation { program, launches, sites, listings } = match compile(&graph.modules, &graph.target, options) {
             Ok(compilation) => compilation,
             // Cranelift's own back end has every instruction, so the user still gets the right results.
             Err(fault @ BackendError::Wide(_)) if graph.target.vector_bits() > CRANELIFT_BITS => {
@@ -58,7 +59,7 @@ impl Compiled {
                 graph.target = graph.target.narrowed(CRANELIFT_BITS);
                 graph.pipeline.machine = graph.target.machine();
                 graph.optimise()?;
-                return Self::generate(graph, instrument);
+                return Self::generate(graph, profile);
             }
             Err(fault) => return Err(Error::new(ErrorKind::Internal, format!("{fault}; please report this bug"))),
         };
@@ -77,7 +78,7 @@ impl Compiled {
         graph.dump_file("schedules.txt", || listings.schedules)?;
         graph.dump_file("code.clif", || listings.clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
-        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches })
+        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches, sites })
     }
 
     /// Whether it calls the runtime's linear algebra.

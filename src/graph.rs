@@ -228,7 +228,7 @@ impl Graph {
             self.optimise()?;
             // Only the forms that the modules hold are needed from here on.
             self.pipeline.packed_weights = Default::default();
-            Compiled::generate(self, false)
+            Compiled::generate(self, None)
         })
     }
 }

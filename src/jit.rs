@@ -247,7 +247,7 @@ impl Instance<'_> {
         self.function.enter(&mut self.scratch, handlers, arguments, results, context)
     }
 
-    fn context(&self) -> *const Context {
+    pub(crate) fn context(&self) -> *const Context {
         self.pool.as_ref().map_or(ptr::null(), |pool| pool.context())
     }
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::backend::{self, BackendError};
 use crate::link::{NamedCode, Program, SharedBytes};
-use crate::program::{self, Functions, Launch, Listings, Options};
+use crate::program::{self, Functions, Launch, Listings, Options, Site};
 use crate::target::Target;
 
 /// What a back end may take of a thread's stack. A host's thread-local data can leave a thread less.
@@ -18,6 +18,8 @@ pub struct Compilation {
     pub program: Program,
     /// Each place where a kernel is launched, in the order of the code.
     pub launches: Vec<Launch>,
+    /// Those, and the other places where the program spends time.
+    pub sites: Vec<Launch>,
     /// Empty unless they were asked for.
     pub listings: Listings,
 }
@@ -26,7 +28,7 @@ pub struct Compilation {
 pub fn compile(modules: &[Module], target: &Target, options: Options) -> Result<Compilation, BackendError> {
     let (plans, devices) =
         (plan(modules, target.machine()), modules[0].devices.as_ref().map_or(1, |devices| devices.count));
-    let Functions { emitted, entries, constants, external, launches, listings } =
+    let Functions { emitted, entries, constants, external, sites, listings } =
         program::emit(&plans, devices, target, options);
     let compile = |(name, function)| {
         let code = stacker::maybe_grow(BACKEND_STACK, 8 * BACKEND_STACK, || backend::compile(function))?;
@@ -41,5 +43,6 @@ pub fn compile(modules: &[Module], target: &Target, options: Options) -> Result<
         external,
         arena_bytes: plans.iter().map(|plan| plan.arena_bytes).max().unwrap_or(0),
     };
-    Ok(Compilation { program, launches, listings })
+    let launches = sites.iter().filter(|each| each.site == Site::Launch).cloned().collect();
+    Ok(Compilation { program, launches, sites, listings })
 }

@@ -58,14 +58,18 @@ impl Grid {
         operands: &[Term<'b>],
         task: impl for<'c> FnOnce(&[Term<'c>], &[Term<'c>]) -> Term<'c>,
     ) -> Term<'b> {
-        let (builder, counts, rank) = (operands[0].builder, self.counts(), self.sizes.len());
-        let number = ArrayType::scalar(ElementType::S32);
+        let (builder, number) = (operands[0].builder, ArrayType::scalar(ElementType::S32));
         let types: Vec<ArrayType> = [number].into_iter().chain(operands.iter().map(|x| x.ty())).collect();
         let body = Builder::function("task", &types, |inner, x| {
             inner.locate(&builder.location());
             vec![task(&self.numbers(x[0]), &x[1..])]
         });
-        let stacked = builder.apply(Op::ForEach { count: counts.iter().product(), body }, operands);
+        self.joined(builder.apply(Op::ForEach { count: self.counts().iter().product(), body }, operands))
+    }
+
+    /// The whole array, from its tiles in the order of their tasks.
+    pub fn joined<'b>(&self, stacked: Term<'b>) -> Term<'b> {
+        let (builder, counts, rank) = (stacked.builder, self.counts(), self.sizes.len());
         let order: Dims = (0..rank).flat_map(|d| [d, rank + d]).collect();
         let covered: Dims = counts.iter().zip(&self.extents).map(|(count, extent)| count * extent).collect();
         let tiles = stacked.reshape(&[&counts[..], &self.extents].concat()).transpose(&order).reshape(&covered);

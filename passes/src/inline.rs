@@ -6,7 +6,7 @@
 use hlolift_frontend::{Body, Op};
 use rustc_hash::FxHashMap;
 
-use crate::rewrite::{Usage, for_each_function, map_functions, one, rebuild, rewrite};
+use crate::rewrite::{Usage, for_each_function, map_functions, rebuild, rewrite};
 
 /// A callee of up to this many instructions is inlined everywhere.
 const SMALL: usize = 64;
@@ -37,6 +37,6 @@ pub fn inline(root: &Body) -> Body {
 pub fn defuse(root: &Body) -> Body {
     rewrite(root, |builder, instruction, operands| match &instruction.op {
         Op::Fusion { body, .. } => Some(builder.inline(body, operands)),
-        op => one(op.definition(operands)?),
+        op => op.definition(operands),
     })
 }

@@ -122,11 +122,9 @@ const FFT: Pass = required("fft-expander", "Writes Fourier transforms as stages 
 const SPECIAL: Pass = required("special-expander", "Writes special functions in elementary ones", |f, _| {
     expand::expand_special_functions(f)
 });
-const LINALG: Pass = required(
-    "linalg-expander",
-    "Unrolls small factorisations and solves, and calls the runtime for the rest",
-    |f, _| expand::expand_linear_algebra(f),
-);
+const LINALG: Pass = required("linalg-expander", "Writes factorisations and solves as loops and dots", |f, o| {
+    expand::expand_linear_algebra(f, o.machine, !o.unoptimised)
+});
 const COMPLEX: Pass =
     required("complex-expander", "Holds complex arrays as pairs of real ones", |f, _| expand::expand_complex(f));
 const NARROW: Pass = required("narrow-expander", "Computes on narrow types in wider ones, and rounds", |f, o| {

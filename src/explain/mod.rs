@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use hlolift_codegen::Launch;
-use hlolift_frontend::{ArrayType, Effect, Recipient};
+use hlolift_codegen::{Launch, Site};
+use hlolift_frontend::{ArrayType, Effect, Recipient, is_library_file};
 use serde_json::json;
 
 use crate::Compiled;
@@ -27,11 +27,11 @@ fn tally<'a>(items: impl Iterator<Item = &'a str>) -> Vec<(&'a str, usize)> {
     counts
 }
 
+/// The user's own lines come before a library's.
 pub(crate) fn sources(launch: &Launch) -> Vec<&str> {
-    tally(launch.operations.iter().filter_map(|(_, location)| location.source.as_deref()))
-        .into_iter()
-        .map(|(source, _)| source)
-        .collect()
+    let mut sources = tally(launch.operations.iter().filter_map(|(_, location)| location.source.as_deref()));
+    sources.sort_by_key(|(source, _)| is_library_file(source));
+    sources.into_iter().map(|(source, _)| source).collect()
 }
 
 impl Compiled {
@@ -90,6 +90,15 @@ impl Compiled {
         for call in self.calls_out() {
             let _ = writeln!(text, "  calls out: {call}");
         }
+        let of_kind = |kind: Site| self.sites.iter().filter(move |each| each.site == kind);
+        for (name, count) in tally(of_kind(Site::Call).map(|call| call.name.as_str())) {
+            let _ = writeln!(text, "  calls of {name}: {count}");
+        }
+        let _ = writeln!(
+            text,
+            "  operations in registers, between kernels: {}",
+            of_kind(Site::Registers).map(|run| run.flops).sum::<u64>()
+        );
         let _ = writeln!(text, "  arena: {} bytes", self.arena_bytes());
         let _ = writeln!(
             text,

@@ -12,6 +12,7 @@ mod devices;
 mod dot_algorithms;
 mod errors;
 mod exactness;
+mod factorisations;
 mod fourier;
 #[cfg(all(feature = "cli", unix))]
 mod from_c;
@@ -29,6 +30,7 @@ mod outputs;
 mod platforms;
 mod precision;
 mod printing;
+mod profiles;
 #[cfg(all(feature = "cli", feature = "mpi"))]
 mod ranks;
 mod shapes;

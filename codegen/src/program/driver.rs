@@ -101,9 +101,7 @@ impl<'d, 'a> Driver<'d, 'a> {
 
     pub fn with_table(assembly: &'d mut Assembly<'a>, signature: Signature, words: usize) -> Self {
         let mut e = Emitter::new(assembly.target, 0, signature);
-        // One word before the table numbers an instrumented launch.
-        let slot = e.stack_slot(8 * (words + 1));
-        let table = e.add_constant(slot, 8);
+        let table = e.stack_slot(8 * words.max(1));
         let mut constants = e.constants_address();
         if assembly.options.external_weights {
             constants = e.load_word(ElementType::U64, constants.into(), Access::Ordered);
@@ -219,8 +217,9 @@ impl<'d, 'a> Driver<'d, 'a> {
                 Argument { registers, .. } => frame.registers[parameter.index()] = registers,
             }
         }
-        for (step, instruction) in plan.steps.iter().zip(plan.body.instructions()) {
+        for (position, (step, instruction)) in plan.steps.iter().zip(plan.body.instructions()).enumerate() {
             self.transfer(frame, &step.transfers);
+            self.enter_step(plan, position);
             let scratch = frame.arena.plus(step.scratch as i64);
             match &step.action {
                 Action::Alias => {

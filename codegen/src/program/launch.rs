@@ -40,22 +40,13 @@ impl Driver<'_, '_> {
     ) {
         self.fill_table(pointers);
         let (zero, tasks) = (self.e.word(0), self.e.word(kernel.tasks as i64));
-        let is_instrumented = self.assembly.options.instrument;
-        if self.context.is_some() {
-            if is_instrumented {
-                let number = self.e.word(self.assembly.functions.launches.len() as i64);
-                self.e.store_word(ElementType::U64, number, Address::from(self.table).plus(-8));
-            }
-            let name = format!("{}.{}", kernel.id.0, self.assembly.functions.emitted[kernel.id.0 as usize].0);
-            let launch = Launch {
-                name,
-                vector_bits: kernel.bits as u32,
-                tasks: kernel.tasks,
-                ..Launch::of(op, operands, location)
-            };
-            self.assembly.functions.launches.push(launch);
-        }
-        let Some(context) = self.context.filter(|_| kernel.tasks > 1 || is_instrumented) else {
+        self.enter(|this| Launch {
+            name: format!("{}.{}", kernel.id.0, this.assembly.functions.emitted[kernel.id.0 as usize].0),
+            vector_bits: kernel.bits as u32,
+            tasks: kernel.tasks,
+            ..Launch::of(op, operands, location)
+        });
+        let Some(context) = self.context.filter(|_| kernel.tasks > 1) else {
             self.e.call(kernel.id, kernel::SIGNATURE, &[self.table, zero, tasks]);
             return;
         };
@@ -140,11 +131,11 @@ impl Driver<'_, '_> {
         words.extend(call.arguments().map(|argument| self.e.word(argument as i64)));
         self.fill_table(&words);
         let scratch = self.e.address_word(scratch);
-        let status = self.e.call_external(
+        // A routine reports in `info`, and its status is always 0.
+        self.e.call_external(
             call.routine.name(),
             Signature { words: 4, status: true },
             &[self.table, results, scratch, arguments],
         );
-        self.stop_on_failure(status);
     }
 }

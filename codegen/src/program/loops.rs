@@ -122,7 +122,9 @@ impl Driver<'_, '_> {
         arena: Address,
         bits: usize,
     ) -> Vec<Option<Registers>> {
+        self.assembly.is_in_profiled_loop = self.context.is_some() && self.assembly.options.profile.is_some();
         let compiled = self.assembly.composite(&instruction.op, |assembly| function(assembly, looped, bits));
+        self.assembly.is_in_profiled_loop = false;
         let (words, starts) = (Address::from(self.table), table(looped));
         for (argument, &start) in state.iter().zip(&starts) {
             let place = words.plus(8 * start as i64);

@@ -6,6 +6,7 @@ mod effects;
 mod launch;
 mod loops;
 mod report;
+mod sites;
 mod tasks;
 mod tiles;
 mod weights;
@@ -14,8 +15,9 @@ use std::fmt::Write;
 
 use hlolift_frontend::{Literal, Op};
 use hlolift_passes::plan::{Kernel, Plan};
-pub use report::Launch;
+pub use report::{Launch, Site};
 use rustc_hash::FxHashMap;
+pub use sites::Probe;
 
 use crate::code::{ExternalWeights, FunctionId};
 use crate::emit::Emitted;
@@ -23,12 +25,12 @@ use crate::kernel;
 use crate::schedule::{Schedule, schedule};
 use crate::target::Target;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Keep the [`Listings`].
     pub keep_listings: bool,
-    /// Send every launch through the context, with its number in the word before its pointers. The context must not be null.
-    pub instrument: bool,
+    /// Keep the number of the present site here, from 1, and count the visits to each.
+    pub profile: Option<Probe>,
     /// Read the constants from memory that the caller hands over.
     pub external_weights: bool,
 }
@@ -50,8 +52,8 @@ pub struct Functions {
     /// The pieces of the constant blob, each with its offset.
     pub constants: Vec<(usize, Literal)>,
     pub external: Option<ExternalWeights>,
-    /// Each place where a kernel is launched, in the order of the code.
-    pub launches: Vec<Launch>,
+    /// In the order of the code.
+    pub sites: Vec<Launch>,
     pub listings: Listings,
 }
 
@@ -79,11 +81,14 @@ struct Assembly<'a> {
     empty_kernel: Option<FunctionId>,
     offsets: FxHashMap<Literal, usize>,
     constant_bytes: usize,
+    /// Whether a fused loop is being emitted whose steps are sites.
+    is_in_profiled_loop: bool,
 }
 
 /// Emits an entry for each plan. They share kernels and constants.
 pub fn emit(plans: &[Plan], devices: usize, target: &Target, options: Options) -> Functions {
     let (functions, kernels, composites, callees, offsets) = Default::default();
+    let external_weights = options.external_weights;
     let mut assembly = Assembly {
         target,
         options,
@@ -95,14 +100,15 @@ pub fn emit(plans: &[Plan], devices: usize, target: &Target, options: Options) -
         empty_kernel: None,
         offsets,
         constant_bytes: 0,
+        is_in_profiled_loop: false,
     };
     for plan in plans {
         let function = driver::function(&mut assembly, plan, "entry");
         let entry = if devices > 1 { devices::entry(&mut assembly, function) } else { function };
-        let entry = if options.external_weights { weights::entry(&mut assembly, entry) } else { entry };
+        let entry = if external_weights { weights::entry(&mut assembly, entry) } else { entry };
         assembly.functions.entries.push(entry);
     }
-    assembly.functions.external = options.external_weights.then(|| weights::setter(&mut assembly));
+    assembly.functions.external = external_weights.then(|| weights::setter(&mut assembly));
     assembly.functions
 }
 

@@ -4,9 +4,28 @@ use hlolift_frontend::{ArrayType, Body, Location, Op};
 use hlolift_passes::cost::{combined, element_cost, is_movement};
 use hlolift_passes::plan::{Action, Plan, Step};
 
-/// One place where a kernel is launched.
+use super::Probe;
+
+/// How a program spends its time in one place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Site {
+    /// It launches a kernel, a set of tasks or a fused loop.
+    #[default]
+    Launch,
+    /// A kernel inside a fused loop. Only a profile lists these.
+    InLoop,
+    /// Arithmetic on small arrays, between launches.
+    Registers,
+    /// It calls the runtime, a handler or a function of the user's.
+    Call,
+}
+
+/// What happens in one place.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
+    pub site: Site,
+    /// In a profiled program, how often it has run.
+    pub visits: Option<Probe>,
     /// The kernel's symbol, less the program's name.
     pub name: String,
     /// 0 for scalar code.
@@ -82,6 +101,7 @@ pub(super) fn name(op: &Op) -> String {
             let rank = match &instruction.op {
                 Op::Constant(_) | Op::Reshape(_) => return,
                 Op::Matmul(_) | Op::Scatter { .. } | Op::Windows(_) => 1000,
+                Op::RuntimeCall(call) => return ranked.push((1000, call.routine.name())),
                 Op::Reduce { .. } | Op::Gather { .. } | Op::DynamicUpdateSlice => 100,
                 op => element_cost(op),
             };
@@ -89,6 +109,7 @@ pub(super) fn name(op: &Op) -> String {
                 ranked.push((rank, instruction.op.name()));
             }
         }),
+        Op::RuntimeCall(call) => ranked.push((0, call.routine.name())),
         _ => ranked.push((0, op.name())),
     }
     ranked.sort_by_key(|&(rank, _)| std::cmp::Reverse(rank));

@@ -20,15 +20,20 @@ impl Driver<'_, '_> {
 
 fn function(assembly: &mut Assembly, name: &str, plan: &Plan, tasks: usize) -> Launchable {
     let mut driver = Driver::new(assembly, kernel::SIGNATURE, &[plan]);
-    // The result's address takes the place that the task's number has among the parameters.
-    let mut operands = driver.pointers(0, plan.body.parameters().len());
-    let (results, e) = (operands.pop().expect("there is a result"), &mut driver.e);
+    // The first parameter is the task's number.
+    let (operand_count, tiles) = (plan.body.parameters().len() - 1, plan.body.types(plan.body.results()));
+    let mut operands = driver.pointers(0, operand_count + tiles.len());
+    let (stacks, e) = (operands.split_off(operand_count), &mut driver.e);
     let arena = Address::from(e.stack_slot(plan.arena_bytes.max(64)));
     let (open, task, _) = e.begin_loop(e.parameter(1), e.parameter(2), 1, &Carried::default());
-    let result = e.element_address(results.base, task, plan.body.ty(plan.body.results()[0]).bytes() as i64);
+    let results = stacks
+        .iter()
+        .zip(tiles)
+        .map(|(stack, tile)| Some(e.element_address(stack.base, task, tile.bytes() as i64)))
+        .collect();
     let number = Argument { address: None, registers: Some(vec![e.from_word(ElementType::S32, task)]) };
     let parameters = [number].into_iter().chain(operands.into_iter().map(Argument::from)).collect();
-    driver.run(&mut Frame::new(plan, parameters, vec![Some(result)], arena), &[]);
+    driver.run(&mut Frame::new(plan, parameters, results, arena), &[]);
     driver.e.end_loop(open, &Carried::default());
     let function = driver.e.finish();
     Launchable { id: assembly.define(name, function), tasks, bits: report::widest_vectors(plan) }

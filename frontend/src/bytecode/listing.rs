@@ -139,10 +139,7 @@ impl<'f> Lister<'_, 'f> {
         if self.scopes.is_empty() && schema.role != Role::Module {
             return damaged(at, format!("`{}` stands outside a module", schema.name));
         }
-        let source = match container.source_line(container.read_attribute(reader)?)? {
-            Some((file, line)) => Some((self.speller.string(file)?, line)),
-            None => None,
-        };
+        let source = container.source_line(container.read_attribute(reader)?, |file| self.speller.string(file))?;
         let dictionary = has(HAS_ATTRIBUTES).then(|| container.read_attribute(reader)).transpose()?;
         let properties =
             has(HAS_PROPERTIES).then(|| reader.pick(&container.properties, "property list")).transpose()?;

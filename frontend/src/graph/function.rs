@@ -37,6 +37,11 @@ pub struct Location {
     pub remark: Option<&'static str>,
 }
 
+/// Whether a path lies in an installed Python package.
+pub fn is_library_file(path: &str) -> bool {
+    path.contains("site-packages") || path.contains("dist-packages")
+}
+
 #[derive(Clone, Debug)]
 pub struct Instruction {
     pub op: Op,

@@ -68,36 +68,40 @@ impl Idiom {
 
 impl Op {
     /// Builds a matmul, an idiom or a set of tasks from operations that a text can have.
-    pub fn definition<'b>(&self, x: &[Term<'b>]) -> Option<Term<'b>> {
+    pub fn definition<'b>(&self, x: &[Term<'b>]) -> Option<Terms<'b>> {
+        let one = |result: Term<'b>| Some(Terms::from_slice(&[result]));
         match self {
-            Self::Matmul(matmul) => Some(matmul.as_dot(x)),
+            Self::Matmul(matmul) => one(matmul.as_dot(x)),
             Self::ForEach { count, body } => Some(in_turn(*count, body, x)),
-            Self::Idiom(Idiom::Term) => Some(x[0] * x[1]),
-            Self::Idiom(Idiom::OnePlusExp) => Some(x[0].exp() + 1.0),
+            Self::Idiom(Idiom::Term) => one(x[0] * x[1]),
+            Self::Idiom(Idiom::OnePlusExp) => one(x[0].exp() + 1.0),
             _ => None,
         }
     }
 }
 
 /// The tasks as the trips of a loop.
-fn in_turn<'b>(count: usize, body: &Body, x: &[Term<'b>]) -> Term<'b> {
-    let (builder, tile) = (x[0].builder, body.ty(body.results()[0]));
-    let results = builder.zeros(&ArrayType::new(tile.element, &[&[count], &tile.shape[..]].concat()));
-    let state = [builder.scalar(ElementType::S32, 0.0), results];
+fn in_turn<'b>(count: usize, body: &Body, x: &[Term<'b>]) -> Terms<'b> {
+    let builder = x[0].builder;
+    let stack = |tile: &ArrayType| builder.zeros(&ArrayType::new(tile.element, &[&[count], &tile.shape[..]].concat()));
+    let state: Terms = [builder.scalar(ElementType::S32, 0.0)]
+        .into_iter()
+        .chain(body.types(body.results()).iter().map(stack))
+        .collect();
     let last = builder.repeat(
         x,
         &state,
         |_, state| state[0].lt(count as i64),
         |fixed, state| {
-            let result = state[0].builder.apply(Op::Call(body.clone()), &[&state[..1], fixed].concat());
-            let starts: Terms = [state[0]].into_iter().chain(tile.shape.iter().map(|_| state[0].like(0))).collect();
-            vec![
-                state[0] + 1,
-                state[1].dynamic_update_slice(result.reshape(&[&[1], &tile.shape[..]].concat()), &starts),
-            ]
+            let tiles = state[0].builder.push(Op::Call(body.clone()), &[&state[..1], fixed].concat());
+            let stacks = tiles.iter().zip(&state[1..]).map(|(tile, stack)| {
+                let starts: Terms = [state[0]].into_iter().chain((0..tile.rank()).map(|_| state[0].like(0))).collect();
+                stack.dynamic_update_slice(tile.reshape(&[&[1], &tile.shape()[..]].concat()), &starts)
+            });
+            [state[0] + 1].into_iter().chain(stacks).collect()
         },
     );
-    last[1]
+    last[1..].into()
 }
 
 impl Function {
@@ -110,6 +114,6 @@ impl Function {
             _ => return None,
         };
         let types = self.types(&instruction.operands);
-        Some(Builder::function(&name, &types, |_, x| instruction.op.definition(x).into_iter().collect()))
+        Some(Builder::function(&name, &types, |_, x| instruction.op.definition(x).into_iter().flatten().collect()))
     }
 }

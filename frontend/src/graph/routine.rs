@@ -23,6 +23,9 @@ named! {
         Sytrd "hlolift_sytrd",
         Syev "hlolift_syev",
         Gesvd "hlolift_gesvd",
+        Bdsqr "hlolift_bdsqr",
+        MergeEigen "hlolift_merge_eigen",
+        MergeSingular "hlolift_merge_singular",
         Gees "hlolift_gees",
         Geev "hlolift_geev",
     }
@@ -92,6 +95,14 @@ impl Routine {
             (Self::Gesvd, [m, n @ (1..), columns, 0]) if n <= m && [0, n, m].contains(&columns) => {
                 let gives = vec![reals(n), matrix(m, columns), matrix(n, n.min(columns)), info];
                 (vec![matrix(m, n)], gives, area(m.saturating_add(n), n), m)
+            }
+            (Self::Bdsqr, [n, 0, 0, 0]) => (vec![reals(n), reals(n)], vec![reals(n), info], 0, n),
+            (Self::MergeEigen | Self::MergeSingular, [half, 0, 0, 0]) if !element.is_complex() => {
+                let (list, square) = (vector(2 * half), matrix(2 * half, 2 * half));
+                match self {
+                    Self::MergeEigen => (vec![list.clone(), list.clone(), vector(1)], vec![list, square], 0, 4 * half),
+                    _ => (vec![list.clone(); 2], vec![list, square.clone(), square], 0, 4 * half),
+                }
             }
             (Self::Gees, [n, 0, 0, 0]) => (vec![matrix(n, n)], vec![matrix(n, n), matrix(n, n), pairs(n), info], 0, n),
             (Self::Geev, [n, left @ (0 | 1), right @ (0 | 1), 0]) => {

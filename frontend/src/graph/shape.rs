@@ -200,10 +200,13 @@ fn infer(op: &Op, types: &[&ArrayType]) -> Result<Vec<ArrayType>> {
         }
         Op::Matmul(matmul) => matmul.result_type(types)?,
         Op::ForEach { count, body } => {
-            require!(body.results().len() == 1 && !body.has_effects(), "a task has one result, and no effects");
+            require!(!body.has_effects(), "a task has no effects");
             let (number, tile) = (ArrayType::scalar(ElementType::S32), body.types(body.results()));
             signature(body, "the task", &[vec![number], all()].concat(), &tile)?;
-            ArrayType::new(tile[0].element, &[&[*count], &tile[0].shape[..]].concat())
+            return Ok(tile
+                .iter()
+                .map(|ty| ArrayType::new(ty.element, &[&[*count], &ty.shape[..]].concat()))
+                .collect());
         }
         Op::Idiom(Idiom::Term) => same_type(&operands::<2>(types)?)?.clone(),
         Op::Idiom(Idiom::OnePlusExp) => operands::<1>(types)?[0].clone(),

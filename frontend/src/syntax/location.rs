@@ -5,23 +5,34 @@
 use super::attribute::{find, spaced_fields, unescaped, unquoted};
 use super::cursor::Cursor;
 use super::{Language, Program};
+use crate::is_library_file;
 
 /// Aliases may form cycles, so a search gives up after this many.
-const MAX_ALIASES: usize = 32;
+const MAX_ALIASES: usize = 96;
+
+/// A file and a line.
+type Frame<'t> = (&'t str, u32);
 
 impl<'t> Program<'t> {
-    /// The file, still escaped, and the line of the innermost frame.
+    /// The file, still escaped, and the line of the innermost frame that is the user's own, or else of the innermost. HLO
+    /// gives the innermost.
     pub fn source_line(&self, location: &'t str) -> Option<(&'t str, u32)> {
         if location.is_empty() {
             return None;
         }
+        let mut innermost = None;
+        let mut is_own = |frame: Frame<'t>| {
+            innermost.get_or_insert(frame);
+            !is_library_file(frame.0)
+        };
         match self.language {
-            Language::Hlo => self.hlo_source_line(location),
-            Language::Mlir => self.mlir_source_line(location, &mut { MAX_ALIASES }),
+            Language::Hlo => self.hlo_frame(location),
+            Language::Mlir => self.mlir_frame(location, &mut { MAX_ALIASES }, &mut is_own),
         }
+        .or(innermost)
     }
 
-    fn hlo_source_line(&self, metadata: &'t str) -> Option<(&'t str, u32)> {
+    fn hlo_frame(&self, metadata: &'t str) -> Option<Frame<'t>> {
         let metadata = spaced_fields(metadata).ok()?;
         if let Some(file) = find(&metadata, "source_file") {
             return Some((unquoted(file), find(&metadata, "source_line")?.parse().ok()?));
@@ -32,7 +43,12 @@ impl<'t> Program<'t> {
         Some((unquoted(row("FileNames", find(&place, "file_name_id"))?), find(&place, "line")?.parse().ok()?))
     }
 
-    fn mlir_source_line(&self, location: &'t str, aliases_left: &mut usize) -> Option<(&'t str, u32)> {
+    fn mlir_frame(
+        &self,
+        location: &'t str,
+        aliases_left: &mut usize,
+        suits: &mut dyn FnMut(Frame<'t>) -> bool,
+    ) -> Option<Frame<'t>> {
         let mut rest = location;
         loop {
             let mut cursor = Cursor::new(&rest[rest.find(['"', '#'])?..]);
@@ -41,13 +57,16 @@ impl<'t> Program<'t> {
                 cursor.word();
                 *aliases_left = aliases_left.checked_sub(1)?;
                 let inner = self.aliases.get(cursor.since(start));
-                if let Some(found) = inner.and_then(|inner| self.mlir_source_line(inner, aliases_left)) {
+                if let Some(found) = inner.and_then(|inner| self.mlir_frame(inner, aliases_left, suits)) {
                     return Some(found);
                 }
             } else {
                 let file = cursor.string().ok()?;
                 if cursor.eat(":") {
-                    return Some((file, cursor.unsigned("a line").ok()?.try_into().ok()?));
+                    let frame = (file, cursor.unsigned("a line").ok()?.try_into().ok()?);
+                    if suits(frame) {
+                        return Some(frame);
+                    }
                 }
             }
             rest = cursor.rest();

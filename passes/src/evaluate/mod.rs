@@ -110,7 +110,10 @@ pub fn evaluate_op(op: &Op, operands: &[Literal]) -> Result<Vec<Literal>> {
         Op::Convolution { dims, .. } => contractions::convolution(&operands[0], &operands[1], dims, ty)?,
         Op::Matmul(_) | Op::Idiom(_) | Op::ForEach { .. } => {
             let types: Vec<ArrayType> = operands.iter().map(|operand| operand.ty().clone()).collect();
-            return evaluate(&Builder::function("", &types, |_, x| op.definition(x).into_iter().collect()), operands);
+            return evaluate(
+                &Builder::function("", &types, |_, x| op.definition(x).into_iter().flatten().collect()),
+                operands,
+            );
         }
         Op::While { condition, body } => {
             let mut state = operands.to_vec();

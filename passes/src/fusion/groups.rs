@@ -285,7 +285,7 @@ impl Grouping<'_> {
         let targets = updates_in_place(self.function, instruction);
         for (slot, &operand) in instruction.operands.iter().enumerate() {
             let read = self.through(position, slot, read);
-            if slot < targets || targets > 0 && self.may_read(operand, &instruction.operands[..targets]) {
+            if slot < targets || targets > 0 && self.may_read(operand, &self.versions(instruction, operand)) {
                 self.needed_at[operand.index()] = Some(position);
             }
             if slot >= targets && self.reads[operand.index()].last() != Some(&read) {
@@ -336,6 +336,17 @@ impl Grouping<'_> {
             feeds_matmul: read.feeds_matmul || matches!(instruction.op, Op::Matmul(_)),
             ..read
         }
+    }
+
+    /// The arrays that an update changes in place. For a small operand, also their earlier versions: in a swap, the second
+    /// update must not read what the first has overwritten, or the whole array would be copied.
+    fn versions(&self, update: &Instruction, operand: Value) -> SmallVec<[Value; 2]> {
+        let targets = &update.operands[..updates_in_place(self.function, update)];
+        let earlier = |version: &Value| {
+            let update = self.function.producer(*version).filter(|i| updates_in_place(self.function, i) == 1)?;
+            (self.count(operand) < self.count(*version) / 2).then_some(update.operands[0])
+        };
+        targets.iter().flat_map(|&target| std::iter::successors(Some(target), earlier).take(MOST_READS)).collect()
     }
 
     /// Whether computing `value` inside a kernel might read an array that the kernel changes. A small update is

@@ -76,3 +76,13 @@ fn a_donated_array_is_not_overwritten_while_it_is_read() {
     module.parameters[0].donation = Donation::Donor;
     assert_eq!(copies(&plan(&module)), 1);
 }
+
+#[test]
+fn a_swap_of_two_elements_copies_nothing() {
+    let body = loop_body(
+        "a = f32[1] dynamic-slice(x, n), dynamic_slice_sizes={1}  b = f32[1] dynamic-slice(x, m), dynamic_slice_sizes={1}
+         half = f32[64] dynamic-update-slice(x, b, n)  next_x = f32[64] dynamic-update-slice(half, a, m)
+         next_y = f32[64] negate(y)",
+    );
+    assert_eq!(copies(&body), 0);
+}

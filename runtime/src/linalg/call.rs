@@ -48,6 +48,13 @@ impl Call {
         Matrix::copy_of(self.operand(rows * columns), self.result(rows * columns), rows)
     }
 
+    /// A copy of the next operand, which is real, in the scratch.
+    pub fn widened<'a, T: Scalar>(&mut self, length: usize) -> &'a mut [f64] {
+        let copy = self.scratch(length);
+        copy.iter_mut().zip(self.operand::<T>(length)).for_each(|(wide, entry)| *wide = entry.wide().re);
+        copy
+    }
+
     /// The next result, which is LAPACK's `info`: 0, or the place of a failure from 1.
     pub fn report(&mut self, failure: Option<usize>) {
         self.result::<i32>(1)[0] = failure.map_or(0, |place| place as i32 + 1);

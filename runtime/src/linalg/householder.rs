@@ -14,6 +14,14 @@ pub fn reflector<T: Scalar>(x: &mut [T]) -> T {
         return T::zero();
     }
     let beta = -libm::hypot(first.norm(), rest).copysign(first.re);
+    // A length near the subnormal numbers has too few digits for an orthogonal `H`.
+    if beta.abs() < f64::MIN_POSITIVE / f64::EPSILON {
+        let scale = 1.0 / (f64::EPSILON * f64::EPSILON);
+        x.iter_mut().for_each(|x| *x = x.times(scale));
+        let tau = reflector(x);
+        x[0] = x[0].times(1.0 / scale);
+        return tau;
+    }
     x[1..].iter_mut().for_each(|x| *x = T::narrow(x.wide() / beta).over(T::narrow(first / beta - 1.0)));
     x[0] = T::real(beta);
     T::narrow(1.0 - first / beta)

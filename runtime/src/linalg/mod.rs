@@ -6,12 +6,18 @@
 //! Compiled code calls `int32_t hlolift_NAME(operands, results, scratch, arguments)`. The arguments are the element type (0
 //! to 3 for f32, f64, c64, c128), the batch size, the scratch's size in bytes, and four numbers that each routine
 //! describes. Matrices are dense and column-major; the compiler transposes, and reduces other sides and triangles to these.
+//!
+//! The compiler writes `potrf`, `getrf`, `trsm`, `geqrf`, `orgqr` and `ormqr` itself. Stored objects and printed HLO of
+//! format 1 may call them here.
 
+mod bidiagonal;
 mod call;
 mod eigenvectors;
 mod householder;
 mod matrix;
+mod merge;
 mod schur;
+mod secular;
 mod spectral;
 #[cfg(test)]
 mod tests;
@@ -59,6 +65,9 @@ routines! {
     hlolift_sytrd => householder::sytrd,
     hlolift_syev => spectral::syev,
     hlolift_gesvd => spectral::gesvd,
+    hlolift_bdsqr => bidiagonal::bdsqr,
+    hlolift_merge_eigen => merge::merge_eigen,
+    hlolift_merge_singular => merge::merge_singular,
     hlolift_gees => schur::gees,
     hlolift_geev => eigenvectors::geev,
 }

@@ -1,23 +1,23 @@
 //! Hermitian eigenvalues and singular values: a reduction to two real diagonals, and then implicit QR steps with
 //! Wilkinson's shift (Golub and Van Loan, "Matrix Computations", sections 8.3 and 8.6). The diagonals are kept in f64.
 
+use super::bidiagonal::diagonalise;
 use super::call::Call;
 use super::householder::{clear_column, product, reflect_rows, reflector, tridiagonalise};
 use super::matrix::{Matrix, Scalar, largest, vectorised};
 
 /// Two or three steps for each value are usual.
-const MOST_STEPS_PER_VALUE: usize = 60;
+pub const MOST_STEPS_PER_VALUE: usize = 60;
 
 /// `(c, s, r)` with `c x + s y = r` and `c y - s x = 0`.
-fn givens(x: f64, y: f64) -> (f64, f64, f64) {
-    let r = match x * x + y * y {
-        square @ 1e-280.. => libm::sqrt(square),
-        _ => libm::hypot(x, y),
-    };
-    if r == 0.0 { (1.0, 0.0, 0.0) } else { (x / r, y / r, r) }
+pub fn givens(x: f64, y: f64) -> (f64, f64, f64) {
+    let scale = if x * x + y * y < 1e-280 { libm::scalbn(1.0, 600) } else { 1.0 };
+    let (x, y) = (x * scale, y * scale);
+    let r = libm::sqrt(x * x + y * y);
+    if r == 0.0 { (1.0, 0.0, 0.0) } else { (x / r, y / r, if scale == 1.0 { r } else { r / scale }) }
 }
 
-fn rotate<T: Scalar>(q: &mut Matrix<T>, a: usize, b: usize, c: f64, s: f64) {
+pub fn rotate<T: Scalar>(q: &mut Matrix<T>, a: usize, b: usize, c: f64, s: f64) {
     let (rows, pairs) = (q.rows, q.pairs(a, b));
     vectorised(
         rows,
@@ -27,20 +27,15 @@ fn rotate<T: Scalar>(q: &mut Matrix<T>, a: usize, b: usize, c: f64, s: f64) {
 }
 
 /// The eigenvalue of the symmetric `[a b; b c]` that is nearer to `c`.
-fn wilkinson_shift(a: f64, b: f64, c: f64) -> f64 {
+pub fn wilkinson_shift(a: f64, b: f64, c: f64) -> f64 {
     let half = (a - c) / 2.0;
     if b == 0.0 { c } else { c - b * (b / (half + libm::hypot(half, b).copysign(half))) }
 }
 
 /// Applies `step` to the last block that has no negligible entry beside its diagonal, until there is none.
 /// Fails with the place that did not converge.
-fn iterate(
-    d: &mut [f64],
-    e: &mut [f64],
-    floor: f64,
-    mut step: impl FnMut(&mut [f64], &mut [f64], usize, usize),
-) -> Option<usize> {
-    let (mut last, mut steps) = (e.len(), 0);
+fn iterate(d: &mut [f64], e: &mut [f64], mut step: impl FnMut(&mut [f64], &mut [f64], usize, usize)) -> Option<usize> {
+    let (mut last, mut steps, floor) = (e.len(), 0, f64::EPSILON * f64::EPSILON);
     while last > 0 {
         let negligible = |k: usize| e[k].abs() <= floor.max(f64::EPSILON / 2.0 * (d[k].abs() + d[k + 1].abs()));
         let first = (0..last).rfind(|&k| negligible(k)).map_or(0, |k| k + 1);
@@ -60,7 +55,7 @@ fn iterate(
 }
 
 /// Sorts by falling `sign * value`, with the columns that belong to the values, and writes the values out.
-fn sort<T: Scalar>(d: &mut [f64], sign: f64, vectors: &mut [Matrix<T>], scale: f64, values: &mut [T::Part]) {
+pub fn sort<T: Scalar>(d: &mut [f64], sign: f64, vectors: &mut [Matrix<T>], scale: f64, values: &mut [T::Part]) {
     for k in 0..d.len() {
         let next = k + largest(d[k..].iter().map(|value| sign * value));
         d.swap(k, next);
@@ -91,7 +86,7 @@ pub fn syev<T: Scalar>(call: &mut Call, [n, with_vectors, ..]: [usize; 4]) {
     e.iter_mut().enumerate().for_each(|(k, e)| *e = a[(k + 1, k)].wide().re);
     let mut q = product(a.data, n, taus, 1, vectors);
 
-    let failure = iterate(d, e, f64::EPSILON * f64::EPSILON, |d, e, first, last| {
+    let failure = iterate(d, e, |d, e, first, last| {
         let (mut x, mut bulge) = (d[first] - wilkinson_shift(d[last - 1], e[last - 1], d[last]), e[first]);
         for k in first..last {
             let (c, s, r) = givens(x, bulge);
@@ -137,73 +132,7 @@ pub fn gesvd<T: Scalar>(call: &mut Call, [m, n, u_columns, _]: [usize; 4]) {
     }
     let (mut u, mut v) = (product(a.data, m, left_taus, 0, u), product(across.data, n, right_taus, 1, v));
 
-    let floor = f64::EPSILON / 16.0;
-    let failure = iterate(d, e, floor, |d, e, first, last| match (first..=last).find(|&k| d[k].abs() <= floor) {
-        Some(zero) => split_at_zero(d, e, first, zero, last, &mut u, &mut v),
-        None => golub_kahan_step(d, e, first, last, &mut u, &mut v),
-    });
-    for (k, value) in d.iter_mut().enumerate().filter(|(_, value)| value.is_sign_negative()) {
-        *value = -*value;
-        v.columns_from(k).take(1).flatten().for_each(|entry| *entry = -*entry);
-    }
+    let failure = diagonalise(d, e, &mut u, &mut v);
     sort(d, 1.0, &mut [u, v], scale, values);
     call.report(failure);
-}
-
-/// With a zero on the diagonal, rotations carry the entry beside it out of the block.
-fn split_at_zero<T: Scalar>(
-    d: &mut [f64],
-    e: &mut [f64],
-    first: usize,
-    zero: usize,
-    last: usize,
-    u: &mut Matrix<T>,
-    v: &mut Matrix<T>,
-) {
-    d[zero] = 0.0;
-    let downward = zero < last;
-    let mut stray = core::mem::take(&mut e[zero.min(last - 1)]);
-    for step in 1..=if downward { last - zero } else { last - first } {
-        let k = if downward { zero + step } else { zero - step };
-        let (c, s, r) = givens(d[k], stray);
-        d[k] = r;
-        if downward {
-            rotate(u, k, zero, c, s)
-        } else {
-            rotate(v, k, zero, c, s)
-        }
-        if k != first && k != last {
-            let next = &mut e[if downward { k } else { k - 1 }];
-            (stray, *next) = (-s * *next, c * *next);
-        }
-    }
-}
-
-/// A QR step on `B^T B`, carried out on the bidiagonal `B`.
-fn golub_kahan_step<T: Scalar>(
-    d: &mut [f64],
-    e: &mut [f64],
-    first: usize,
-    last: usize,
-    u: &mut Matrix<T>,
-    v: &mut Matrix<T>,
-) {
-    let above = if last - 1 > first { e[last - 2] } else { 0.0 };
-    let (p, q, r) = (d[last - 1], e[last - 1], d[last]);
-    let (mut x, mut bulge) =
-        (d[first] * d[first] - wilkinson_shift(p * p + above * above, p * q, r * r + q * q), d[first] * e[first]);
-    for k in first..last {
-        let (c, s, r) = givens(x, bulge);
-        if k > first {
-            e[k - 1] = r;
-        }
-        rotate(v, k, k + 1, c, s);
-        let (beside, next) = (c * e[k] - s * d[k], c * d[k + 1]);
-        let (c, s, r) = givens(c * d[k] + s * e[k], s * d[k + 1]);
-        rotate(u, k, k + 1, c, s);
-        (d[k], e[k], d[k + 1]) = (r, c * beside + s * next, c * next - s * beside);
-        if k + 1 < last {
-            (x, bulge, e[k + 1]) = (e[k], s * e[k + 1], c * e[k + 1]);
-        }
-    }
 }

@@ -149,6 +149,7 @@ impl Representation for Pairs {
             | Op::Scatter { .. }
             | Op::While { .. }
             | Op::Case(_)
+            | Op::ForEach { .. }
             | Op::Call(_) => {
                 return grouped(&builder.push(op, &flat), &types);
             }

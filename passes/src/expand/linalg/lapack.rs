@@ -2,9 +2,12 @@
 
 use hlolift_frontend::{ArrayType, LapackOption, LapackRoutine, Routine, Term, Transposition};
 
+use super::blocking::Blocking;
+use super::solve::Triangle;
 use super::{adjoint, in_triangle, parts, routines, sizes, transposed, turned};
 
 pub fn expand<'b>(
+    blocking: Blocking,
     routine: LapackRoutine,
     options: &[(LapackOption, i64)],
     operands: &[Term<'b>],
@@ -19,41 +22,41 @@ pub fn expand<'b>(
 
     match routine {
         LapackRoutine::Potrf => {
-            let (factor, info) = routines::cholesky(a, lower);
+            let (factor, info) = routines::cholesky(blocking, a, lower);
             vec![in_triangle(a, lower).select(factor, a), info]
         }
-        LapackRoutine::Getrf => routines::lu(a),
+        LapackRoutine::Getrf => routines::lu(blocking, a),
         LapackRoutine::Trsm => {
             let letters = [('T', Transposition::Transpose), ('C', Transposition::Adjoint)];
             let transpose = letters
                 .iter()
                 .find(|letter| TransX.is(letter.0, options))
                 .map_or(Transposition::None, |letter| letter.1);
-            vec![routines::solve(a, operands[1], Side.is('L', options), lower, Diag.is('U', options), transpose)]
+            let triangle = Triangle { is_lower: lower, has_unit_diagonal: Diag.is('U', options) };
+            vec![routines::solve(blocking, [a, operands[1]], Side.is('L', options), triangle, transpose)]
         }
-        LapackRoutine::Geqrf => routines::qr(a),
+        LapackRoutine::Geqrf => routines::qr(blocking, a),
         LapackRoutine::Geqp3 => call(Routine::Geqp3, [m, n, 0, 0], operands),
-        LapackRoutine::Orgqr => vec![routines::householder_product(a, operands[1])],
+        LapackRoutine::Orgqr => vec![routines::householder_product(blocking, a, operands[1])],
         LapackRoutine::Ormqr => {
             // `C Q` is the adjoint of `Q^H C^H`.
             let [left, transpose] = [Left, Transpose].map(|option| option.value_in(options) == Some(1));
             let sided = |x: Term<'b>| if left { x } else { adjoint(x) };
             let (c, count) = (sided(operands[2]), operands[1].shape()[a.rank() - 2]);
-            let (reflectors, columns) = (a.slice_along(a.rank() - 1, 0..count, 1), sizes(c).1);
-            let sizes = [m, columns, count, usize::from(transpose == left)];
-            vec![sided(call(Routine::Ormqr, sizes, &[reflectors, operands[1], c])[0])]
+            let reflectors = a.slice_along(a.rank() - 1, 0..count, 1);
+            vec![sided(routines::times_q(blocking, [reflectors, operands[1], c], transpose == left))]
         }
         LapackRoutine::Gesdd | LapackRoutine::Gesvd => {
             // A wide matrix goes as its adjoint, which swaps `U` and `V`.
             let (tall, long, k) = (if m >= n { a } else { adjoint(a) }, m.max(n), m.min(n));
             let columns = [('A', long), ('S', k)].iter().find(|mode| Mode.is(mode.0, options)).map_or(0, |mode| mode.1);
-            let svd = call(Routine::Gesvd, [long, k, columns, 0], &[tall]);
+            let svd = routines::singular(blocking, tall, columns);
             let (u, v) = if m >= n { (svd[1], svd[2]) } else { (svd[2], svd[1]) };
             let (u, v_adjoint) = if columns == 0 { (unused(2), unused(3)) } else { (u, adjoint(v)) };
             vec![a, svd[0], u, v_adjoint, svd[3]]
         }
         LapackRoutine::Syevd => {
-            let eigen = routines::hermitian_eigen(a, lower, Mode.is('V', options));
+            let eigen = routines::hermitian_eigen(blocking, a, lower, Mode.is('V', options));
             vec![if Mode.is('V', options) { eigen[0] } else { a }, eigen[1], eigen[2]]
         }
         LapackRoutine::Geev => {

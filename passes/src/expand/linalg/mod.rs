@@ -1,22 +1,45 @@
-//! `linalg-expander` writes small Cholesky and LU factorisations and triangular solves as arithmetic, and the rest of linear
-//! algebra as calls to the runtime.
+//! `linalg-expander` writes factorisations and triangular solves for their exact sizes, as loops and dots. Only iterations
+//! that must converge, and a few rare routines, become calls of the runtime.
 //!
-//! `cholesky(a[3, 3])` becomes square roots, quotients and products, and `cholesky(a[300, 300])` a call of `potrf`.
+//! `cholesky(a[3, 3])` becomes square roots, quotients and products. `cholesky(a[300, 300])` becomes ten panels, each of a
+//! dot, a small factorisation and a solve.
 //!
-//! Each side, triangle and transposition is first reduced to one case by moving data, which later passes fuse or cancel:
-//! an upper triangle is a lower one with both axes reversed, and `X A = B` is `A^T X^T = B^T`.
+//! Each side and transposition is first reduced to one case by moving data, which later passes fuse or cancel: `X A = B` is
+//! `A^T X^T = B^T`.
 
+mod blocking;
+mod cholesky;
+mod condensed;
+mod divide;
+mod householder;
 mod lapack;
+mod lu;
+mod matrix;
 mod routines;
+mod solve;
+mod spectral;
 mod unrolled;
 
+use blocking::{Blocking, Functions};
 use hlolift_frontend::{ArrayType, Body, ElementType, Extended, LinearAlgebra, Op, Term, Terms};
+use matrix::Matrix;
+use solve::Triangle;
 
 use super::formulas::at_least_f32;
-use crate::rewrite::rewrite;
+use crate::machine::Machine;
+use crate::rewrite::{Usage, map_functions, rebuild};
 
-pub fn expand_linear_algebra(root: &Body) -> Body {
-    rewrite(root, |builder, instruction, operands| {
+/// Unless the graph will be optimised, a task's arrays would not fit its stack.
+pub fn expand_linear_algebra(root: &Body, machine: Machine, is_optimised: bool) -> Body {
+    let functions = &Functions::default();
+    map_functions(root, |body, usage| {
+        let may_call = usage == Usage::Control;
+        expand(body, Blocking { machine, functions, may_call, may_start_tasks: may_call && is_optimised })
+    })
+}
+
+fn expand(body: &Body, blocking: Blocking) -> Body {
+    rebuild(body, |builder, instruction, operands| {
         let Op::Extended(Extended::LinearAlgebra(operation)) = &instruction.op else { return None };
         let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
         let results = instruction.op.result_types(&types.iter().collect::<Vec<_>>()).expect("a verified instruction");
@@ -29,18 +52,23 @@ pub fn expand_linear_algebra(root: &Body) -> Body {
         let widen = |x: &Term<'_>| if x.element().is_float() { at_least_f32(x.element()) } else { x.element() };
         let widened: Terms = operands.iter().map(|x| x.convert(widen(x))).collect();
         let computed = match &**operation {
-            LinearAlgebra::Lapack { routine, options, .. } => lapack::expand(*routine, options, &widened, &results),
+            LinearAlgebra::Lapack { routine, options, .. } => {
+                lapack::expand(blocking, *routine, options, &widened, &results)
+            }
             LinearAlgebra::Cholesky { lower } => {
-                let (factor, info) = routines::cholesky(widened[0], *lower);
+                let (factor, info) = routines::cholesky(blocking, widened[0], *lower);
                 let factor = succeeded(info, factor).select(factor, filled(factor, f64::NAN));
                 vec![in_triangle(factor, *lower).select(factor, filled(factor, 0.0))]
             }
             &LinearAlgebra::TriangularSolve { left_side, lower, unit_diagonal, transpose } => {
-                vec![routines::solve(widened[0], widened[1], left_side, lower, unit_diagonal, transpose)]
+                let triangle = Triangle { is_lower: lower, has_unit_diagonal: unit_diagonal };
+                vec![routines::solve(blocking, [widened[0], widened[1]], left_side, triangle, transpose)]
             }
-            LinearAlgebra::Qr => routines::qr(widened[0]),
-            LinearAlgebra::HouseholderProduct => vec![routines::householder_product(widened[0], widened[1])],
-            LinearAlgebra::Eigh { lower, .. } => routines::hermitian_eigen(widened[0], *lower, true)[..2].to_vec(),
+            LinearAlgebra::Qr => routines::qr(blocking, widened[0]),
+            LinearAlgebra::HouseholderProduct => vec![routines::householder_product(blocking, widened[0], widened[1])],
+            LinearAlgebra::Eigh { lower, .. } => {
+                routines::hermitian_eigen(blocking, widened[0], *lower, true)[..2].to_vec()
+            }
         };
         Some(computed.iter().zip(&results).map(|(result, ty)| result.convert(ty.element)).collect())
     })
@@ -52,9 +80,7 @@ fn sizes(matrix: Term<'_>) -> (usize, usize) {
 }
 
 fn transposed(matrix: Term<'_>) -> Term<'_> {
-    let mut order: Vec<usize> = (0..matrix.rank()).collect();
-    order.swap(matrix.rank() - 2, matrix.rank() - 1);
-    matrix.transpose(&order)
+    Matrix::batch_first(matrix).transposed().term
 }
 
 /// The real and the imaginary part.
@@ -62,12 +88,8 @@ fn parts(x: Term<'_>) -> [Term<'_>; 2] {
     [Extended::Real, Extended::Imag].map(|part| x.builder.apply(Op::Extended(part), &[x]))
 }
 
-fn conjugate(x: Term<'_>) -> Term<'_> {
-    if !x.element().is_complex() {
-        return x;
-    }
-    let [real, imaginary] = parts(x);
-    x.builder.apply(Op::Extended(Extended::Complex), &[real, -imaginary])
+fn conjugate(matrix: Term<'_>) -> Term<'_> {
+    Matrix::batch_first(matrix).conjugate().term
 }
 
 fn adjoint(matrix: Term<'_>) -> Term<'_> {

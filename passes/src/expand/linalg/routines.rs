@@ -1,70 +1,147 @@
-//! The factorisations and solves on matrices in their mathematical sense, by the runtime's column-major routines or unrolled.
+//! The factorisations and solves of a batch of matrices: which method each size gets, and the calls of the runtime.
 
 use std::sync::Arc;
 
-use hlolift_frontend::{Op, Routine, RuntimeCall, Term, Transposition};
+use hlolift_frontend::{Op, Routine, RuntimeCall, Term, Terms, Transposition};
 
-use super::{adjoint, conjugate, sizes, transposed, unrolled};
+use super::blocking::{Blocking, by_tasks, in_turn, room_in_task};
+use super::matrix::Matrix;
+use super::solve::Triangle;
+use super::{adjoint, conjugate, sizes, spectral, transposed, unrolled};
+
+/// The cubes of the sizes of one task's decompositions add up to about this, which takes some tens of microseconds.
+const TASK_WORK: usize = 1 << 10;
+
+/// Calls a routine for each item of a batch. It takes the last dimension of a matrix for the rows.
+pub fn call_as_held<'b>(routine: Routine, sizes: [usize; 4], batch: &[usize], operands: &[Term<'b>]) -> Terms<'b> {
+    let call = RuntimeCall::new(routine, operands[0].element(), batch, sizes);
+    operands[0].builder.push(Op::RuntimeCall(Arc::new(call)), operands)
+}
 
 /// Calls a routine for each item of the batch that `matrix` has. Operands and results of that rank are transposed.
 pub fn call<'b>(routine: Routine, sizes: [usize; 4], matrix: Term<'b>, operands: &[Term<'b>]) -> Vec<Term<'b>> {
-    let call = RuntimeCall::new(routine, matrix.element(), &matrix.shape()[..matrix.rank() - 2], sizes);
     let flip = |&x: &Term<'b>| if x.rank() == matrix.rank() { transposed(x) } else { x };
     let operands: Vec<_> = operands.iter().map(flip).collect();
-    matrix.builder.push(Op::RuntimeCall(Arc::new(call)), &operands).iter().map(flip).collect()
+    call_as_held(routine, sizes, &matrix.shape()[..matrix.rank() - 2], &operands).iter().map(flip).collect()
+}
+
+/// The same for a routine of one operand and `R` results, with a large batch shared among tasks.
+fn call_on_threads<'b, const R: usize>(
+    blocking: Blocking,
+    routine: Routine,
+    sizes: [usize; 4],
+    a: Term<'b>,
+) -> Vec<Term<'b>> {
+    let (batch, (m, n)) = (&a.shape()[..a.rank() - 2], super::sizes(a));
+    let (count, longest) = (a.count() / (m * n), m.max(n));
+    let items = room_in_task(longest * (longest + 8) * a.element().bytes()).min(TASK_WORK.div_ceil(m * n * n));
+    if !blocking.may_start_tasks || items == 0 || count < 2 * items {
+        return call(routine, sizes, a, &[a]);
+    }
+    let results: [Term; R] = by_tasks([a.reshape(&[count, m, n])], items, true, |[a]| {
+        call(routine, sizes, a, &[a]).try_into().expect("it has so many results")
+    });
+    results.iter().map(|x| x.reshape(&[batch, &x.shape()[1..]].concat())).collect()
+}
+
+/// A batch of single rows or columns, without the dimension of size 1.
+fn vectors(x: Term<'_>) -> Term<'_> {
+    x.reshape(&[&x.shape()[..x.rank() - 2], &[sizes(x).0 * sizes(x).1]].concat())
+}
+
+fn scalars(x: Term<'_>) -> Term<'_> {
+    x.reshape(&x.shape()[..x.rank() - 2])
+}
+
+fn as_columns(vectors: Term<'_>) -> Term<'_> {
+    vectors.reshape(&[&vectors.shape()[..], &[1]].concat())
 }
 
 /// The factor in the triangle, anything in the rest of the matrix, and `info`.
-pub fn cholesky(a: Term<'_>, lower: bool) -> (Term<'_>, Term<'_>) {
-    let n = sizes(a).0;
+pub fn cholesky<'b>(blocking: Blocking, a: Term<'b>, lower: bool) -> (Term<'b>, Term<'b>) {
     if !lower {
         // The transpose is the conjugate, and so is its factor.
-        let (factor, info) = cholesky(transposed(a), true);
+        let (factor, info) = cholesky(blocking, transposed(a), true);
         return (transposed(factor), info);
     }
-    if unrolled::suits(a) {
-        return unrolled::cholesky(a);
-    }
-    let results = call(Routine::Potrf, [n, 0, 0, 0], a, &[a]);
-    (results[0], results[1])
+    let [factor, info] = match unrolled::suits(a) {
+        true => unrolled::cholesky(Matrix::batch_first(a)).map(|x| x.term),
+        false => blocking.for_each_matrix([a], |blocking, [a]| blocking.cholesky(a)),
+    };
+    (factor, scalars(info))
 }
 
 /// The factors, the pivots and `info`.
-pub fn lu(a: Term<'_>) -> Vec<Term<'_>> {
-    let (m, n) = sizes(a);
-    if unrolled::suits(a) {
-        return unrolled::lu(a);
-    }
-    call(Routine::Getrf, [m, n, 0, 0], a, &[a])
+pub fn lu<'b>(blocking: Blocking, a: Term<'b>) -> Vec<Term<'b>> {
+    let [factors, pivots, info] = match unrolled::suits(a) {
+        true => unrolled::lu(Matrix::batch_first(a)).map(|x| x.term),
+        false => blocking.for_each_matrix([a], |blocking, [a]| blocking.lu(a)),
+    };
+    vec![factors, vectors(pivots), scalars(info)]
 }
 
 /// The `X` with `op(A) X = B`, or `X op(A) = B`.
-pub fn solve<'b>(a: Term<'b>, b: Term<'b>, left: bool, lower: bool, unit: bool, transpose: Transposition) -> Term<'b> {
+pub fn solve<'b>(
+    blocking: Blocking,
+    [a, b]: [Term<'b>; 2],
+    left: bool,
+    triangle: Triangle,
+    transpose: Transposition,
+) -> Term<'b> {
     let a = if transpose == Transposition::Adjoint { conjugate(a) } else { a };
-    let (a, lower) = if (transpose != Transposition::None) == left { (transposed(a), !lower) } else { (a, lower) };
+    let (a, triangle) = match (transpose != Transposition::None) == left {
+        true => (transposed(a), Triangle { is_lower: !triangle.is_lower, ..triangle }),
+        false => (a, triangle),
+    };
     let sided = |x: Term<'b>| if left { x } else { transposed(x) };
-    let b = sided(b);
-    if unrolled::suits(a) {
-        return sided(unrolled::solve(a, b, lower, unit));
-    }
-    let upright = |x: Term<'b>| if lower { x } else { x.reverse(&[x.rank() - 2]) };
-    let (a, (n, k)) = (if lower { a } else { super::turned(a) }, sizes(b));
-    sided(upright(call(Routine::Trsm, [n, k, unit.into(), 0], a, &[a, upright(b)])[0]))
+    sided(match unrolled::suits(a) {
+        true => triangle.substitute(Matrix::batch_first(a), Matrix::batch_first(sided(b))).term,
+        false => blocking.for_each_matrix([a, sided(b)], |blocking, [a, b]| [blocking.solve(triangle, a, b)])[0],
+    })
 }
 
 /// `R` with the reflectors below it, and their scales.
-pub fn qr(a: Term<'_>) -> Vec<Term<'_>> {
+pub fn qr<'b>(blocking: Blocking, a: Term<'b>) -> Vec<Term<'b>> {
+    let [factors, taus] = blocking.for_each_matrix([transposed(a)], |blocking, [a]| blocking.qr(a));
+    vec![transposed(factors), vectors(taus)]
+}
+
+pub fn householder_product<'b>(blocking: Blocking, a: Term<'b>, taus: Term<'b>) -> Term<'b> {
+    if taus.count() == 0 {
+        return Matrix::batch_first(a).identity(sizes(a).0, sizes(a).1).term;
+    }
+    transposed(
+        blocking.for_each_matrix([transposed(a), as_columns(taus)], |blocking, [a, taus]| [blocking.q(a, taus)])[0],
+    )
+}
+
+/// `Q C` or `Q^H C`.
+pub fn times_q<'b>(blocking: Blocking, [a, taus, c]: [Term<'b>; 3], is_adjoint: bool) -> Term<'b> {
+    if taus.count() == 0 {
+        return c;
+    }
+    let operands = [transposed(a), as_columns(taus), transposed(c)];
+    transposed(
+        blocking.for_each_matrix(operands, |blocking, [a, taus, c]| [blocking.times_q(c, a, taus, is_adjoint)])[0],
+    )
+}
+
+/// The eigenvectors (perhaps none unless wanted), the eigenvalues and `info`.
+pub fn hermitian_eigen<'b>(blocking: Blocking, a: Term<'b>, lower: bool, with_vectors: bool) -> Vec<Term<'b>> {
+    let (n, a) = (sizes(a).0, if lower { a } else { adjoint(a) });
+    if n < spectral::SMALLEST {
+        return call_on_threads::<3>(blocking, Routine::Syev, [n, with_vectors.into(), 0, 0], a);
+    }
+    let [eigenvectors, values, info] = in_turn([a], |[a]| blocking.eigen(a));
+    vec![eigenvectors, vectors(values), scalars(info)]
+}
+
+/// Of a matrix that is not wide: the singular values, so many columns of `U`, `V` if those are any, and `info`.
+pub fn singular<'b>(blocking: Blocking, a: Term<'b>, columns: usize) -> Vec<Term<'b>> {
     let (m, n) = sizes(a);
-    call(Routine::Geqrf, [m, n, 0, 0], a, &[a])
-}
-
-pub fn householder_product<'b>(a: Term<'b>, taus: Term<'b>) -> Term<'b> {
-    let ((m, n), k) = (sizes(a), taus.shape()[taus.rank() - 1]);
-    call(Routine::Orgqr, [m, n, k, 0], a, &[a, taus])[0]
-}
-
-/// The eigenvectors (none unless wanted), the eigenvalues and `info`.
-pub fn hermitian_eigen(a: Term<'_>, lower: bool, with_vectors: bool) -> Vec<Term<'_>> {
-    let a = if lower { a } else { adjoint(a) };
-    call(Routine::Syev, [sizes(a).0, with_vectors.into(), 0, 0], a, &[a])
+    if n < spectral::SMALLEST {
+        return call_on_threads::<4>(blocking, Routine::Gesvd, [m, n, columns, 0], a);
+    }
+    let [values, u, v, info] = in_turn([a], |[a]| blocking.singular(a, columns));
+    vec![vectors(values), u, v, scalars(info)]
 }
