@@ -36,6 +36,7 @@ mod integer_narrowing;
 mod layout;
 mod loops;
 mod reshape_mover;
+mod scalarise;
 mod simplify;
 mod tune;
 

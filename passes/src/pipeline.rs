@@ -65,6 +65,10 @@ const INTEGERS: Pass =
     optional("integer-narrowing", "Computes in 8 or 16 bits where the ranges of integers allow", |f, _| {
         crate::integer_narrowing::narrow_integers(f)
     });
+const SCALARS: Pass =
+    optional("scalariser", "Makes long runs of work on small arrays one kernel across a batch", |f, o| {
+        crate::scalarise::scalarise(f, o.machine, o.fast_math)
+    });
 const LAYOUT: Pass =
     optional("layout-assignment", "Puts features last around convolutions, and a batch last in loops", |f, _| {
         layout::assign_layouts(f)
@@ -77,8 +81,8 @@ const CONTRACTIONS: Pass =
         crate::contractions::rewrite_contractions(f, o.machine, o.fast_math.winograd && !o.shares_weights)
     });
 const SCATTERS: Pass =
-    optional("scatter-rewriter", "Makes one window a dynamic update, and shares many among threads", |f, _| {
-        tune::rewrite_scatters(f)
+    optional("scatter-rewriter", "Makes one window a dynamic update, and shares many among threads", |f, o| {
+        tune::rewrite_scatters(f, o.machine.core)
     });
 const WINDOWS: Pass =
     optional("window-rewriter", "Shares the work of large sliding windows", |f, _| tune::rewrite_windows(f));
@@ -178,6 +182,8 @@ const OPTIMISING: &[&Pass] = &[
     &DCE,
     &INTEGERS,
     &FISSION,
+    &DCE,
+    &SCALARS,
     &DCE,
     &LAYOUT,
     &MOVER,

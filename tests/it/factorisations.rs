@@ -374,6 +374,9 @@ fn syevd(case: Case) -> ([Type; 3], String) {
 fn eigenvectors_are_orthonormal_and_give_the_matrix_back() {
     for case @ Case(_, _, n, _) in [
         Case("f32", 101, 3, 3),
+        Case("f64", 33, 3, 3),
+        Case("f64", 40, 2, 2),
+        Case("f32", 101, 4, 4),
         Case("c128", 5, 12, 12),
         Case("f64", 1, 63, 63),
         Case("f64", 1, 64, 64),
@@ -409,6 +412,9 @@ fn singular_vectors_are_orthonormal_and_give_the_matrix_back() {
     for (case @ Case(_, _, m, n), mode) in cases.into_iter().zip(*b"ASAS").chain([
         (Case("f32", 1, 130, 65), b'A'),
         (Case("f32", 45, 4, 6), b'S'),
+        (Case("f32", 33, 3, 3), b'A'),
+        (Case("f64", 33, 3, 3), b'S'),
+        (Case("f64", 40, 2, 2), b'A'),
         (Case("c64", 3, 14, 11), b'A'),
     ]) {
         let (results, instruction) = gesdd(case, mode);

@@ -41,3 +41,31 @@ fn imports_point_to_earlier_stages() {
         }
     }
 }
+
+#[test]
+fn a_sorted_segment_sum_is_right_in_any_order() {
+    const COUNT: usize = 40_001;
+    let text = format!(
+        "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }}
+         ENTRY main {{ t = f32[1001,2] parameter(0)  i = s32[{COUNT},1] parameter(1)  u = f32[{COUNT},2] parameter(2)
+           ROOT s = f32[1001,2] scatter(t, i, u), update_window_dims={{1}}, inserted_window_dims={{0}},
+             scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, indices_are_sorted=true, to_apply=add }}"
+    );
+    let compiled = crate::program(&text).compile(&hlolift::Options::native()).unwrap();
+    assert!(compiled.explain().contains("8 tasks"));
+    let (function, updates) = (compiled.load().unwrap(), (0..2 * COUNT).map(|i| (i % 7) as f32).collect::<Vec<_>>());
+    let orders: [fn(i32) -> i32; 3] = [|i| i / 39 - 9, |i| i * 31 % 1003 - 1, |i| if i < 5 { i32::MIN } else { 1000 }];
+    for order in orders {
+        let (indices, mut wanted) = ((0..COUNT as i32).map(order).collect::<Vec<_>>(), vec![1.0f32; 2002]);
+        let arguments = [
+            hlolift::Array::new(&[1001, 2], &wanted),
+            hlolift::Array::new(&[COUNT, 1], &indices),
+            hlolift::Array::new(&[COUNT, 2], &updates),
+        ];
+        for (&index, row) in indices.iter().zip(updates.chunks(2)).filter(|(index, _)| (0..1001).contains(*index)) {
+            (0..2).for_each(|column| wanted[2 * index as usize + column] += row[column]);
+        }
+        let got = function.instance(2).unwrap().run(&arguments.map(Result::unwrap)).unwrap();
+        assert_eq!(got[0].to_vec::<f32>().unwrap(), wanted);
+    }
+}

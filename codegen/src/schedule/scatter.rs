@@ -15,6 +15,9 @@ use crate::index::{Algebra, Expr, Index, indexed, unreduced};
 
 /// The most windows in a run.
 const RUN: usize = 256;
+/// Sorted indices repeat, and each such update waits for the store before it. So a run of short windows goes in this many
+/// parts side by side, if their order is free.
+const CHAINS: usize = 4;
 /// How many windows ahead a large target is prefetched, and for how many lines. The hardware finds the rest.
 const WINDOWS_AHEAD: usize = 16;
 const LINES_AHEAD: usize = 4;
@@ -84,7 +87,7 @@ impl ScatterShape {
 }
 
 pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Schedule {
-    let Some(Instruction { op: Op::Scatter { dims, .. }, operands, results, .. }) =
+    let Some(Instruction { op: Op::Scatter { dims, body }, operands, results, .. }) =
         principal(&FusionKind::Scatter, function)
     else {
         unreachable!("the kernel has its kind's form")
@@ -121,9 +124,17 @@ pub fn schedule(kernel: &Kernel, function: &Function, machine: Machine) -> Sched
     let row = shape.turns.iter().copied().rfind(|&size| size > 1).filter(|&size| size >= RUN / 4).unwrap_or(turns);
     // The target shares L2 with the updates.
     let prefetches = machine.has_prefetch() && !machine.core.stays_in_l2(2 * whole.bytes() / groups);
+    let is_interleaved = body.as_reorderable().is_some() && elements <= machine.lanes(update.element);
     let run = |piece: Piece| Run {
         piece,
-        windows: Nest::sequential(&[piece.step], 0, if elements == 1 { 4 } else { 1 }),
+        windows: match is_interleaved && piece.step >= RUN / 4 && piece.step.is_multiple_of(CHAINS) {
+            true => {
+                let length = piece.step / CHAINS;
+                let along = Loop::new(length, 1, LoopKind::Unroll, 1, &[]);
+                Nest { loops: vec![along, Loop::new(CHAINS, length, LoopKind::Unroll, CHAINS, &[])] }
+            }
+            false => Nest::sequential(&[piece.step], 0, if elements == 1 { CHAINS } else { 1 }),
+        },
         prefetched_lines: if prefetches && piece.step > WINDOWS_AHEAD { LINES_AHEAD } else { 0 },
     };
     let runs = Loop::new(row, 1, LoopKind::Unroll, RUN, &[]).pieces.into_iter().map(run).collect();

@@ -35,6 +35,24 @@ pub fn program(rng: &mut Rng) -> Body {
     })
 }
 
+/// Hundreds of steps on each member, as in a Jacobian. A few of them mix the members, which ends a run.
+pub fn long_run<'b>(drawing: &mut crate::Drawing<'b>) -> Term<'b> {
+    let (builder, batch) = (drawing.builder, [7, 17, 37][drawing.rng.usize(..3)]);
+    let [x, shared] = [&[batch, 2, 3][..], &[3]].map(|shape| {
+        let ty = ArrayType::new(S32, shape);
+        drawing.arguments.push(crate::generator::literal(&mut drawing.rng, ty.clone()));
+        builder.parameter(ty)
+    });
+    let (rng, mut state, mut shared) = (&mut drawing.rng, x, shared);
+    for _ in 0..60 {
+        shared = shared * 3 + shared.reverse(&[0]);
+        let kinds: &[usize] = if rng.usize(..30) == 0 { &[6, 9, 11, 13] } else { &[2, 3, 4, 5, 7, 8, 12, 14, 15] };
+        let next = step(builder, kinds[rng.usize(..kinds.len())], rng, state, x, builder.scalar(S32, 1.0));
+        state = state.reverse(&[2]) * 5 + fitted(next, &x.shape()) - shared.broadcast(&x.shape(), &[2]);
+    }
+    state
+}
+
 /// Each member's elements, cut or repeated to another shape.
 fn fitted<'b>(x: Term<'b>, shape: &[usize]) -> Term<'b> {
     let (own, wanted) = (x.count() / shape[0], shape[1..].iter().product::<usize>());

@@ -234,6 +234,12 @@ fn compiled_loops_over_a_batch_agree_with_the_evaluator() {
 }
 
 #[test]
+fn long_runs_on_small_arrays_agree_with_the_evaluator() {
+    let launched = check_drawn(0..12, 0.0, batched::long_run);
+    assert!(launched.matches("pad_transpose").count() >= 2, "no run has its operands turned into rows:\n{launched}");
+}
+
+#[test]
 fn compiled_narrow_integers_agree_with_the_evaluator() {
     compare_with_the_evaluator(0..150, (generator::narrow, generator::full_range_literal));
 }

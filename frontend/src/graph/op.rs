@@ -311,6 +311,8 @@ pub struct IndexingDims {
     pub indices_batching: Dims,
     /// The indices' dimension that holds the components. Their rank stands for a trailing dimension of size 1.
     pub index_vector: usize,
+    /// Whether the program says that the indices are sorted. No result depends on that being true.
+    pub is_sorted: bool,
 }
 
 impl IndexingDims {

@@ -166,6 +166,7 @@ pub(super) fn indexing_dims<'t>(site: &Site<'_, '_, 't>) -> Parsed<'t, Arc<Index
         operand_batching: site.dims(&["operand_batching_dims", "input_batching_dims"])?,
         indices_batching: site.dims(&["start_indices_batching_dims", "scatter_indices_batching_dims"])?,
         index_vector: site.natural_or(&["index_vector_dim"], 0)?,
+        is_sorted: site.flag("indices_are_sorted", false)?,
     }))
 }
 
@@ -191,6 +192,7 @@ pub(super) fn torch_index_select<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, '
         operand_batching: (0..batch).collect(),
         indices_batching: (0..batch).collect(),
         index_vector: index.rank(),
+        is_sorted: false,
     };
     let size = |(d, size): (usize, usize)| if d < batch || d == dimension { size.min(1) } else { size };
     site.build(Op::Gather { dims: Arc::new(dims), slice_sizes: x.shape().into_iter().enumerate().map(size).collect() })

@@ -42,6 +42,7 @@ fn indexing(dims: &IndexingDims, names: [&str; 5]) -> String {
         + &list_unless_empty(names[3], &dims.operand_batching)
         + &list_unless_empty(names[4], &dims.indices_batching)
         + &format!(", index_vector_dim={}", dims.index_vector)
+        + if dims.is_sorted { ", indices_are_sorted=true" } else { "" }
 }
 
 /// The rank of the arrays that are batches of matrices, from the first operand.

@@ -62,6 +62,8 @@ pub(super) struct Grouping<'f> {
     follows_matmul: Vec<bool>,
     /// The cost of computing the value from its index alone, if that is low.
     formula_cost: Vec<Option<usize>>,
+    /// The last position that changes the value in place.
+    updated_at: Vec<Option<usize>>,
 }
 
 pub(super) fn group(function: &Function, core: &Core, optimise: bool) -> Vec<Slot> {
@@ -75,7 +77,12 @@ pub(super) fn group(function: &Function, core: &Core, optimise: bool) -> Vec<Slo
         needed_at: vec![None; values],
         follows_matmul: follows_matmul(function),
         formula_cost: formula_costs(function),
+        updated_at: vec![None; values],
     };
+    for (position, instruction) in function.instructions().iter().enumerate() {
+        let targets = &instruction.operands[..updates_in_place(function, instruction)];
+        targets.iter().for_each(|value| grouping.updated_at[value.index()] = Some(position));
+    }
     function.results().iter().for_each(|value| grouping.needed_at[value.index()] = Some(usize::MAX));
     let mut slots = vec![Slot::Empty; function.instructions().len()];
     for position in (0..slots.len()).rev() {
@@ -212,6 +219,8 @@ impl Grouping<'_> {
         let is_full = |read: &Read| self.groups[read.group].members.len() >= MOST_MEMBERS * if is_view { 2 } else { 1 };
         if updates_in_place(self.function, instruction) > 0 {
             Some("it updates an array in place")
+        } else if self.is_overtaken(instruction, reads) {
+            Some("its array changes in place before it is read")
         } else if reads.iter().any(is_full) {
             Some("the kernel that reads it is large enough")
         } else if any(|read| read.feeds_matmul) {
@@ -285,7 +294,7 @@ impl Grouping<'_> {
         let targets = updates_in_place(self.function, instruction);
         for (slot, &operand) in instruction.operands.iter().enumerate() {
             let read = self.through(position, slot, read);
-            if slot < targets || targets > 0 && self.may_read(operand, &self.versions(instruction, operand)) {
+            if slot < targets || targets > 0 && self.may_read(operand, &instruction.operands[..targets]) {
                 self.needed_at[operand.index()] = Some(position);
             }
             if slot >= targets && self.reads[operand.index()].last() != Some(&read) {
@@ -338,15 +347,15 @@ impl Grouping<'_> {
         }
     }
 
-    /// The arrays that an update changes in place. For a small operand, also their earlier versions: in a swap, the second
-    /// update must not read what the first has overwritten, or the whole array would be copied.
-    fn versions(&self, update: &Instruction, operand: Value) -> SmallVec<[Value; 2]> {
-        let targets = &update.operands[..updates_in_place(self.function, update)];
-        let earlier = |version: &Value| {
-            let update = self.function.producer(*version).filter(|i| updates_in_place(self.function, i) == 1)?;
-            (self.count(operand) < self.count(*version) / 2).then_some(update.operands[0])
+    /// Whether it takes a small part of an array that is changed in place before one of its readers runs, as in a swap.
+    /// That reader would need a copy of the whole array.
+    fn is_overtaken(&self, instruction: &Instruction, reads: &[Read]) -> bool {
+        let (Op::DynamicSlice(_) | Op::Gather { .. }, &[array, ..]) = (&instruction.op, &instruction.operands[..])
+        else {
+            return false;
         };
-        targets.iter().flat_map(|&target| std::iter::successors(Some(target), earlier).take(MOST_READS)).collect()
+        let is_late = |update: usize| reads.iter().any(|read| self.groups[read.group].root > update);
+        4 * self.count(instruction.result()) <= self.count(array) && self.updated_at[array.index()].is_some_and(is_late)
     }
 
     /// Whether computing `value` inside a kernel might read an array that the kernel changes. A small update is

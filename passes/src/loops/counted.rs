@@ -3,7 +3,9 @@
 
 use std::ops::RangeInclusive;
 
-use hlolift_frontend::{BinaryOp, Body, Comparison, ElementType, Function, Literal, Op, Origin, Term, Terms, Value};
+use hlolift_frontend::{
+    BinaryOp, Body, Comparison, ElementType, Function, Instruction, Literal, Op, Origin, Term, Terms, Value,
+};
 
 use super::grouped_trips::in_groups;
 use crate::cost::fits_registers;
@@ -53,9 +55,22 @@ fn holds(a: i128, comparison: Comparison, b: i128) -> bool {
 }
 
 pub(super) fn counter(condition: &Function, body: &Function, state: &[Term]) -> Option<Counter> {
+    counter_from(condition, body, |position| state[position].literal()?.integer(0))
+}
+
+/// Whether an instruction is a loop that is sure to end.
+pub(super) fn ends(function: &Function, instruction: &Instruction) -> bool {
+    let Op::While { condition, body } = &instruction.op else { return false };
+    let is_plain = |i: &Instruction| !matches!(i.op, Op::While { .. } | Op::Case(_) | Op::Call(_));
+    let first = |position: usize| constant(function, instruction.operands[position]);
+    counter_from(condition, body, first).is_some()
+        && body.instructions().iter().chain(condition.instructions()).all(is_plain)
+}
+
+fn counter_from(condition: &Function, body: &Function, first: impl Fn(usize) -> Option<i128>) -> Option<Counter> {
     let test = condition.producer(condition.results()[0])?;
     let (position, comparison, limit) = bound(condition, &test.op, &test.operands)?;
-    let (first, parameter) = (state[position].literal()?.integer(0)?, body.parameters()[position]);
+    let (first, parameter) = (first(position)?, body.parameters()[position]);
     if !holds(first, comparison, limit) {
         return Some(Counter { position, trips: 0, range: first..=first, rises: true });
     }
@@ -73,7 +88,7 @@ pub(super) fn counter(condition: &Function, body: &Function, state: &[Term]) -> 
     let trips = (distance + step.abs() - 1) / step.abs();
     // A counter that would wrap does not stop there.
     let (last, end) = (first + (trips - 1) * step, first + trips * step);
-    let fits = Literal::from_bits(state[position].ty(), [end as u64]).integer(0) == Some(end);
+    let fits = Literal::from_bits(body.ty(parameter).clone(), [end as u64]).integer(0) == Some(end);
     fits.then(|| Counter { position, trips, range: first.min(last)..=first.max(last), rises: step > 0 })
 }
 

@@ -5,6 +5,7 @@
 
 use hlolift_frontend::{Body, Builder, Function, Op, Term, Terms, Value};
 
+use super::counted::ends;
 use crate::cost::is_movement;
 use crate::rewrite::{Usage, map_functions, rebuild};
 
@@ -66,7 +67,8 @@ fn worth_hoisting(body: &Function) -> Vec<Value> {
     let mut hoisted = Vec::new();
     for instruction in body.instructions() {
         // A loop might never end where the outer one makes no trip.
-        let may_loop = matches!(instruction.op, Op::While { .. } | Op::Case(_) | Op::Call(_));
+        let may_loop =
+            matches!(instruction.op, Op::While { .. } | Op::Case(_) | Op::Call(_)) && !ends(body, instruction);
         let largest = instruction.operands.iter().try_fold(0, |most, v| source[v.index()].map(|size| size.max(most)));
         let Some(largest) = largest.filter(|_| !may_loop && !instruction.op.has_effects()) else { continue };
         let size = instruction.results.iter().map(|&value| body.ty(value).count()).max().unwrap_or(0);

@@ -5,6 +5,7 @@
 
 mod batch;
 mod counted;
+mod duplicates;
 mod fission;
 mod grouped_trips;
 mod invariants;
@@ -16,5 +17,6 @@ pub use invariants::{hoist_invariants, sink_constants, unchanged};
 pub use updates::move_updates;
 
 pub fn simplify_loops(root: &Body) -> Body {
-    hoist_invariants(&counted::simplify_counted(&crate::rewrite::map_functions(root, |body, _| sink_constants(body))))
+    let root = duplicates::merge_duplicates(&crate::rewrite::map_functions(root, |body, _| sink_constants(body)));
+    hoist_invariants(&counted::simplify_counted(&root))
 }

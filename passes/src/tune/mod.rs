@@ -3,13 +3,15 @@
 mod exchanges;
 mod ranks;
 mod scatter;
+mod segments;
 mod sort;
 mod sort_keys;
 mod windows;
 
 use hlolift_frontend::{Body, Op, Term};
 
-use crate::rewrite::{map_functions, one, rebuild, rewrite};
+use crate::machine::Core;
+use crate::rewrite::{Usage, map_functions, one, rebuild, rewrite};
 use crate::scatter_update::as_update;
 
 /// `lower` deals with empty arrays.
@@ -17,13 +19,16 @@ fn are_filled(operands: &[Term<'_>]) -> bool {
     operands.iter().all(|operand| operand.count() > 0)
 }
 
-/// `scatter-rewriter`: one window becomes a dynamic update, and very many become `reduce(scatter(copies))`.
-pub fn rewrite_scatters(root: &Body) -> Body {
-    rewrite(root, |_, instruction, x| match &instruction.op {
-        Op::Scatter { dims, body } if are_filled(x) => {
-            as_update(x, dims, body).or_else(|| scatter::into_copies(x, dims, body))
-        }
-        _ => None,
+/// `scatter-rewriter`: one window becomes a dynamic update, and very many become `reduce(scatter(copies))` or,
+/// if they are sorted, tasks for the target's rows.
+pub fn rewrite_scatters(root: &Body, core: &Core) -> Body {
+    map_functions(root, |function, usage| {
+        rebuild(function, |_, instruction, x| match &instruction.op {
+            Op::Scatter { dims, body } if are_filled(x) => as_update(x, dims, body)
+                .or_else(|| scatter::into_copies(x, dims, body))
+                .or_else(|| one((usage == Usage::Control).then(|| segments::by_rows(x, dims, body, core))??)),
+            _ => None,
+        })
     })
 }
 

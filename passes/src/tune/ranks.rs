@@ -28,6 +28,7 @@ pub fn taken<'b>(matrix: Term<'b>, positions: Term<'b>) -> Term<'b> {
         operand_batching: [0][..].into(),
         indices_batching: [0][..].into(),
         index_vector: 2,
+        is_sorted: false,
     };
     let gather = Op::Gather { dims: dims.into(), slice_sizes: [1, 1][..].into() };
     matrix.builder.apply(gather, &[matrix, positions])

@@ -35,6 +35,7 @@ pub fn into_copies<'b>(x: &[Term<'b>], dims: &IndexingDims, body: &Body) -> Opti
         operand_batching: smallvec::smallvec![0],
         indices_batching: smallvec::smallvec![in_indices],
         index_vector: past(&[dims.index_vector], in_indices)[0],
+        is_sorted: false,
     };
     let identity = target.builder.scalar_bits(target.element(), op.identity(target.element())?);
     let empty = identity.splat(&[&[copies], &target.shape()[..]].concat());

@@ -153,3 +153,29 @@ fn work_on_changing_state_stays_in_a_loop() {
         &looping("e = f32[4] exponential(y)  next_x = f32[4] add(x, e)  next_y = f32[4] negate(y)"),
     );
 }
+
+#[test]
+fn state_that_starts_equal_merges_only_if_it_stays_so() {
+    for (next_y, parts) in [("multiply(y, x)", 2), ("add(y, x)", 3)] {
+        let text = looping(&format!("next_x = f32[4] multiply(x, y)  next_y = f32[4] {next_y}"))
+            .replace("tuple(n, x, y)", "tuple(n, x, x)");
+        let module = after("while-simplifier,dce", &text);
+        assert_eq!(module.entry.instructions().last().map(|repeat| repeat.operands.len()), Some(parts));
+    }
+}
+
+#[test]
+fn an_invariant_inner_loop_leaves_only_if_it_is_sure_to_end() {
+    let inner = "go { s = (s32[], f32[4]) parameter(0)  i = s32[] get-tuple-element(s), index=0
+           most = s32[] constant(20)  ROOT c = pred[] compare(i, most), direction=LT }
+         square { s = (s32[], f32[4]) parameter(0)  i = s32[] get-tuple-element(s), index=0  z = f32[4] get-tuple-element(s), index=1
+           step = s32[] constant(STEP)  j = s32[] add(i, step)  q = f32[4] sine(z)  ROOT t = (s32[], f32[4]) tuple(j, q) }";
+    let outer = looping(
+        "zero = s32[] constant(0)  first = (s32[], f32[4]) tuple(zero, y)  last = (s32[], f32[4]) while(first), condition=go, body=square
+         e = f32[4] get-tuple-element(last), index=1  next_x = f32[4] add(x, e)  next_y = f32[4] copy(y)",
+    );
+    for (step, loops) in [("1", 2), ("0", 1)] {
+        let module = after("while-simplifier,dce", &(inner.replace("STEP", step) + &outer));
+        assert_eq!(crate::opcodes(&module).iter().filter(|&&name| name == "while").count(), loops);
+    }
+}

@@ -189,9 +189,8 @@ impl<'b> Matrix<'b> {
             window,
             index_map: collapsed.clone(),
             collapsed,
-            operand_batching: Dims::new(),
-            indices_batching: Dims::new(),
             index_vector: 1,
+            ..IndexingDims::default()
         };
         let gather = Op::Gather { dims: dims.into(), slice_sizes: self.shape(1, self.width()) };
         self.holding(self.term.builder.apply(gather, &[self.term, numbers.term.reshape(&[numbers.width()])]))

@@ -12,6 +12,7 @@ mod cholesky;
 mod condensed;
 mod divide;
 mod householder;
+mod jacobi;
 mod lapack;
 mod lu;
 mod matrix;

@@ -7,7 +7,7 @@ use hlolift_frontend::{Op, Routine, RuntimeCall, Term, Terms, Transposition};
 use super::blocking::{Blocking, by_tasks, in_turn, room_in_task};
 use super::matrix::Matrix;
 use super::solve::Triangle;
-use super::{adjoint, conjugate, sizes, spectral, transposed, unrolled};
+use super::{adjoint, conjugate, jacobi, sizes, spectral, transposed, unrolled};
 
 /// The cubes of the sizes of one task's decompositions add up to about this, which takes some tens of microseconds.
 const TASK_WORK: usize = 1 << 10;
@@ -42,6 +42,13 @@ fn call_on_threads<'b, const R: usize>(
         call(routine, sizes, a, &[a]).try_into().expect("it has so many results")
     });
     results.iter().map(|x| x.reshape(&[batch, &x.shape()[1..]].concat())).collect()
+}
+
+/// A formula on a batch that has one dimension.
+fn flatly<'b, const R: usize>(a: Term<'b>, formula: fn(Matrix<'b>) -> [Matrix<'b>; R]) -> [Term<'b>; R] {
+    let (batch, (m, n)) = (&a.shape()[..a.rank() - 2], sizes(a));
+    let results = formula(Matrix::batch_first(a.reshape(&[a.count() / (m * n), m, n])));
+    results.map(|x| x.term.reshape(&[batch, &[x.height(), x.width()]].concat()))
 }
 
 /// A batch of single rows or columns, without the dimension of size 1.
@@ -129,19 +136,23 @@ pub fn times_q<'b>(blocking: Blocking, [a, taus, c]: [Term<'b>; 3], is_adjoint: 
 /// The eigenvectors (perhaps none unless wanted), the eigenvalues and `info`.
 pub fn hermitian_eigen<'b>(blocking: Blocking, a: Term<'b>, lower: bool, with_vectors: bool) -> Vec<Term<'b>> {
     let (n, a) = (sizes(a).0, if lower { a } else { adjoint(a) });
-    if n < spectral::SMALLEST {
-        return call_on_threads::<3>(blocking, Routine::Syev, [n, with_vectors.into(), 0, 0], a);
-    }
-    let [eigenvectors, values, info] = in_turn([a], |[a]| blocking.eigen(a));
+    let [eigenvectors, values, info] = match n {
+        _ if jacobi::suits(a) => flatly(a, jacobi::eigen),
+        ..spectral::SMALLEST => {
+            return call_on_threads::<3>(blocking, Routine::Syev, [n, with_vectors.into(), 0, 0], a);
+        }
+        _ => in_turn([a], |[a]| blocking.eigen(a)),
+    };
     vec![eigenvectors, vectors(values), scalars(info)]
 }
 
 /// Of a matrix that is not wide: the singular values, so many columns of `U`, `V` if those are any, and `info`.
 pub fn singular<'b>(blocking: Blocking, a: Term<'b>, columns: usize) -> Vec<Term<'b>> {
     let (m, n) = sizes(a);
-    if n < spectral::SMALLEST {
-        return call_on_threads::<4>(blocking, Routine::Gesvd, [m, n, columns, 0], a);
-    }
-    let [values, u, v, info] = in_turn([a], |[a]| blocking.singular(a, columns));
+    let [values, u, v, info] = match n {
+        _ if jacobi::suits(a) => flatly(a, jacobi::singular),
+        ..spectral::SMALLEST => return call_on_threads::<4>(blocking, Routine::Gesvd, [m, n, columns, 0], a),
+        _ => in_turn([a], |[a]| blocking.singular(a, columns)),
+    };
     vec![vectors(values), u, v, scalars(info)]
 }

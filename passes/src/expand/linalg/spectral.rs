@@ -14,14 +14,14 @@ use super::routines::call_as_held;
 pub const SMALLEST: usize = 64;
 
 /// A matrix over a power of two that brings it to about 1. One that is not finite becomes zero.
-struct Normalised<'b> {
-    matrix: Matrix<'b>,
+pub struct Normalised<'b> {
+    pub matrix: Matrix<'b>,
     scale: Matrix<'b>,
     is_finite: Matrix<'b>,
 }
 
 impl<'b> Normalised<'b> {
-    fn new(a: Matrix<'b>) -> Self {
+    pub fn new(a: Matrix<'b>) -> Self {
         let largest = sizes(a).across(BinaryOp::Maximum).down(BinaryOp::Maximum);
         let (scale, is_finite) = (power_of_two(largest), largest.map(Term::is_finite));
         let matrix = is_finite.select(a.by_parts(|part| part * (1.0.beside(scale) / scale)), 0.0);
@@ -29,15 +29,21 @@ impl<'b> Normalised<'b> {
         Self { matrix, scale: largest.gt(0.0).select(scale, 0.0), is_finite }
     }
 
-    fn result(&self, x: Matrix<'b>) -> Matrix<'b> {
+    /// From the lower triangle.
+    pub fn hermitian(a: Matrix<'b>) -> Self {
+        let offset = a.row_numbers() - a.column_numbers();
+        Self::new(offset.gt(0.0).select(a, offset.lt(0.0).select(a.adjoint(), a.real().as_in(a))))
+    }
+
+    pub fn result(&self, x: Matrix<'b>) -> Matrix<'b> {
         self.is_finite.select(x, f64::NAN)
     }
 
-    fn values(&self, values: Matrix<'b>) -> Matrix<'b> {
+    pub fn values(&self, values: Matrix<'b>) -> Matrix<'b> {
         self.result(values * self.scale)
     }
 
-    fn info(&self, info: Matrix<'b>) -> Matrix<'b> {
+    pub fn info(&self, info: Matrix<'b>) -> Matrix<'b> {
         self.is_finite.select(info, 1.0)
     }
 }
@@ -56,8 +62,7 @@ impl Blocking<'_> {
 
     /// From the lower triangle: the eigenvectors, the eigenvalues in rising order, and `info`.
     pub fn eigen(self, a: Matrix<'_>) -> [Matrix<'_>; 3] {
-        let offset = a.row_numbers() - a.column_numbers();
-        let a = Normalised::new(offset.gt(0.0).select(a, offset.lt(0.0).select(a.adjoint(), a.real().as_in(a))));
+        let a = Normalised::hermitian(a);
         let (diagonals, q) = tridiagonal(a.matrix);
         let [vectors, values, info] = divide::eigen(diagonals);
         [a.result(self.reflected_after_first(vectors, q)).transposed(), a.values(values), a.info(info)]
