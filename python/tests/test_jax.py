@@ -154,8 +154,8 @@ def test_files_take_weights_by_key_and_bounded_arrays(tmp_path):
 
 def test_the_profile_names_the_kernels():
     x = np.ones((64, 64), np.float32)
-    report = hlolift.compile(lambda x: jnp.tanh(x @ x), x).profile(x, seconds=0.01)
-    assert "dot" in report and repr(report).count("\n") == 1
+    report = hlolift.compile(lambda x: jnp.tanh(x @ x), x).profile(x, seconds=0.1)
+    assert "dot" in report and "test_jax.py" in report and repr(report) == str(report).rstrip()
 
 
 def test_other_threads_run_during_a_long_call():
@@ -170,6 +170,7 @@ def test_ctrl_c_ends_a_compile(tmp_path):
     lines = (f"v{i + 1} = f32[99] power(v{i}, v{i // 2})" for i in range(200_000))
     (tmp_path / "long.hlo").write_text("ENTRY m { v0 = f32[99] parameter(0)\n" + "\n".join(lines) + "}")
     code = """import hlolift, os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background inherits SIG_IGN.
 threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
 hlolift.compile('long.hlo'); os._exit(0)"""
     done = subprocess.run([sys.executable, "-c", code], check=False, cwd=tmp_path, capture_output=True, text=True)

@@ -12,7 +12,8 @@ fn rows(compiled: &Compiled, arguments: &[Array]) -> Vec<(f64, f64, String)> {
         let fields: Vec<&str> = line.split_whitespace().collect();
         (fields[0].trim_end_matches('%').parse().unwrap(), fields[2].parse().unwrap(), fields[5..].join(" "))
     };
-    let rows: Vec<_> = compiled.profile(arguments, 1, Duration::ZERO).unwrap().lines().skip(1).map(row).collect();
+    let rows: Vec<_> =
+        compiled.profile(arguments, 1, Duration::from_millis(100)).unwrap().lines().skip(1).map(row).collect();
     assert!((rows.iter().map(|row| row.0).sum::<f64>() - 100.0).abs() < 1.0, "{rows:?}");
     rows
 }
