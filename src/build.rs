@@ -7,8 +7,8 @@
 //!
 //! The crate then has `mod model { include!(concat!(env!("OUT_DIR"), "/model.rs")); }`, and calls
 //! `model::Model::new()?.call(model::Arguments { .. }, model::Results { .. })`. It links none of the compiler. It
-//! depends on `hlolift-runtime` only if it asks for [`Build::threads`], or if the model calls LAPACK or talks to the
-//! host.
+//! depends on `hlolift-runtime` only if it asks for [`Build::threads`], or if the model has the runtime's linear algebra
+//! or talks to the host.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -24,6 +24,7 @@ use crate::{Arrays, Compiled, Error, Options, Program, Result, package, write_fi
 pub struct Build {
     programs: Vec<PathBuf>,
     weights: Vec<PathBuf>,
+    state: Vec<PathBuf>,
     options: Options,
     features: RustFeatures,
     out_dir: Option<PathBuf>,
@@ -36,6 +37,7 @@ impl Build {
         Build {
             programs: vec![program.into()],
             weights: Vec::new(),
+            state: Vec::new(),
             options: Options::default(),
             features,
             out_dir: None,
@@ -52,6 +54,12 @@ impl Build {
     /// Binds the parameters that an `.npz` or `.safetensors` file names, or a sharded checkpoint's `index.json`.
     pub fn weights(mut self, path: impl Into<PathBuf>) -> Self {
         self.weights.push(path.into());
+        self
+    }
+
+    /// Makes the parameters that such a file names the module's `State`, which starts with its arrays.
+    pub fn state(mut self, path: impl Into<PathBuf>) -> Self {
+        self.state.push(path.into());
         self
     }
 
@@ -91,7 +99,7 @@ impl Build {
     /// Compiles, writes `NAME.rs` and a static library, and tells cargo to link that and when to rerun. With
     /// [`Options::external_weights`] it writes `NAME.weights` too.
     pub fn try_compile(self) -> Result<()> {
-        let Build { programs, weights, mut options, features, out_dir } = self;
+        let Build { programs, weights, state, mut options, features, out_dir } = self;
         let folder = out_dir.or(env::var_os("OUT_DIR").map(PathBuf::from));
         let folder = folder
             .ok_or_else(|| Error::usage("OUT_DIR is not set: run this from a build script, or give `out_dir`"))?;
@@ -101,7 +109,10 @@ impl Build {
         for path in &weights {
             options.weights.append(Arrays::read(path)?);
         }
-        options.weights.files().try_for_each(watch)?;
+        for path in &state {
+            options.state.append(Arrays::read(path)?);
+        }
+        options.weights.files().chain(options.state.files()).try_for_each(watch)?;
         if options.target.is_none() {
             let enabled = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
             let has_v4 = ["avx512f", "avx512bw", "avx512dq", "avx512vl"]

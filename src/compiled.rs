@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hlolift_codegen::backend::{BackendError, CRANELIFT_BITS};
 use hlolift_codegen::link::{LinkError, NamedCode, Object, Program, Symbols};
-use hlolift_codegen::{CodegenOptions, Compilation, Launch, Probe, compile};
+use hlolift_codegen::{CallOut, CodegenOptions, Compilation, Launch, Probe, compile};
 use hlolift_frontend::Module;
 
 use crate::files::write_with;
@@ -17,12 +17,21 @@ use crate::{Error, ErrorKind, Function, Graph, Result, Signature, bindings};
 /// A call fits a thread with 512 KiB of stack. The rest of that is for the runtime, and for the caller's own frames.
 const MOST_STACK_BYTES: usize = 448 << 10;
 
+/// What the bindings' own lists and structs take, unoptimised.
+const STACK_BYTES_PER_ARRAY: usize = 64;
+/// The runtime's routines do not recurse, and keep their matrices in the arena.
+const LINALG_STACK_BYTES: usize = 8 << 10;
+/// The least that glibc gives a thread on x86-64. That holds its own data, the runtime's pool, and the registers that the
+/// dynamic linker or a signal saves.
+const SYSTEM_STACK_BYTES: usize = 16 << 10;
+
 /// A compiled program.
 pub struct Compiled {
     pub(crate) graph: Graph,
     pub(crate) program: Program,
     pub(crate) launches: Vec<Launch>,
     pub(crate) sites: Vec<Launch>,
+    pub(crate) calls_out: Arc<[CallOut]>,
     signatures: Vec<Signature>,
 }
 
@@ -32,6 +41,8 @@ pub(crate) struct Export<'c> {
     /// One for each size, as is each symbol.
     pub signatures: &'c [Signature],
     pub symbols: Vec<String>,
+    /// That of the data which its state starts with.
+    pub initial_symbol: String,
 }
 
 impl From<LinkError> for Error {
@@ -51,7 +62,7 @@ impl Compiled {
         let start = Instant::now();
         let (keep_listings, external_weights) = (graph.dump.is_some(), graph.external_weights);
         let options = CodegenOptions { keep_listings, profile: profile.clone(), external_weights };
-        let Compilation { program, launches, sites, listings } = match compile(&graph.modules, &graph.target, options) {
+        let Compilation { program, launches, sites, calls_out, listings } = match compile(&graph.modules, &graph.target, options) {
             Ok(compilation) => compilation,
             // Cranelift's own back end has every instruction, so the user still gets the right results.
             Err(fault @ BackendError::Wide(_)) if graph.target.vector_bits() > CRANELIFT_BITS => {
@@ -78,7 +89,7 @@ impl Compiled {
         graph.dump_file("schedules.txt", || listings.schedules)?;
         graph.dump_file("code.clif", || listings.clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
-        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches, sites })
+        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches, sites, calls_out: calls_out.into() })
     }
 
     /// Whether it calls the runtime's linear algebra.
@@ -91,16 +102,18 @@ impl Compiled {
         let export = |(name, modules): (String, std::ops::Range<usize>)| {
             let stem = prefix.map_or(name.clone(), |prefix| format!("{prefix}_{name}"));
             let symbol = |size| if modules.len() == 1 { stem.clone() } else { format!("{stem}_size{size}") };
-            Export { symbols: (0..modules.len()).map(symbol).collect(), name, signatures: &self.signatures[modules] }
+            let initial_symbol = format!("{stem}_initial_values");
+            Export { symbols: (0..modules.len()).map(symbol).collect(), initial_symbol, name, signatures: &self.signatures[modules] }
         };
         self.graph.named_modules().into_iter().map(export).collect()
     }
 
     pub(crate) fn object_with(&self, prefix: Option<&str>) -> Result<Object<'_>> {
-        let entries: Vec<String> = self.exports(prefix).into_iter().flat_map(|export| export.symbols).collect();
+        let exports = self.exports(prefix);
+        let entries: Vec<String> = exports.iter().flat_map(|export| export.symbols.clone()).collect();
         let prefix = prefix.unwrap_or(self.name()).to_owned();
-        let mut taken =
-            ["arena_bytes", "cpu_supported", "set_weights"].map(|suffix| format!("{prefix}_{suffix}")).to_vec();
+        let mut taken: Vec<_> = bindings::SHARED_NAMES.iter().map(|suffix| format!("{prefix}_{suffix}")).collect();
+        taken.extend(exports.iter().flat_map(|export| bindings::PROGRAM_NAMES.iter().map(|suffix| format!("{}_{suffix}", export.name))));
         for symbol in &entries {
             bindings::check_export(symbol)?;
             if taken.contains(symbol) {
@@ -110,7 +123,10 @@ impl Compiled {
             }
             taken.push(symbol.clone());
         }
-        Ok(self.program.to_object(&Symbols { prefix, entries })?)
+        let values: Vec<_> = exports.iter().map(|export| bindings::Interface::of(export.signatures).initial_values()).collect();
+        let data = exports.iter().zip(&values).map(|(export, values)| (export.initial_symbol.as_str(), &values[..]));
+        let data: Vec<_> = data.filter(|(_, values)| !values.is_empty()).collect();
+        Ok(self.program.to_object(&Symbols { prefix, entries }, &data)?)
     }
 
     /// The function's C name, or the name of several programs' library.
@@ -136,6 +152,16 @@ impl Compiled {
     /// The size of the scratch memory that a call needs.
     pub fn arena_bytes(&self) -> usize {
         self.program.arena_bytes
+    }
+
+    /// The stack of a thread that makes a call, or runs a part of one. Its own frames, handlers, custom calls and MPI are
+    /// extra.
+    pub fn stack_bytes(&self) -> usize {
+        let arrays = self.signatures.iter().map(|each| each.parameters.len() + each.results.len()).max().unwrap_or(0);
+        let has_system = self.graph.target.triple().operating_system.to_string() != "none";
+        let extras = [(self.needs_linalg(), LINALG_STACK_BYTES), (has_system, SYSTEM_STACK_BYTES)];
+        let extra: usize = extras.iter().filter(|(is_needed, _)| *is_needed).map(|(_, bytes)| bytes).sum();
+        (self.program.stack_bytes() + STACK_BYTES_PER_ARRAY * arrays + extra).next_multiple_of(4096)
     }
 
     /// What was odd but not wrong, such as weights that no parameter takes.
@@ -171,7 +197,7 @@ impl Compiled {
             OutputKind::StaticLibrary => self.write_static_library(path),
             #[cfg(feature = "cli")]
             OutputKind::SharedLibrary => {
-                self.link(|library| write_with(path, |file| std::io::copy(library, file).map(drop)))
+                self.link(path, |library| write_with(path, |file| std::io::copy(library, file).map(drop)))
             }
             #[cfg(not(feature = "cli"))]
             _ => Err(Error::usage("writing a library needs hlolift's `cli` feature")),
@@ -199,7 +225,7 @@ impl Compiled {
         let resolve = |name: &str| hlolift_runtime::symbol(name).or(Some(custom_call));
         let loaded = Arc::new(on_large_stack(|| Ok(self.program.load(&resolve)?))?);
         let function = |(size, module): (usize, &Module)| {
-            Function::new(loaded.clone(), size, self.signatures[size].clone(), &module.entry)
+            Function::new(loaded.clone(), self.calls_out.clone(), size, self.signatures[size].clone(), &module.entry)
         };
         Ok(self.graph.modules.iter().enumerate().map(function).collect())
     }

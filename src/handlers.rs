@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use hlolift_codegen::CallOut;
 use hlolift_runtime::{Context, Handling, status};
 
 use crate::arrays::Feed;
@@ -135,6 +136,14 @@ impl<'h> Handlers<'h> {
         };
         let status = call(Handling::new(inner, &mut handler).context());
         outcome(status).map_err(|error| failure.unwrap_or(error))
+    }
+}
+
+/// Adds to the error of a call out where the exporter's source makes it.
+pub(crate) fn located(error: Error, call: Option<&CallOut>) -> Error {
+    match call.and_then(|call| call.source.as_deref()) {
+        Some(source) => Error::new(error.kind(), format!("{error} (it is made at {})", printable(source))),
+        None => error,
     }
 }
 

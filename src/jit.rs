@@ -1,16 +1,18 @@
 //! Calls compiled code in this process, safely: every array is checked against the signature first.
 
+use std::borrow::Cow;
 use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hlolift_codegen::CallOut;
 use hlolift_codegen::link::Loaded;
 use hlolift_frontend::{Body, Dims, Instruction, Op};
 use hlolift_passes::cost::function_work;
 use hlolift_runtime::{Context, ThreadPool};
 use memmap2::MmapMut;
 
-use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Handlers, Result, Signature};
+use crate::{Array, ArrayType, Element, ElementType, Error, ErrorKind, Handlers, Result, Signature, State};
 
 /// The most memory that one array or arena may take.
 const MAX_BYTES: usize = 1 << 38;
@@ -18,9 +20,11 @@ const MAX_BYTES: usize = 1 << 38;
 const BRIEF_WORK: usize = 1 << 15;
 const MAX_TIMED_CALLS: usize = 10_000_000;
 
-/// A compiled program in executable memory, which is freed on drop. Threads may share it.
+/// A compiled program in executable memory, which is freed with its last clone. Threads may share it.
+#[derive(Clone)]
 pub struct Function {
     loaded: Arc<Loaded>,
+    calls_out: Arc<[CallOut]>,
     /// Which of the loaded entries it is.
     size: usize,
     signature: Signature,
@@ -37,7 +41,7 @@ pub(crate) struct Scratch {
 
 /// What one call at a time needs: an arena, and threads.
 pub struct Instance<'f> {
-    function: &'f Function,
+    function: Cow<'f, Function>,
     scratch: Scratch,
     pool: Option<ThreadPool>,
 }
@@ -113,7 +117,11 @@ pub(crate) fn allocate(bytes: usize, purpose: &dyn std::fmt::Display) -> Result<
 }
 
 pub(crate) fn is_aligned(element: ElementType, bytes: &[u8]) -> bool {
-    bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(element.real().bytes())
+    is_aligned_at(element, bytes.len(), bytes.as_ptr().addr())
+}
+
+fn is_aligned_at(element: ElementType, bytes: usize, address: usize) -> bool {
+    bytes == 0 || address.is_multiple_of(element.real().bytes())
 }
 
 fn check(
@@ -141,11 +149,11 @@ fn check(
 }
 
 impl Function {
-    pub(crate) fn new(loaded: Arc<Loaded>, size: usize, signature: Signature, entry: &Body) -> Self {
+    pub(crate) fn new(loaded: Arc<Loaded>, calls_out: Arc<[CallOut]>, size: usize, signature: Signature, entry: &Body) -> Self {
         let is_straight =
             |instruction: &Instruction| matches!(instruction.op, Op::Fusion { .. } | Op::Constant(_) | Op::Reshape(_));
         let is_brief = entry.instructions().iter().all(is_straight) && function_work(entry) <= BRIEF_WORK;
-        Function { loaded, size, signature, has_effects: entry.has_effects(), is_brief }
+        Function { loaded, calls_out, size, signature, has_effects: entry.has_effects(), is_brief }
     }
 
     /// Whether every call is over within some microseconds. It has no loop, calls nothing and does little.
@@ -164,6 +172,12 @@ impl Function {
         self.instance_on((threads != 1).then(|| ThreadPool::new(threads as usize)))
     }
 
+    /// As [`instance`](Self::instance), for one that owns the function and so can be kept anywhere.
+    pub fn into_instance(self, threads: u32) -> Result<Instance<'static>> {
+        let Instance { scratch, pool, .. } = self.instance(threads)?;
+        Ok(Instance { function: Cow::Owned(self), scratch, pool })
+    }
+
     pub(crate) fn require_one_device(&self) -> Result<()> {
         match self.signature.devices {
             1 => Ok(()),
@@ -174,7 +188,7 @@ impl Function {
     }
 
     pub(crate) fn instance_on(&self, pool: Option<ThreadPool>) -> Result<Instance<'_>> {
-        Ok(Instance { function: self, scratch: self.scratch(None)?, pool })
+        Ok(Instance { function: Cow::Borrowed(self), scratch: self.scratch(None)?, pool })
     }
 
     /// Scratch for a call: `spare` if that is large enough.
@@ -186,40 +200,73 @@ impl Function {
         Ok(Scratch { arena: allocate(self.loaded.arena_bytes(), &"the arena")?, addresses })
     }
 
+    /// Fills `addresses` with those of the results and then of the arguments. Any state supplies its own, and the
+    /// caller's arrays are the others.
+    fn locate(
+        &self,
+        addresses: &mut Vec<usize>,
+        state: Option<&mut State>,
+        arguments: &[Input],
+        results: &mut [Output],
+    ) -> Result<()> {
+        let Signature { parameters, results: types, .. } = &self.signature;
+        let (is_step, mut held) = (state.is_some(), 0);
+        addresses.clear();
+        addresses.resize(types.len() + parameters.len(), 0);
+        let (of_results, of_arguments) = addresses.split_at_mut(types.len());
+        if let Some(state) = state {
+            let own = parameters.iter().zip(&mut *of_arguments).filter(|(parameter, _)| parameter.is_state);
+            for ((parameter, slot), address) in own.zip(state.addresses(parameters.iter().filter(|p| p.is_state))?) {
+                (*slot, of_results[parameter.alias.expect("state has a result")], held) = (address, address, held + 1);
+            }
+        }
+        let (wanted, given) = ((parameters.len() - held, types.len() - held), (arguments.len(), results.len()));
+        if wanted != given {
+            let beside = if is_step { " beside its state" } else { "" };
+            return Err(Error::invalid(format!(
+                "the function has {} arguments and {} results{beside}, not {} and {}",
+                wanted.0, wanted.1, given.0, given.1
+            )));
+        }
+        let open = types.iter().zip(&mut *of_results).enumerate().filter(|(_, (_, slot))| **slot == 0);
+        for ((position, (ty, slot)), result) in open.zip(results) {
+            check(&format_args!("result {position}"), ty, result.element, result.shape.as_deref(), result.bytes)?;
+            *slot = result.bytes.as_mut_ptr().expose_provenance();
+        }
+        let open = parameters.iter().zip(of_arguments).filter(|(_, slot)| **slot == 0);
+        for ((parameter, slot), argument) in open.zip(arguments) {
+            let (ty, element) = (&parameter.ty, argument.element);
+            *slot = match (argument.bytes, parameter.alias) {
+                (Some(bytes), _) => {
+                    check(parameter, ty, element, argument.shape, bytes)?;
+                    bytes.as_ptr().expose_provenance()
+                }
+                (None, None) => {
+                    return Err(Error::invalid(format!("{parameter} is not donated, so it needs a buffer")));
+                }
+                (None, Some(result)) if element == ty.element && is_aligned_at(element, ty.bytes(), of_results[result]) => {
+                    of_results[result]
+                }
+                (None, Some(_)) => {
+                    return Err(Error::invalid(format!("{parameter} is {ty}, which its result's buffer of {element} does not hold")));
+                }
+            };
+        }
+        Ok(())
+    }
+
     /// The scratch is from [`Function::scratch`]. The context is null or lives through the call.
     pub(crate) fn enter(
         &self,
         Scratch { arena, addresses }: &mut Scratch,
         handlers: &mut Handlers,
+        state: Option<&mut State>,
         arguments: &[Input],
         results: &mut [Output],
         context: *const Context,
     ) -> Result<()> {
-        let signature = &self.signature;
-        let (wanted, given) = ((signature.parameters.len(), signature.results.len()), (arguments.len(), results.len()));
-        if wanted != given {
-            return Err(Error::invalid(format!(
-                "the function has {} arguments and {} results, not {} and {}",
-                wanted.0, wanted.1, given.0, given.1
-            )));
-        }
-        addresses.clear();
-        for (position, (ty, result)) in signature.results.iter().zip(&mut *results).enumerate() {
-            check(&format_args!("result {position}"), ty, result.element, result.shape.as_deref(), result.bytes)?;
-            addresses.push(result.bytes.as_mut_ptr().expose_provenance());
-        }
-        for (parameter, argument) in signature.parameters.iter().zip(arguments) {
-            let (bytes, address) = match (argument.bytes, parameter.alias) {
-                (Some(bytes), _) => (bytes, bytes.as_ptr().expose_provenance()),
-                (None, Some(result)) => (&*results[result].bytes, addresses[result]),
-                (None, None) => {
-                    return Err(Error::invalid(format!("{parameter} is not donated, so it needs a buffer")));
-                }
-            };
-            check(parameter, &parameter.ty, argument.element, argument.shape, bytes)?;
-            addresses.push(address);
-        }
-        let (results, arguments) = addresses.split_at(results.len());
+        self.locate(addresses, state, arguments, results)?;
+        let (results, arguments) = addresses.split_at(self.signature.results.len());
         // SAFETY: each buffer has the size and alignment of its array, and the borrows keep the results apart from
         // all else but an argument that the code allows there. The arena is large enough, page-aligned and this call's
         // own. The code lives as long as `self`, and touches nothing outside these buffers.
@@ -231,7 +278,16 @@ impl Function {
                 context.cast_mut().cast(),
             )
         };
-        if self.has_effects { handlers.serve(context, call) } else { crate::handlers::outcome(call(context)) }
+        if !self.has_effects {
+            return crate::handlers::outcome(call(context));
+        }
+        handlers.serve(context, call).map_err(|error| match error.kind() {
+            ErrorKind::Status(status) if !crate::status::OWN.contains(&status) => {
+                let number = arena.first_chunk().map(|&bytes| u32::from_le_bytes(bytes) as usize);
+                crate::handlers::located(error, number.and_then(|number| self.calls_out.get(number)))
+            }
+            _ => error,
+        })
     }
 }
 
@@ -244,7 +300,30 @@ impl Instance<'_> {
     /// As [`call`](Self::call), for a program that calls out.
     pub fn call_with(&mut self, handlers: &mut Handlers, arguments: &[Input], results: &mut [Output]) -> Result<()> {
         let context = self.context();
-        self.function.enter(&mut self.scratch, handlers, arguments, results, context)
+        self.function.enter(&mut self.scratch, handlers, None, arguments, results, context)
+    }
+
+    /// Calls the function on its state, which it updates in place. `inputs` and `outputs` are its other arguments and
+    /// results. It allocates nothing unless it fails, and the state is then incomplete.
+    pub fn step(&mut self, state: &mut State, inputs: &[Input], outputs: &mut [Output]) -> Result<()> {
+        self.step_with(&mut Handlers::new(), state, inputs, outputs)
+    }
+
+    /// As [`step`](Self::step), for a program that calls out.
+    pub fn step_with(
+        &mut self,
+        handlers: &mut Handlers,
+        state: &mut State,
+        inputs: &[Input],
+        outputs: &mut [Output],
+    ) -> Result<()> {
+        let context = self.context();
+        self.function.enter(&mut self.scratch, handlers, Some(state), inputs, outputs, context)
+    }
+
+    /// The function that it calls.
+    pub fn function(&self) -> &Function {
+        &self.function
     }
 
     pub(crate) fn context(&self) -> *const Context {
@@ -303,10 +382,10 @@ impl Instance<'_> {
             .zip(&mut buffers)
             .map(|(ty, buffer)| Output::from_bytes(ty.element, &mut buffer[..ty.bytes()]))
             .collect();
-        self.function.enter(&mut self.scratch, handlers, &arguments, &mut results, context)?;
+        self.function.enter(&mut self.scratch, handlers, None, &arguments, &mut results, context)?;
         while again() {
             handlers.rewind_feed();
-            self.function.enter(&mut self.scratch, handlers, &arguments, &mut results, context)?;
+            self.function.enter(&mut self.scratch, handlers, None, &arguments, &mut results, context)?;
         }
         Ok(types.iter().zip(buffers).map(|(ty, buffer)| Array::in_memory(ty, buffer)).collect())
     }

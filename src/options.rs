@@ -45,6 +45,10 @@ pub struct Options {
     pub externs: Vec<String>,
     /// Keys of parameters whose buffers a result of their size may take over.
     pub donated: Vec<String>,
+    /// Initial values for parameters, which are donated and become [state](crate::Parameter::is_state).
+    pub state: Arrays,
+    /// A name or a path for each result, in place of the exporter's.
+    pub result_names: Vec<String>,
     /// Whether a program that only has sharding annotations is split over its devices. By default it is one function
     /// on whole arrays, with a warning. A program with manual regions or collectives is always split.
     pub split_annotated: Option<bool>,

@@ -79,6 +79,7 @@ pub use with_runtime::runtime_library;
 
 #[cfg(feature = "cli")]
 mod with_runtime {
+    use std::ffi::OsString;
     use std::fs::File;
     use std::io::Read;
     use std::process::Command;
@@ -108,6 +109,15 @@ mod with_runtime {
         Error::new(ErrorKind::System, format!("{what}: {cause}"))
     }
 
+    /// A library's install name is what programs load it by, and would else be its path in the temporary folder. The
+    /// process that loads it defines any custom calls.
+    pub(super) fn apple_options(path: &Path, has_custom_calls: bool) -> Vec<OsString> {
+        let name = Path::new("@rpath").join(path.file_name().unwrap_or_default());
+        let undefined = ["-undefined", "dynamic_lookup"].map(OsString::from).into_iter().filter(|_| has_custom_calls);
+        let words = ["-install_name".into(), name.into()].into_iter().chain(undefined);
+        words.flat_map(|word| ["-Xlinker".into(), word]).collect()
+    }
+
     fn no_space(cause: io::Error) -> Error {
         failed("cannot use the temporary folder", &cause)
     }
@@ -123,7 +133,7 @@ mod with_runtime {
             if !target.is_host() {
                 let triple = target.triple();
                 return Err(Error::usage(format!(
-                    "a library holds this machine's runtime; for {triple}, write a .o file"
+                    "a library holds this machine's runtime; for {triple}, write a .o file, and see `cargo runtime` in the manual"
                 )));
             }
             Ok([THREADS]
@@ -150,12 +160,12 @@ mod with_runtime {
         /// Needs the `cli` feature.
         pub fn shared_library(&self) -> Result<Vec<u8>> {
             let mut bytes = Vec::new();
-            self.link(|library| library.read_to_end(&mut bytes).map_err(no_space))?;
+            self.link(format!("lib{}.dylib", self.name()).as_ref(), |library| library.read_to_end(&mut bytes).map_err(no_space))?;
             Ok(bytes)
         }
 
-        /// Links a shared library in a temporary folder, and has `keep` read it.
-        pub(crate) fn link<T>(&self, keep: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+        /// Links a shared library for this path in a temporary folder, and has `keep` read it.
+        pub(crate) fn link<T>(&self, path: &Path, keep: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
             let (parts, object) = (self.runtime_parts()?, self.object_with(None)?);
             let (_listing, folder) = temporary::listed(tempfile::tempdir).map_err(no_space)?;
             let (variable, default) = if self.mpi_part().is_some() { ("MPICC", "mpicc") } else { ("CC", "cc") };
@@ -165,9 +175,8 @@ mod with_runtime {
             let mut command = Command::new(linker);
             let library = folder.path().join("model.so");
             command.args(words).args(["-shared", "-pthread", "-o"]).arg(&library);
-            // The process that loads the library defines its custom calls.
-            if cfg!(target_vendor = "apple") && !self.custom_calls().is_empty() {
-                command.arg("-Wl,-undefined,dynamic_lookup");
+            if cfg!(target_vendor = "apple") {
+                command.args(apple_options(path, !self.custom_calls().is_empty()));
             }
             let model = folder.path().join(MODEL);
             File::create(&model).and_then(|mut file| object.write(&mut file)).map_err(no_space)?;
@@ -189,5 +198,14 @@ mod with_runtime {
             }
             keep(&mut File::open(library).map_err(no_space)?)
         }
+    }
+}
+
+#[cfg(all(test, feature = "cli", unix))]
+mod tests {
+    #[test]
+    fn a_dylib_is_named_after_its_file() {
+        let options = super::with_runtime::apple_options("out/lib,a.dylib".as_ref(), false);
+        assert_eq!(options, ["-Xlinker", "-install_name", "-Xlinker", "@rpath/lib,a.dylib"]);
     }
 }

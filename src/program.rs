@@ -7,15 +7,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hlolift_frontend::{Bytecode, Donation, ImportOptions, Module};
+use hlolift_frontend::{Bytecode, ImportOptions, Module};
 use hlolift_passes::evaluate::evaluate_op;
 
+use crate::arrays::Entry;
 use crate::given::Given;
 use crate::graph::{custom_calls, on_large_stack};
-use crate::keys::{self, Label};
+use crate::keys::Label;
 use crate::options::Size;
 use crate::weights::Unused;
-use crate::{Compiled, Error, Graph, Options, Result};
+use crate::{Compiled, Error, Graph, Options, Result, Signature, donation};
 
 /// The largest file that is read.
 const MAX_FILE_BYTES: u64 = 16 << 30;
@@ -93,30 +94,30 @@ impl Program {
     /// and takes the weights that have its parameters' keys.
     pub fn import_all(programs: &[Program], options: &Options) -> Result<Graph> {
         let import = |program: &Program| on_large_stack(|| program.import_part(options, None, &[]));
-        let (graphs, unused): (Vec<_>, Vec<_>) =
+        let (graphs, used): (Vec<_>, Vec<_>) =
             programs.iter().map(import).collect::<Result<Vec<_>>>()?.into_iter().unzip();
         let mut graph = Graph::join(options.name.as_deref().unwrap_or("model"), graphs)?;
-        graph.warn_of_unused(options, unused.into_iter().reduce(Unused::in_both).expect("there is a program"))?;
+        graph.warn_of_unused(options, used.into_iter().reduce(Used::with).expect("there is a program"))?;
         Ok(graph)
     }
 
     /// As [`Program::import`], where the parameters that no weight binds have these shapes, in order.
     pub(crate) fn import_for(&self, options: &Options, arguments: &[&[usize]]) -> Result<Graph> {
-        let (mut graph, unused) = self.import_part(options, options.name.as_deref(), arguments)?;
-        graph.warn_of_unused(options, unused)?;
+        let (mut graph, used) = self.import_part(options, options.name.as_deref(), arguments)?;
+        graph.warn_of_unused(options, used)?;
         Ok(graph)
     }
 
-    /// The graph, and the weights that it leaves for other programs.
+    /// The graph, and what it leaves for other programs.
     fn import_part<'o>(
         &self,
         options: &'o Options,
         name: Option<&str>,
         arguments: &[&[usize]],
-    ) -> Result<(Graph, Unused<'o>)> {
+    ) -> Result<(Graph, Used<'o>)> {
         let (start, (target, mut pipeline), sizes) = (Instant::now(), options.resolve()?, options.sizes()?);
         let name = crate::bindings::function_name(name, Path::new(&self.origin))?;
-        let (mut modules, mut warnings, mut unused) = (Vec::new(), Vec::new(), None);
+        let (mut modules, mut warnings, mut used) = (Vec::new(), Vec::new(), None);
         for size in &sizes {
             let (module, given) = on_large_stack(|| self.module(options, size, arguments))?;
             if !given.suits_size && sizes.len() > 1 {
@@ -125,17 +126,19 @@ impl Program {
             // A weight that binds nothing may be why the import fails.
             let mut module = module.or_else(|fault| given.weights.unused().warning().and(Err(fault)))?;
             given.check_shapes(&module)?;
-            donate(&mut module, &options.donated)?;
+            name_results(&mut module, &options.result_names)?;
+            let state = donation::donate(&mut module, &options.donated, &options.state)?;
             warnings = given.weights.bind(&mut module, given.are_all_given || options.counts_hoisted)?;
+            warnings.extend(donation::pair(&mut module));
             modules.push(module);
-            unused = Some(given.weights.unused());
+            used = Some(Used { unused_weights: given.weights.unused(), state });
         }
-        let unused = unused
+        let used = used
             .ok_or_else(|| Error::invalid("the arguments have the shapes of none of the sizes that are given"))?;
         for module in &mut modules {
             on_large_stack(|| {
                 hlolift_passes::partition::partition(module);
-                Ok(())
+                donation::check_initial_values(&Signature::of(module))
             })?;
         }
         if let (None, Some(count)) = (options.split_annotated, modules[0].ignored_devices) {
@@ -152,7 +155,7 @@ impl Program {
         let (programs, external_weights, dump) = (Vec::new(), options.external_weights, options.dump.clone());
         Ok((
             Graph { modules, name, programs, external_weights, line_ends, target, pipeline, dump, warnings, timings },
-            unused,
+            used,
         ))
     }
 
@@ -196,9 +199,10 @@ impl Program {
 }
 
 impl Graph {
-    /// For the weights and the custom calls of the options that no program has.
-    fn warn_of_unused(&mut self, options: &Options, weights: Unused) -> Result<()> {
-        self.warnings.extend(weights.warning()?);
+    /// For the weights and the custom calls of the options that no program has. Such state is an error.
+    fn warn_of_unused(&mut self, options: &Options, used: Used) -> Result<()> {
+        donation::check_all_taken(&options.state, &used.state)?;
+        self.warnings.extend(used.unused_weights.warning()?);
         let called = custom_calls(&self.modules);
         let unused = options.externs.iter().filter(|target| !called.contains(target));
         self.warnings.extend(unused.map(|target| format!("the program makes no custom call `{target}`")));
@@ -210,13 +214,30 @@ fn too_large(path: &Path) -> Error {
     Error::invalid(format!("{} is larger than the limit of {} GiB", path.display(), MAX_FILE_BYTES >> 30))
 }
 
-fn donate(module: &mut Module, keys: &[String]) -> Result<()> {
-    let mut arrays: Vec<_> = module.parameters.iter_mut().filter(|parameter| parameter.size_of.is_none()).collect();
-    let labels: Vec<_> = arrays.iter().map(|parameter| Label::from(&**parameter)).collect();
-    for position in keys.iter().map(|key| keys::position_of(key, &labels)).collect::<Result<Vec<_>>>()? {
-        if arrays[position].donation == Donation::None {
-            arrays[position].donation = Donation::Donor;
-        }
+/// Gives the arrays among the results these names, if there are any.
+fn name_results(module: &mut Module, names: &[String]) -> Result<()> {
+    let count = module.result_sizes.iter().filter(|size| size.is_none()).count();
+    if names.is_empty() {
+        return Ok(());
+    } else if names.len() != count {
+        return Err(Error::usage(format!("the program has {count} results, but {} names are given", names.len())));
+    }
+    let (mut names, mut name) = (names.iter(), None);
+    for (own, size_of) in module.result_names.iter_mut().zip(&module.result_sizes) {
+        name = if size_of.is_some() { name } else { names.next() };
+        *own = name.cloned();
     }
     Ok(())
+}
+
+/// What of the options' arrays a program has used.
+struct Used<'o> {
+    unused_weights: Unused<'o>,
+    state: Vec<&'o Entry>,
+}
+
+impl Used<'_> {
+    fn with(self, other: Self) -> Self {
+        Used { unused_weights: self.unused_weights.in_both(other.unused_weights), state: [self.state, other.state].concat() }
+    }
 }

@@ -8,7 +8,7 @@ use hlolift_passes::evaluate::evaluate_op;
 use crate::arrays::{Entry, Matched};
 use crate::keys::Label;
 use crate::weights::{DROPPED, HOISTED, KEEP_EMBEDDED};
-use crate::{Array, ArrayType, Arrays, Error, Result, Shards};
+use crate::{Array, ArrayType, Arrays, Error, Result, Shards, paths};
 
 /// The arrays of a compiled function, with tuples flattened and without the parameters that weights have bound.
 #[derive(Clone, Debug)]
@@ -20,6 +20,8 @@ pub struct Signature {
     pub results: Vec<ArrayType>,
     /// For each result that is the size of a bounded dimension of the array before it, that dimension.
     pub result_sizes: Vec<Option<usize>>,
+    /// For each result, the exporter's name for it, such as `result.qpos`. One that only has a position has none.
+    pub result_names: Vec<Option<String>>,
     /// The positions of the tokens among the program's own arguments, which the function does not take.
     pub token_arguments: Vec<usize>,
     /// The positions of the tokens among the program's own results, which the function does not give.
@@ -50,6 +52,11 @@ pub struct Parameter {
     pub size_of: Option<usize>,
     /// Whether it is no argument of the exported function, but a closed-over array that JAX has made a parameter.
     pub is_hoisted: bool,
+    /// Whether a step updates it in place, from its `alias`. That is so for a donated array of a fixed shape whose result
+    /// has its type, on one device.
+    pub is_state: bool,
+    /// What it holds before the first step, unless that is zero.
+    pub(crate) initial: Option<Array>,
 }
 
 impl<'p> From<&'p Parameter> for Label<'p> {
@@ -116,9 +123,12 @@ impl Signature {
     }
 
     pub(crate) fn of(module: &Module) -> Self {
-        let mut parameters = Vec::new();
+        let (mut parameters, spread) = (Vec::new(), module.devices.clone().unwrap_or_default());
+        let devices = spread.count.max(1);
         for (parameter, alias) in module.parameters.iter().zip(hlolift_passes::plan::aliases(module)) {
             let is_seed = module.is_seeded && parameters.len() + 1 == module.parameters.len();
+            let is_bounded = module.parameters.get(parameters.len() + 1).is_some_and(|next| next.size_of.is_some());
+            let is_alike = alias.is_some_and(|result| module.results[result] == parameter.ty);
             parameters.push(Parameter {
                 number: parameter.number,
                 name: parameter.name.clone(),
@@ -127,10 +137,11 @@ impl Signature {
                 is_seed,
                 size_of: parameter.size_of,
                 is_hoisted: parameter.is_hoisted,
+                is_state: is_alike && !is_bounded && devices == 1,
+                initial: parameter.initial.clone().map(Array),
             });
         }
-        let spread = module.devices.clone().unwrap_or_default();
-        let devices = spread.count.max(1);
+        let has_name = |name: &String| paths::has_name(&paths::result_steps(name));
         let shards = |(placement, shard)| Shards { placement, shard, devices };
         Signature {
             parameter_shards: spread
@@ -143,6 +154,7 @@ impl Signature {
             parameters,
             results: module.results.clone(),
             result_sizes: module.result_sizes.clone(),
+            result_names: module.result_names.iter().map(|name| name.clone().filter(has_name)).collect(),
             token_arguments: module.token_arguments.clone(),
             token_results: module.token_results.clone(),
             devices,

@@ -1,7 +1,6 @@
 //! One function's machine code, as the back ends make it and the linker takes it.
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::gimli::write::CallFrameInstruction;
 use cranelift_codegen::isa::unwind::systemv;
 
 /// A function's index in its program.
@@ -57,8 +56,28 @@ impl MachineCode {
 /// How to find a function's caller.
 #[derive(Clone, Debug)]
 pub(crate) enum Unwind {
-    None,
-    Cranelift(systemv::UnwindInfo),
-    /// Each rule with the offset of the first instruction that it holds for.
-    Rules(Vec<(u32, CallFrameInstruction)>),
+    /// It touches neither the stack nor the return address.
+    Leaf,
+    X86(Prologue),
+    Dwarf(systemv::UnwindInfo),
+}
+
+/// The start of a function on x86-64. Each offset is that of the first instruction after a step.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Prologue {
+    /// After `push rbp`.
+    pub pushed: u32,
+    /// After `mov rbp, rsp`.
+    pub framed: u32,
+    /// They lie side by side under the frame pointer.
+    pub saves: Vec<Save>,
+}
+
+/// A register that the caller owns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Save {
+    pub offset: u32,
+    pub register: regalloc2::PReg,
+    /// How many bytes below the frame pointer it is kept.
+    pub depth: u32,
 }

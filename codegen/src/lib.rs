@@ -30,4 +30,4 @@ pub mod link;
 mod compile;
 
 pub use compile::{Compilation, compile};
-pub use program::{Launch, Listings, Options as CodegenOptions, Probe, Site};
+pub use program::{CallOut, Launch, Listings, Options as CodegenOptions, Probe, Site};

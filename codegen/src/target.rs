@@ -8,7 +8,7 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SettingKind};
 pub use hlolift_passes::machine::Family;
 use hlolift_passes::machine::{Core, InstructionSet, Machine};
-use target_lexicon::{Architecture, BinaryFormat, Triple};
+use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, Riscv64Architecture, Triple};
 
 /// Why a target cannot be compiled for.
 #[derive(Debug, thiserror::Error)]
@@ -16,9 +16,11 @@ pub enum TargetError {
     #[error("`{triple}` is not a target triple ({cause}); write one such as aarch64-unknown-linux-gnu")]
     BadTriple { triple: String, cause: String },
     #[error(
-        "the target `{0}` is not supported; choose x86_64 on Linux, macOS or Windows, aarch64 on Linux or macOS, or riscv64gc on Linux"
+        "the target `{0}` is not supported; choose x86_64 on Linux, macOS or Windows, aarch64 on Linux, Android, macOS, iOS or no system, or riscv64gc on Linux"
     )]
     UnsupportedTriple(String),
+    #[error("the target `{triple}` is not supported, as {reason}")]
+    OtherAbi { triple: String, reason: &'static str },
     #[error("the CPU `{cpu}` is not known for {triple}; choose {choices}")]
     UnknownCpu { cpu: String, triple: String, choices: &'static str },
     #[error("the CPU `native` means this machine, which is not {0}")]
@@ -41,19 +43,17 @@ pub struct Target {
     vector_bits: u32,
 }
 
+const NO_VECTOR_REGISTERS: &str = "its ABI keeps code out of the floating-point registers";
+
 const X86_V2: &[&str] = &["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_popcnt"];
 const X86_V3: &[&str] = &["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt"];
 const X86_V4: &[&str] = &["has_avx512f", "has_avx512dq", "has_avx512vl"];
 
 impl Target {
-    /// The triple defaults to this machine's, the CPU to the triple's baseline (`x86-64-v3` on x86-64), and the vector
+    /// The triple defaults to this machine's, the CPU to the triple's baseline (`x86-64-v3` on x86-64, the M1 on a Mac), and the vector
     /// width to the CPU's widest. A width of 0 asks for scalar code.
     pub fn new(triple: Option<&str>, cpu: Option<&str>, vector_bits: Option<u32>) -> Result<Self, TargetError> {
-        let triple = match triple {
-            None => Triple::host(),
-            Some(text) => Triple::from_str(text)
-                .map_err(|cause| TargetError::BadTriple { triple: text.to_owned(), cause: cause.to_string() })?,
-        };
+        let triple = triple.map_or(Ok(Triple::host()), parse_triple)?;
         let unsupported = || TargetError::UnsupportedTriple(triple.to_string());
         let family = match (triple.architecture, triple.binary_format) {
             _ if triple.pointer_width() != Ok(target_lexicon::PointerWidth::U64) => return Err(unsupported()),
@@ -63,7 +63,11 @@ impl Target {
             (Architecture::Riscv64(_), BinaryFormat::Elf) => Family::Riscv,
             _ => return Err(unsupported()),
         };
-        let cpu = cpu.unwrap_or(if family == Family::X86 { "x86-64-v3" } else { "generic" });
+        let cpu = cpu.unwrap_or(match (family, triple.operating_system) {
+            (Family::X86, _) => "x86-64-v3",
+            (Family::Arm, OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_)) => "apple-m1",
+            _ => "generic",
+        });
         let mut builder = isa::lookup(triple.clone()).map_err(|_| unsupported())?;
         enable_cpu(&mut builder, family, cpu)?;
         let isa = builder.finish(shared_flags(&triple)).map_err(|_| unsupported())?;
@@ -115,6 +119,7 @@ impl Target {
             has_fma: self.has_fma(),
             has_avx_vnni: self.has("has_avx_vnni"),
             has_avx512_vnni: self.has("has_avx512vnni"),
+            has_dotprod: self.has("has_dotprod"),
         };
         Machine { isa, vector_bits: self.vector_bits as usize, core: self.core }
     }
@@ -157,10 +162,32 @@ impl fmt::Debug for Target {
     }
 }
 
+/// A triple as Rust, Clang or the Android NDK writes it, if code can follow its ABI.
+fn parse_triple(text: &str) -> Result<Triple, TargetError> {
+    let refuse = |reason| Err(TargetError::OtherAbi { triple: text.to_owned(), reason });
+    // Android's level is the linker's business.
+    let plain = if text.contains("-android") { text.trim_end_matches(|c: char| c.is_ascii_digit()) } else { text };
+    let parsed = Triple::from_str(&plain.replace("aarch64-none-elf", "aarch64-unknown-none"));
+    let mut triple = parsed.map_err(|cause| TargetError::BadTriple { triple: text.to_owned(), cause: cause.to_string() })?;
+    match (triple.architecture, triple.operating_system) {
+        (Architecture::Riscv64(Riscv64Architecture::Riscv64imac), _) => return refuse("its CPUs have no floats"),
+        (Architecture::X86_64, OperatingSystem::None_ | OperatingSystem::Uefi) => return refuse(NO_VECTOR_REGISTERS),
+        _ if text.contains("softfloat") => return refuse(NO_VECTOR_REGISTERS),
+        _ if text.starts_with("arm64e") => return refuse("it signs its pointers to functions"),
+        (_, OperatingSystem::None_) => triple.binary_format = BinaryFormat::Elf,
+        _ => {}
+    }
+    Ok(triple)
+}
+
 fn is_host(triple: &Triple) -> bool {
     let host = Triple::host();
-    let both_apple = triple.operating_system.is_like_darwin() && host.operating_system.is_like_darwin();
-    triple.architecture == host.architecture && (triple.operating_system == host.operating_system || both_apple)
+    let is_mac = |system| matches!(system, OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_));
+    let is_android = |triple: &Triple| triple.environment == target_lexicon::Environment::Android;
+    let (own, other) = (host.operating_system, triple.operating_system);
+    triple.architecture == host.architecture
+        && (own == other || is_mac(own) && is_mac(other))
+        && is_android(triple) == is_android(&host)
 }
 
 fn features_of(isa: &dyn TargetIsa) -> Arc<[&'static str]> {
@@ -182,14 +209,15 @@ fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(
         // Cranelift has no name for it, and it has all that Zen 4 has.
         (Family::X86, "znver5") => &[&["znver4", "has_avx_vnni"]],
         (Family::X86, _) if is_preset => &[&[cpu]],
-        (Family::Arm, "generic") => &[],
+        (Family::Arm, "generic" | "cortex-a53" | "cortex-a72") => &[],
+        (Family::Arm, "cortex-a76" | "neoverse-n1" | "neoverse-v1" | "apple-m1") => &[&["has_dotprod"]],
         (Family::Riscv, "generic") => &[&["has_c"]],
-        (Family::X86, _) => {
-            let choices = "native, x86-64-v2, x86-64-v3, x86-64-v4, or a model such as skylake or znver3";
-            return Err(TargetError::UnknownCpu { cpu: cpu.to_owned(), triple: triple.to_string(), choices });
-        }
         _ => {
-            let choices = "native or generic";
+            let choices = match family {
+                Family::X86 => "native, x86-64-v2, x86-64-v3, x86-64-v4, or a model such as skylake or znver3",
+                Family::Arm => "native, generic, cortex-a53, cortex-a72, cortex-a76, neoverse-n1, neoverse-v1 or apple-m1",
+                Family::Riscv => "native or generic",
+            };
             return Err(TargetError::UnknownCpu { cpu: cpu.to_owned(), triple: triple.to_string(), choices });
         }
     };
@@ -239,6 +267,31 @@ mod tests {
             assert_eq!((target.vector_bits(), target.has_fma()), (bits, fma), "{cpu}");
         }
         assert_eq!(Target::new(Some("riscv64gc-unknown-linux-gnu"), None, None).unwrap().vector_bits(), 0);
+    }
+
+    #[test]
+    fn phones_and_boards_are_targets() {
+        let elf = ["aarch64-linux-android", "aarch64-linux-android24", "aarch64-unknown-none", "aarch64-none-elf"];
+        let mach_o = ["aarch64-apple-ios", "aarch64-apple-ios-sim", "arm64-apple-ios15.0", "aarch64-apple-darwin"];
+        for (triples, format) in [(elf, BinaryFormat::Elf), (mach_o, BinaryFormat::Macho)] {
+            for triple in triples {
+                let target = Target::new(Some(triple), None, None).unwrap();
+                assert_eq!((target.triple().binary_format, target.vector_bits()), (format, 128), "{triple}");
+                assert_eq!(target.machine().dot_bytes().is_some(), triple.ends_with("darwin"), "{triple}");
+            }
+        }
+    }
+
+    #[test]
+    fn another_abi_is_refused() {
+        for triple in
+            ["riscv64imac-unknown-none-elf", "aarch64-unknown-none-softfloat", "x86_64-unknown-none", "arm64e-apple-ios"]
+        {
+            assert!(matches!(Target::new(Some(triple), None, None), Err(TargetError::OtherAbi { .. })), "{triple}");
+        }
+        for triple in ["x86_64-unknown-linux-gnux32", "aarch64-unknown-linux-gnu_ilp32", "aarch64-pc-windows-msvc"] {
+            assert!(matches!(Target::new(Some(triple), None, None), Err(TargetError::UnsupportedTriple(_))), "{triple}");
+        }
     }
 
     #[test]

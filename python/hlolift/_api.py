@@ -79,7 +79,7 @@ def compile(
         function: A JAX function, `Lowered` or `Exported`, a `torch.nn.Module`, a Keras model, a `tf.function`, or the
             path of a file that `aot-compile` reads. What it closes over, and a model's parameters, become weights.
         bind: The positions of examples that become weights too, and leave the arguments.
-        state: The positions of arguments that a saved function may update in place.
+        state: The positions of arguments that a saved step updates in place. Their examples are its initial value.
         threads: For each call. 0 means one on each core.
         weights: For a file's parameters: files of arrays, or arrays by their keys.
         options: Those of `aot-compile`, as in `name="model"`, `cpu="x86-64-v3"` or `fast_math=True`.

@@ -76,13 +76,22 @@ def _add_arguments(traced: Traced, tree: Any, types: Sequence[Any], kept: Collec
     values = tree.flatten_up_to((examples.args, examples.kwargs or kwargs)) if examples.args else None
     bound, state = ({*jax.tree.leaves([args[i] for i in chosen])} for chosen in (examples.bound, examples.state))
     traced.argument_count, traced.narrows = 0, not jax.config.jax_enable_x64
+
+    def example(leaf: int) -> Any:
+        assert values
+        if jax.dtypes.issubdtype(types[leaf].dtype, jax.dtypes.prng_key):
+            return values[leaf]
+        if leaf in state and isinstance(values[leaf], jax.ShapeDtypeStruct):
+            return np.zeros(values[leaf].shape, types[leaf].dtype)
+        return as_numpy(values[leaf]).astype(types[leaf].dtype, copy=False)
+
     for leaf in sorted(kept):
         if values and leaf in bound:
-            is_key = jax.dtypes.issubdtype(types[leaf].dtype, jax.dtypes.prng_key)
-            traced.add_weight(values[leaf] if is_key else as_numpy(values[leaf]).astype(types[leaf].dtype, copy=False))
+            traced.add_weight(example(leaf))
         else:
             is_symbolic = not all(isinstance(size, int) for size in types[leaf].shape)
-            traced.add_argument(is_state=leaf in state, shape=np.shape(values[leaf]) if values and is_symbolic else None)
+            shape = np.shape(values[leaf]) if values and is_symbolic else None
+            traced.add_argument(initial=example(leaf) if leaf in state else None, shape=shape)
 
     args = examples.unbound(args)
     leaves, remaining = jax.tree.flatten((args, kwargs))

@@ -57,7 +57,7 @@ def _device_count() -> int:
 
 
 def _optimised_text(lowered: jax.stages.Lowered) -> str:
-    source = _native.Source(lowered.as_text().encode(), Path("program"), [], [], False)
+    source = _native.Source(lowered.as_text().encode(), Path("program"), [], [], [], False)
     return source.optimised(["--cpu=native", "--annotations=split"])
 
 

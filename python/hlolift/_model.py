@@ -104,7 +104,8 @@ def _source(traced: Traced, weights: Weights) -> _native.Source:
         arrays += [(key, dense(value)) for key, value in weights.items()]
     else:
         files += [Path(weights)] if isinstance(weights, (str, os.PathLike)) else map(Path, weights)
-    return _native.Source(traced.program, traced.origin, arrays, files, traced.argument_count is not None)
+    state = list(traced.state.items())
+    return _native.Source(traced.program, traced.origin, arrays, files, state, traced.argument_count is not None)
 
 
 def _convention(traced: Traced, parameters: list[Parameter], result_count: int) -> Convention:
@@ -127,7 +128,7 @@ def _convention(traced: Traced, parameters: list[Parameter], result_count: int) 
 
 
 def build(traced: Traced, *, threads: int, weights: Weights, options: Mapping[str, Any]) -> Model:
-    source, words = _source(traced, weights), traced.flags + flags(options)
+    source, words = _source(traced, weights), traced.flags + flags({"result_name": traced.result_names, **options})
     is_chosen = options.get("cpu") is not None or options.get("target") is not None
     compiled = _native.Source.compile([(source, words if is_chosen else [*words, "--cpu=native"])], None, False)
     for warning in compiled.warnings:

@@ -16,6 +16,7 @@ class Source:
         origin: Path,
         weights: Sequence[tuple[str, Array]],
         weight_files: Sequence[Path],
+        state: Sequence[tuple[str, Array]],
         counts_hoisted: bool,
     ) -> Self: ...
     def optimised(self, flags: Sequence[str]) -> str: ...

@@ -32,7 +32,7 @@ def trace(function: Any, examples: Examples) -> Traced:
         if owner in examples.bound:
             traced.add_weight(tensor)
         else:
-            traced.add_argument(is_state=owner in examples.state)
+            traced.add_argument(initial=tensor if owner in examples.state else None)
     variables = {id(variable.handle): variable for variable in concrete.variables}
     for captured in concrete.captured_inputs:
         traced.add_weight(variables.get(id(captured), captured).numpy())
@@ -40,6 +40,8 @@ def trace(function: Any, examples: Examples) -> Traced:
     unbound = tf.nest.map_structure(lambda _: 0, (examples.unbound(examples.args), examples.kwargs))
     results = tf.nest.map_structure(lambda result: None if result is None else 0, concrete.structured_outputs)
     are_arrays = [result is not None for result in tf.nest.flatten(results)]
+    paths = (path for path, result in zip(tf.__internal__.nest.yield_flat_paths(results), tf.nest.flatten(results)) if result is not None)
+    traced.result_names = ["result" + "".join(f"[{step!r}]" for step in path) for path in paths]
 
     def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         try:

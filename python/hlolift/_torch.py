@@ -52,14 +52,16 @@ def trace(module: torch.nn.Module, examples: Examples) -> Traced:
     leaves = pytree.tree_leaves((args, kwargs))
     owners = [position for position, arg in enumerate((*args, kwargs)) for _ in pytree.tree_leaves(arg)]
     arrays = [number for number, leaf in enumerate(leaves) if _is_array(leaf)]
-    names = program.graph_signature.user_inputs
+    names, are_arrays = program.graph_signature.user_inputs, list[bool]()
 
     with jax.enable_x64(True):
         weights, run = torchax.export.exported_program_to_jax(program)
 
         def function(*tensors: Any) -> Any:
             given = dict(zip(arrays, tensors))
-            return tuple(run(weights, [given.get(number, leaf) for number, leaf in enumerate(leaves)]))
+            results = tuple(run(weights, [given.get(number, leaf) for number, leaf in enumerate(leaves)]))
+            are_arrays[:] = [result is not None for result in results]
+            return results
 
         parameters = [inspect.Parameter(names[number], inspect.Parameter.POSITIONAL_ONLY) for number in arrays]
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -73,6 +75,8 @@ def trace(module: torch.nn.Module, examples: Examples) -> Traced:
     wanted, tree = pytree.tree_flatten((unbound, kwargs))
     constants = {number: leaf for number, leaf in enumerate(wanted) if not _is_array(leaf)}
     unflatten, result_tree = traced.unflatten or tuple, program.call_spec.out_spec
+    paths = pytree.tree_leaves_with_path(pytree.tree_unflatten(are_arrays, result_tree))
+    traced.result_names = [f"result{pytree.keystr(path)}" for path, is_array in paths if is_array]
 
     def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         if spreads:

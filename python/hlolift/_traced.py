@@ -33,6 +33,10 @@ class Traced:
     # What errors call it, and the function's default name.
     origin: Path = Path("model")
     weights: dict[str, Array] = field(default_factory=dict)
+    # The initial values of the donated arguments.
+    state: dict[str, Array] = field(default_factory=dict)
+    # If the program does not hold them itself.
+    result_names: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     # How many parameters have been accounted for, and how many of those are left to each call.
     numbered: int = 0
@@ -52,10 +56,10 @@ class Traced:
         self.weights[f"arr_{self.numbered}"] = dense(value)
         self.numbered += 1
 
-    def add_argument(self, *, is_state: bool, shape: Sequence[int] | None = None) -> None:
-        """Leaves the next parameter to each call. `shape` fixes its symbolic dimensions."""
-        if is_state:
-            self.flags.append(f"--donate=arr_{self.numbered}")
+    def add_argument(self, *, initial: Any = None, shape: Sequence[int] | None = None) -> None:
+        """Leaves the next parameter to each call. An `initial` value makes it state, and `shape` fixes its open sizes."""
+        if initial is not None:
+            self.state[f"arr_{self.numbered}"] = dense(initial)
         if shape is not None:
             self.flags.append(f"--shape=arr_{self.numbered}={'x'.join(map(str, shape))}")
         self.numbered += 1
@@ -72,7 +76,7 @@ def from_file(path: Path, examples: Examples) -> Traced:
         if position in examples.bound:
             traced.add_weight(value)
         else:
-            traced.add_argument(is_state=position in examples.state, shape=dense(value).shape)
+            traced.add_argument(initial=value if position in examples.state else None, shape=dense(value).shape)
     # Other parameters may follow, or be bound by name.
     traced.argument_count = None
     return traced

@@ -47,12 +47,16 @@ impl Source {
         origin: PathBuf,
         weights: Vec<(String, Bound<PyAny>)>,
         weight_files: Vec<PathBuf>,
+        state: Vec<(String, Bound<PyAny>)>,
         counts_hoisted: bool,
     ) -> PyResult<Self> {
         let mut options = Options::default();
         options.counts_hoisted = counts_hoisted;
         for (key, array) in weights {
             options.weights.insert(key, from_numpy(&array)?);
+        }
+        for (key, array) in state {
+            options.state.insert(key, from_numpy(&array)?);
         }
         for path in weight_files {
             options.weights.append(Arrays::read(path).map_err(raise)?);

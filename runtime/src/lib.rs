@@ -9,7 +9,7 @@
 
 #[cfg(any(feature = "threads", feature = "devices", feature = "mpi"))]
 extern crate alloc;
-#[cfg(any(test, feature = "mpi", all(any(feature = "threads", feature = "devices"), not(unix))))]
+#[cfg(any(test, feature = "mpi"))]
 extern crate std;
 
 mod devices;
@@ -22,9 +22,11 @@ mod linalg;
 #[cfg(feature = "threads")]
 mod pool;
 mod request;
+#[cfg(all(feature = "standalone", panic = "abort", not(any(test, feature = "mpi"))))]
+mod standalone;
 #[cfg(any(feature = "threads", feature = "devices"))]
 #[cfg_attr(unix, path = "system/pthreads.rs")]
-#[cfg_attr(not(unix), path = "system/portable.rs")]
+#[cfg_attr(windows, path = "system/windows.rs")]
 mod system;
 #[cfg(any(feature = "threads", feature = "devices"))]
 mod waiting;
@@ -53,6 +55,8 @@ pub mod status {
     pub const NO_WEIGHTS: i32 = -1004;
     /// These bytes are not the whole file of this model's weights, or are not aligned.
     pub const WRONG_WEIGHTS: i32 = -1005;
+    /// A pointer in a header's struct is null. Nothing has run.
+    pub const MISSING_ARRAY: i32 = -1006;
     /// The context is for another number of devices than the program. Nothing has run.
     pub const WRONG_DEVICE_COUNT: i32 = -1010;
     /// Another device has failed, or is gone.
@@ -61,6 +65,9 @@ pub mod status {
     pub const DEVICES_OUT_OF_STEP: i32 = -1012;
     /// MPI has reported an error, cannot be called on this thread, or cannot count an array's bytes.
     pub const TRANSPORT_FAILED: i32 = -1013;
+
+    /// The statuses that never come from a handler or a custom call, nor from the lack of one.
+    pub const OWN: core::ops::RangeInclusive<i32> = -1099..=-1002;
 }
 
 /// The address of a function of this crate that compiled code calls by name.

@@ -2,6 +2,7 @@
 //! letters and digits, or as escaped strings.
 
 mod c;
+mod interface;
 mod names;
 mod rust;
 mod sizes;
@@ -9,9 +10,10 @@ mod sizes;
 use std::collections::HashSet;
 
 pub(crate) use c::c_header;
+pub(crate) use interface::Interface;
 #[cfg(feature = "cli")]
 pub(crate) use names::library_name;
-pub(crate) use names::{check_export, check_extern, function_name};
+pub(crate) use names::{PROGRAM_NAMES, SHARED_NAMES, check_export, check_extern, function_name};
 pub(crate) use rust::{RustFeatures, rust_module};
 
 use crate::Signature;

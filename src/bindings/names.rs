@@ -9,7 +9,7 @@ use crate::{Error, Result};
 const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue \
     decltype default delete do double dynamic_cast else enum explicit export extern false float for friend goto \
-    hlolift_buffer hlolift_context hlolift_context_free hlolift_context_new hlolift_context_set_handler \
+    hlolift_array hlolift_buffer hlolift_context hlolift_kernel hlolift_context_free hlolift_context_new hlolift_context_set_handler \
     hlolift_function hlolift_handler hlolift_request if inline int long main mutable namespace new noexcept \
     not not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict return \
     short signed sizeof static static_assert static_cast struct switch template this thread_local throw true try \
@@ -19,10 +19,22 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
 /// library, so that a build has the same outcome everywhere.
 const LIBC: &str = include_str!("libc_names.txt");
 
+/// What a header declares after the name of a library, and after that of each of its programs.
+pub(crate) const SHARED_NAMES: &[&str] = &["arena_bytes", "cpu_supported", "set_weights", "calls_out", "failed_call"];
+pub(crate) const PROGRAM_NAMES: &[&str] = &[
+    "call", "run", "step", "arguments", "results", "inputs", "outputs", "state", "state_init", "initial_values",
+    "argument_table", "result_table", "input_table", "output_table", "state_table", "shapes",
+];
+
+/// Whether C or C++ has another use for a word.
+pub(super) fn is_reserved(word: &str) -> bool {
+    RESERVED.split_whitespace().any(|reserved| reserved == word)
+}
+
 fn is_function_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !RESERVED.split_whitespace().any(|reserved| reserved == name)
+        && !is_reserved(name)
 }
 
 /// Refuses a custom call's target that a header could not declare.

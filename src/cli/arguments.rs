@@ -185,6 +185,12 @@ pub struct Source {
     /// Let a result of its size take over this parameter's buffer
     #[arg(long, value_name = "PARAMETER", value_parser = |text: &str| Ok::<_, String>(key(text)))]
     donate: Vec<String>,
+    /// Make the parameters that this file names state, which starts with its arrays and is updated in place
+    #[arg(long, value_name = "FILE")]
+    state: Vec<PathBuf>,
+    /// The name of the next result, for the header; give one for each
+    #[arg(long, value_name = "NAME")]
+    result_name: Vec<String>,
     /// Whether a program that only has sharding annotations is split over its devices [default: split to run and explain, else ignore]
     #[arg(long, value_parser = ["split", "ignore"])]
     annotations: Option<String>,
@@ -300,6 +306,10 @@ impl Source {
         for path in &self.weights {
             options.weights.append(files::arrays(path)?);
         }
+        for path in &self.state {
+            options.state.append(files::arrays(path)?);
+        }
+        options.result_names = self.result_name.clone();
         // Standard input has no file to be named after, and `stdin` is the C library's.
         options.name = self.name.clone().or(self.program_file().is_none().then(|| "model".to_owned()));
         for (key, shapes) in &self.shape {

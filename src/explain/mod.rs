@@ -2,12 +2,10 @@
 
 mod devices;
 
-use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::sync::Arc;
 
-use hlolift_codegen::{Launch, Site};
-use hlolift_frontend::{ArrayType, Effect, Recipient, is_library_file};
+use hlolift_codegen::{CallOut, Launch, Site};
+use hlolift_frontend::{ArrayType, Recipient, is_library_file};
 use serde_json::json;
 
 use crate::Compiled;
@@ -48,10 +46,10 @@ impl Compiled {
         lines
     }
 
-    /// A line for each distinct request or custom call: whom it is for, and its arrays.
+    /// A line for each request or custom call, by its number: whom it is for, its arrays, and where it is made.
     pub(crate) fn calls_out(&self) -> Vec<String> {
         let list = |types: &[ArrayType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let line = |effect: Arc<Effect>| {
+        let line = |CallOut { effect, source }: &CallOut| {
             let recipient = match &effect.recipient {
                 Recipient::Function(target) => format!("custom call {target}"),
                 Recipient::Callback(index) => format!("callback {index}"),
@@ -59,12 +57,12 @@ impl Compiled {
                 Recipient::Outfeed => "outfeed".to_owned(),
                 Recipient::Send(channel) => format!("send {channel}"),
                 Recipient::Receive(channel) => format!("receive {channel}"),
-                Recipient::Devices(_) | Recipient::SizeCheck | Recipient::OtherPlatform => return None,
+                Recipient::Devices(_) | Recipient::SizeCheck | Recipient::OtherPlatform => unreachable!("nobody is called"),
             };
-            Some(format!("{recipient}: ({}) -> ({})", list(&effect.operands), list(&effect.results)))
+            let place = source.as_ref().map_or(String::new(), |source| format!(" at {}", printable(source)));
+            format!("{recipient}: ({}) -> ({}){place}", list(&effect.operands), list(&effect.results))
         };
-        let lines: BTreeSet<_> = crate::graph::effects(&self.graph.modules).into_iter().filter_map(line).collect();
-        lines.into_iter().collect()
+        self.calls_out.iter().map(line).collect()
     }
 
     /// The signature, the memory, and each place where a kernel is launched.
@@ -83,7 +81,9 @@ impl Compiled {
                 let _ = writeln!(text, "{indent}argument {parameter}: {}{alias}{hoisted}", parameter.ty);
             }
             for (number, ty) in signature.results.iter().enumerate() {
-                let _ = writeln!(text, "{indent}result {number}: {ty}");
+                let name = signature.result_names[number].as_ref();
+                let name = name.map_or(String::new(), |name| format!(" (`{}`)", printable(name)));
+                let _ = writeln!(text, "{indent}result {number}{name}: {ty}");
             }
         }
         text += &self.explain_devices();
@@ -99,7 +99,7 @@ impl Compiled {
             "  operations in registers, between kernels: {}",
             of_kind(Site::Registers).map(|run| run.flops).sum::<u64>()
         );
-        let _ = writeln!(text, "  arena: {} bytes", self.arena_bytes());
+        let _ = writeln!(text, "  arena: {} bytes\n  stack: {} bytes", self.arena_bytes(), self.stack_bytes());
         let _ = writeln!(
             text,
             "  constants: {} bytes\n  code: {} bytes",
@@ -151,6 +151,7 @@ impl Compiled {
                 "name": p.name,
                 "type": p.ty.to_string(),
                 "alias": p.alias,
+                "state": p.is_state,
                 "hoisted": p.is_hoisted,
             })
         };
@@ -173,6 +174,8 @@ impl Compiled {
             "name": self.name(),
             "arguments": self.signature().parameters.iter().map(argument).collect::<Vec<_>>(),
             "results": self.signature().results.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "result_names": self.signature().result_names,
+            "stack_bytes": self.stack_bytes(),
             "devices": self.signature().devices,
             "exchanges": self.exchanges().iter().map(Exchanged::to_json).collect::<Vec<_>>(),
             "arena_bytes": self.arena_bytes(),

@@ -37,6 +37,7 @@ mod shapes;
 mod shardings;
 mod sizes;
 mod stack;
+mod state;
 mod weights;
 
 use std::path::{Path, PathBuf};

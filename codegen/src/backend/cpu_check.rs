@@ -41,25 +41,33 @@ const FEATURES: &[(&str, [u32; 2], Operand, u32)] = &[
     ("has_lzcnt", [EXTENDED, 0], ECX, 1 << 5),
 ];
 
+/// The one extension of aarch64 that code may use. Linux answers for the register from 4.11 on, as its "ARM64 CPU Feature
+/// Registers" says, and without a system the code runs where it may read it.
+const HAS_DOT_PRODUCT: [u32; 4] = [
+    0xd538_0600, // mrs x0, id_aa64isar0_el1
+    0xf254_0c1f, // tst x0, #(15 << 44)
+    0x1a9f_07e0, // cset w0, ne
+    0xd65f_03c0, // ret
+];
+
 pub(crate) fn cpu_check(target: &Target) -> Result<MachineCode, BackendError> {
+    // Apple's systems let no program read the CPU's registers.
+    if target.has("has_dotprod") && !target.triple().operating_system.is_like_darwin() {
+        return Ok(leaf(HAS_DOT_PRODUCT.map(u32::to_le_bytes).concat()));
+    }
     if target.family() != Family::X86 {
-        // Elsewhere, code uses only what every CPU of the triple has.
         let mut emitter = Emitter::new(target, 0, Signature { words: 0, status: true });
         let yes = emitter.word(1);
         return super::compile(emitter.finish_with(yes));
     }
     // The first pass finds where the end is.
     let bytes = assemble(target, 0).and_then(|(_, end)| assemble(target, end));
-    let (bytes, _) = bytes.map_err(BackendError::Wide)?;
-    let unwind = Unwind::Rules(Vec::new());
-    Ok(MachineCode {
-        instruction_bytes: bytes.len(),
-        bytes,
-        alignment: 16,
-        relocations: Vec::new(),
-        unwind,
-        frame_bytes: 16,
-    })
+    Ok(leaf(bytes.map_err(BackendError::Wide)?.0))
+}
+
+fn leaf(bytes: Vec<u8>) -> MachineCode {
+    let (instruction_bytes, relocations) = (bytes.len(), Vec::new());
+    MachineCode { instruction_bytes, bytes, alignment: 16, relocations, unwind: Unwind::Leaf, frame_bytes: 0 }
 }
 
 /// Each test jumps to `end` with the zero flag clear if a bit is missing. Returns the code, and where its end really is.

@@ -2,12 +2,12 @@
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{self, Block, ExternalName, Inst, InstBuilder, InstructionData, Opcode, Value};
-use cranelift_codegen::isa::unwind::UnwindInfo;
+use cranelift_codegen::isa::unwind::{UnwindInfo, UnwindInst};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use rustc_hash::FxHashMap;
 
-use super::{BackendError, innermost_preheaders};
-use crate::code::{MachineCode, Relocation, Symbol, Unwind};
+use super::{BackendError, innermost_preheaders, stand_ins};
+use crate::code::{MachineCode, Prologue, Relocation, Save, Symbol, Unwind};
 use crate::emit::symbol_named;
 use crate::target::{Family, Target};
 
@@ -34,18 +34,41 @@ pub fn compile(mut function: ir::Function, target: &Target, externals: &[String]
         };
         Ok(Relocation { offset: relocation.offset, kind: relocation.kind, symbol, addend: relocation.addend })
     });
-    let unwind = match code.create_unwind_info(isa) {
-        Ok(Some(UnwindInfo::SystemV(info))) => Unwind::Cranelift(info),
-        _ => Unwind::None,
+    let unwind = match target.family() {
+        Family::X86 => Unwind::X86(prologue(&code.buffer.unwind_info)),
+        _ => match code.create_unwind_info(isa) {
+            Ok(Some(UnwindInfo::SystemV(info))) => Unwind::Dwarf(info),
+            _ => return Err(BackendError::Cranelift("it gave no rules for unwinding".to_owned())),
+        },
     };
+    let mut bytes = code.code_buffer().to_vec();
+    stand_ins::replace(&mut bytes, code.buffer.get_srclocs_sorted())?;
     Ok(MachineCode {
-        bytes: code.code_buffer().to_vec(),
-        instruction_bytes: code.code_buffer().len(),
+        instruction_bytes: bytes.len(),
+        bytes,
         alignment: code.buffer.alignment.max(16),
         relocations: relocations.collect::<Result<_, _>>()?,
         unwind,
         frame_bytes: code.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset as usize),
     })
+}
+
+/// Cranelift's own tables for Windows lose the frame register's offset, so those of all formats are made from this.
+fn prologue(steps: &[(u32, UnwindInst)]) -> Prologue {
+    let (mut prologue, mut lowest) = (Prologue::default(), 0);
+    for &(offset, ref step) in steps {
+        match *step {
+            UnwindInst::PushFrameRegs { .. } => prologue.pushed = offset,
+            UnwindInst::DefineNewFrame { offset_downward_to_clobbers, .. } => {
+                (prologue.framed, lowest) = (offset, offset_downward_to_clobbers)
+            }
+            UnwindInst::SaveReg { clobber_offset, reg } => {
+                prologue.saves.push(Save { offset, register: reg.into(), depth: lowest - clobber_offset })
+            }
+            _ => {}
+        }
+    }
+    prologue
 }
 
 /// Cranelift folds a load into `cmpps` or `cmppd` whatever its alignment, and without AVX those fault unless it is 16

@@ -2,6 +2,7 @@
 
 mod cpu_check;
 mod cranelift;
+mod stand_ins;
 mod wide;
 
 pub(crate) use cpu_check::cpu_check;
@@ -25,9 +26,12 @@ pub enum BackendError {
 
 pub fn compile(mut emitted: Emitted) -> Result<MachineCode, BackendError> {
     emitted.remove_dead_code();
-    let Emitted { target, bits, function, intrinsics, externals } = emitted;
+    let Emitted { target, bits, mut function, intrinsics, externals } = emitted;
     match bits {
-        ..=CRANELIFT_BITS => cranelift::compile(function, &target, &externals),
+        ..=CRANELIFT_BITS => {
+ stand_ins::insert(&mut function, &intrinsics);
+ cranelift::compile(function, &target, &externals)
+}
         _ => wide::compile(&function, &intrinsics, bits).map_err(BackendError::Wide),
     }
 }

@@ -47,7 +47,7 @@ impl Emitter {
                     self.resized(a, width(to)).retyped(to)
                 }
             }
-            (F16, F32) if self.is_wide() => self.map(F32, [a], |e, [a]| {
+            (F16, F32) if self.is_wide() || self.has_neon() => self.map(F32, [a], |e, [a]| {
                 let packed = e.pack_low(16, a);
                 e.intrinsic(Intrinsic::FromHalf, e.register_type(F32), &[packed])
             }),
@@ -55,6 +55,10 @@ impl Emitter {
                 let ty = e.register_type(F16);
                 let packed = e.intrinsic(Intrinsic::ToHalf, ty, &[a]);
                 e.intrinsic(Intrinsic::Extend { bits: 16, signed: false }, ty, &[packed])
+            }),
+            (F32, F16) if self.has_neon() => self.map(F16, [a], |e, [a]| {
+                let packed = e.intrinsic(Intrinsic::ToHalf, types::I16X8, &[a]);
+                e.op1(Opcode::UwidenLow, packed)
             }),
             (F16, F32) => self.formula([&a.retyped(S32)], |[bits]| half_to_single(bits)),
             (F32, F16) => self.formula([a], |[x]| single_to_half(x)).retyped(F16),
@@ -284,7 +288,21 @@ impl Emitter {
         if self.is_wide() {
             return self.intrinsic(Intrinsic::Truncate { bits }, self.type_of(value), &[value]);
         }
+        if let Some((NodeKind::Plain(Opcode::UwidenLow | Opcode::SwidenLow), &[packed])) = self.definition(value)
+            && self.type_of(packed).lane_bits() == bits.into()
+        {
+            return packed;
+        }
         let (bytes, size) = (self.cast(types::I8X16, value), usize::from(bits / 8));
+        if self.has_neon() {
+            // Taking the even halves, and then the even bytes, is one `uzp1` each, where any other pattern needs a table.
+            let evens = |e: &mut Self, size: usize, bytes: Value| {
+                let pattern = std::array::from_fn(|byte| (byte / size * 2 * size + byte % size) as u8);
+                e.pure(NodeKind::ShuffleBytes(pattern), types::I8X16, &[bytes, bytes])
+            };
+            let halves = evens(self, 2, bytes);
+            return if size == 2 { halves } else { evens(self, 1, halves) };
+        }
         let pattern = std::array::from_fn(|byte| ((byte / size * 4 + byte % size) % 16) as u8);
         self.pure(NodeKind::ShuffleBytes(pattern), types::I8X16, &[bytes, bytes])
     }

@@ -9,6 +9,7 @@ use super::formula::Term;
 use super::pack::{extends_sign, width};
 use super::register::low_bits;
 use super::word::reciprocal;
+use super::node::NodeKind;
 use super::{Emitter, Intrinsic, Pack};
 
 impl Emitter {
@@ -17,7 +18,8 @@ impl Emitter {
         ElementType::integer(false, self.bits_per_lane(pack) as _)
     }
 
-    /// Adds the products of each lane's narrow integers to a sum: two of s16, or four of u8 in `a` and s8 in `b`.
+    /// Adds the products of each lane's narrow integers to a sum: two of s16, or four bytes. Those of `b` are signed,
+    /// and those of `a` as the machine's `dot_bytes` says.
     pub fn add_products(&mut self, group: usize, [a, b]: [&Pack; 2], sum: &Pack) -> Pack {
         if group == 2 && self.known_bits(sum) == Some(0) {
             let products = self.map(S32, [a, b], |e, operands| {
@@ -25,9 +27,23 @@ impl Emitter {
             });
             return self.splat(&products, sum.lanes.max(products.lanes));
         }
+        if self.has_neon() {
+            return self.map(S32, [a, b, sum], |e, [a, b, sum]| {
+                let [a, b] = [a, b].map(|bytes| e.by_element(bytes).unwrap_or(bytes));
+                e.intrinsic(Intrinsic::AddSignedByteProducts, types::I32X4, &[a, b, sum])
+            });
+        }
         let has_vex = self.target.has("has_avx_vnni");
         let intrinsic = if group == 4 { Intrinsic::AddByteProducts { has_vex } } else { Intrinsic::AddPairProducts };
         self.map(S32, [a, b, sum], |e, operands| e.intrinsic(intrinsic, e.type_of(operands[0]), &operands))
+    }
+
+    /// A word that is loaded and spread, as a float that is. Cranelift multiplies by such a lane without spreading it.
+    fn by_element(&mut self, spread: Value) -> Option<Value> {
+        let (NodeKind::Plain(Opcode::Splat), &[word]) = self.definition(spread)? else { return None };
+        let (load @ NodeKind::Load(Opcode::Load, _), &[base]) = self.definition(word)? else { return None };
+        let float = self.pure(load, types::F32, &[base]);
+        Some(self.splat_scalar(float))
     }
 
     /// Adds the products of each lane's four u8 in `a` and four s8 in `b` to a sum in two halves of 16 bits. Neither half

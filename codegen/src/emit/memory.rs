@@ -89,9 +89,9 @@ impl Emitter {
         self.and(padded, mask)
     }
 
-    /// Asks for the cache line. It never faults, and does nothing in a function of at most 128 bits.
+    /// Asks for the cache line. It never faults, and does nothing in a function that has no such instruction.
     pub fn prefetch(&mut self, address: Address, cache: Cache) {
-        if self.is_wide() {
+        if self.is_wide() || self.has_neon() {
             let operands = self.intrinsic_address(address);
             self.intrinsic_effect(Intrinsic::Prefetch(cache), &operands);
         }
@@ -190,8 +190,12 @@ impl Emitter {
         let mut register = None;
         for (size, offset) in pieces(bytes) {
             // Cranelift cannot start a vector from fewer than 32 bits.
-            let lane =
-                Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16).expect("a power of two");
+            let lane = match size {
+                // A float is loaded straight into a vector register.
+                4 if self.has_neon() => types::F32,
+                8 if self.has_neon() => types::F64,
+                _ => Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16).expect("a power of two"),
+            };
             let (vector, piece) =
                 (self.register_of(lane), self.load_as(lane, size, false, address.plus(offset as i64), access));
             register = Some(match register {
@@ -371,7 +375,11 @@ impl Emitter {
             return self.intrinsic_effect(Intrinsic::StoreLow(bytes as u8), &[base, offset, packed]);
         }
         for (size, offset) in pieces(bytes) {
-            let lane = Type::int_with_byte_size(size as u16).expect("a power of two");
+            let lane = match size {
+                4 if self.has_neon() => types::F32,
+                8 if self.has_neon() => types::F64,
+                _ => Type::int_with_byte_size(size as u16).expect("a power of two"),
+            };
             let vector = self.cast(self.register_of(lane), packed);
             let piece = self.extract(vector, offset / size);
             self.store_bytes(piece, size, address.plus(offset as i64));

@@ -151,6 +151,10 @@ impl Emitter {
         self.bits > 128
     }
 
+    fn has_neon(&self) -> bool {
+        self.has_vectors() && self.target.family() == Family::Arm
+    }
+
     fn is_x86(&self) -> bool {
         self.target.family() == Family::X86
     }

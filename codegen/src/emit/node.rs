@@ -15,7 +15,8 @@ use super::{Cache, Emitter, Pack};
 /// In a shuffle's pattern, a lane whose value does not matter.
 pub(crate) const ANY_LANE: u8 = u8::MAX;
 
-/// What wide kernels need and Cranelift IR lacks. In the IR, each is a call to a function of that name.
+/// What wide kernels need and Cranelift IR lacks, and a few things that NEON has. In the IR, each is a call to a function
+/// of that name.
 ///
 /// Those that touch memory start with a base and a constant offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,6 +97,8 @@ pub(crate) enum Intrinsic {
     AddByteProducts {
         has_vex: bool,
     },
+    /// The same for signed bytes in both, on aarch64 only.
+    AddSignedByteProducts,
     /// `a * 2^floor(b)`, with AVX-512 only.
     Scale,
 }

@@ -122,7 +122,7 @@ impl Product<'_> {
     fn multiply_add(&self, x: &mut Elements, left: &Pack, right: &Pack, sum: &Pack) -> Pack {
         match self.matmul.rhs.k_group() {
             1 => x.e.multiply_add(left, right, sum),
-            // The instruction for bytes takes the unsigned ones first.
+            // The instruction for bytes takes any unsigned ones first.
             k_group if x.function.ty(self.operands[0]).element == S8 => x.e.add_products(k_group, [right, left], sum),
             k_group => x.e.add_products(k_group, [left, right], sum),
         }

@@ -71,8 +71,8 @@ impl Object<'_> {
 
 impl Program {
     /// An object that exports the entry functions and, after the prefix, `_arena_bytes`, `_cpu_supported` and for external
-    /// weights `_set_weights`.
-    pub fn to_object(&self, symbols: &Symbols) -> Result<Object<'_>, LinkError> {
+    /// weights `_set_weights`. It also exports the named `data`, which is read-only.
+    pub fn to_object(&self, symbols: &Symbols, data: &[(&str, &[u8])]) -> Result<Object<'_>, LinkError> {
         let (name, triple) = (symbols.prefix.as_str(), self.target.triple());
         let bytes = if self.external.is_some() { 0 } else { self.constant_bytes() };
         if bytes >= 1 << 31 && triple.binary_format != target_lexicon::BinaryFormat::Elf {
@@ -108,21 +108,22 @@ impl Program {
         );
         module.define_function_bytes(check, check_code.alignment.into(), &check_code.bytes, &[])?;
 
-        let mut size = DataDescription::new();
-        size.define(Box::new((self.exported_arena_bytes() as u64).to_le_bytes()));
-        size.set_align(8);
-        let arena_bytes = module.declare_data(&arena_name, Linkage::Export, false, false)?;
-        module.define_data(arena_bytes, &size)?;
+        let arena_bytes = (self.exported_arena_bytes() as u64).to_le_bytes();
+        for (name, bytes) in [(arena_name.as_str(), &arena_bytes[..])].into_iter().chain(data.iter().copied()) {
+            let mut description = DataDescription::new();
+            description.define(bytes.into());
+            description.set_align(8);
+            let id = module.declare_data(name, Linkage::Export, false, false)?;
+            module.define_data(id, &description)?;
+        }
 
         let mut product = module.finish();
         let symbol = product.data_symbol(constants);
         let stand_in = self.define_constants(&mut product.object, symbol);
-        if product.object.format() == BinaryFormat::Elf {
-            let functions =
-                ids.iter().zip(&self.functions).map(|(&id, function)| (product.function_symbol(id), &function.code));
-            let functions: Vec<_> = functions.chain([(product.function_symbol(check), &check_code)]).collect();
-            unwind::add_eh_frame(&mut product.object, &self.target, &functions)?;
-        }
+        let functions =
+            ids.iter().zip(&self.functions).map(|(&id, function)| (product.function_symbol(id), &function.code));
+        let functions: Vec<_> = functions.chain([(product.function_symbol(check), &check_code)]).collect();
+        unwind::add(&mut product.object, &self.target, &functions)?;
         let mut rest = Cut { bytes: Vec::new(), stand_in, position: None };
         product.object.emit(&mut rest).map_err(|error| LinkError::Layout(error.to_string()))?;
         assert_eq!(rest.position.is_some(), stand_in.is_some(), "a section is written in one piece");

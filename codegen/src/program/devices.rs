@@ -34,14 +34,15 @@ pub fn entry(assembly: &mut Assembly, function: FunctionId) -> FunctionId {
     let (word, slot) = (vec![ArrayType::scalar(ElementType::S32)], driver.e.stack_slot(8));
     let ask = |driver: &mut Driver, verb, operands, results| {
         let effect = Effect::new(Recipient::Devices(Exchange::Identify.into()), operands, results);
-        driver.request(&effect, (hlolift_runtime::Kind::Devices, 0, ""), &config(verb, devices, &[]), vec![slot]);
+        let status = driver.request(&effect, (hlolift_runtime::Kind::Devices, 0, ""), &config(verb, devices, &[]), vec![slot]);
+        driver.e.return_if(status, status);
     };
     ask(&mut driver, Verb::Identify, Vec::new(), word.clone());
     let arguments = [0, 1, 2, 3].map(|position| driver.e.parameter(position));
     let status = driver.e.call(function, SIGNATURE, &arguments).expect("the signature has a status");
     driver.e.store_word(ElementType::S32, status, slot.into());
     ask(&mut driver, Verb::Finish, word, Vec::new());
-    driver.stop_on_failure(Some(status));
+    driver.e.return_if(status, status);
     let entry = driver.e.finish();
     assembly.define("devices", entry)
 }

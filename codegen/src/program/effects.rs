@@ -2,8 +2,11 @@
 //!
 //! Each fills a request in the launch table. A buffer's description follows for each array, then the request's own
 //! address, and then each array's: the last are a C function's `args` and `results`.
+//!
+//! A call that stops the program leaves its number among the [`CallOut`]s in the arena's first word.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use hlolift_frontend::{ArrayType, Comparison, Effect, ElementType, Literal, Recipient};
 use hlolift_runtime::{Kind, REQUEST_TAG, RawBuffer, RawRequest, status};
@@ -12,6 +15,14 @@ use super::driver::Driver;
 use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Emitter, Likelihood, Signature, Word};
 use crate::kernel;
+
+/// A place where the program calls a handler or a function of the user's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallOut {
+    pub effect: Arc<Effect>,
+    /// The exporter's own line.
+    pub source: Option<Arc<str>>,
+}
 
 /// Where the description of the array at this position starts.
 fn buffer_offset(position: usize) -> usize {
@@ -25,7 +36,8 @@ pub fn table_words(arrays: usize) -> usize {
 
 impl Driver<'_, '_> {
     /// Stops the program unless the recipient answers 0. `arrays` are the operands' addresses, and then the results'.
-    pub fn effect(&mut self, effect: &Effect, arrays: Vec<Word>) {
+    pub fn effect(&mut self, call: CallOut, arrays: Vec<Word>) {
+        let effect = &*call.effect;
         let address = match &effect.recipient {
             Recipient::SizeCheck => return self.check_size(arrays[0]),
             Recipient::OtherPlatform => {
@@ -40,20 +52,36 @@ impl Driver<'_, '_> {
             Recipient::Receive(channel) => (Kind::Receive, *channel, ""),
             Recipient::Devices(exchange) => {
                 let (index, config) = super::devices::request(exchange, self.assembly.devices);
-                return self.request(effect, (Kind::Devices, index, ""), &config, arrays);
+                let status = self.request(effect, (Kind::Devices, index, ""), &config, arrays);
+                return self.e.return_if(status, status);
             }
         };
-        self.request(effect, address, &effect.config, arrays);
+        let status = self.request(effect, address, &effect.config, arrays);
+        let calls = &mut self.assembly.functions.calls_out;
+        let number = calls.iter().position(|known| *known == call).unwrap_or_else(|| {
+            calls.push(call);
+            calls.len() - 1
+        });
+        self.stop_on_failed_call(status, |e| e.word(number as i64));
     }
 
-    /// Sends an effect's arrays to the recipient of this kind, index and target.
+    /// Returns any status but 0, with the number of the call that gave it.
+    pub fn stop_on_failed_call(&mut self, status: Word, number: impl FnOnce(&mut Emitter) -> Word) {
+        let has_failed = self.e.begin_if(status, Likelihood::Cold);
+        let (number, arena) = (number(&mut self.e), self.e.parameter(2));
+        self.e.store_word(ElementType::U32, number, arena.into());
+        self.e.end_if(has_failed, &Carried::default());
+        self.e.return_if(status, status);
+    }
+
+    /// Sends an effect's arrays to the recipient of this kind, index and target, and gives its status.
     pub fn request(
         &mut self,
         effect: &Effect,
         (kind, index, target): (Kind, u64, &str),
         config: &[u8],
         mut arrays: Vec<Word>,
-    ) {
+    ) -> Word {
         let (operands, context) = (effect.operands.len(), self.context.expect("a tile has no effects"));
         effect.aliases.iter().for_each(|&(result, operand)| arrays[operand] = arrays[operands + result]);
         for (position, ty) in effect.operands.iter().chain(&effect.results).enumerate() {
@@ -77,20 +105,19 @@ impl Driver<'_, '_> {
         ];
         self.store_fields(0, fields);
 
-        let status = if kind == Kind::Function {
+        if kind == Kind::Function {
             let list = buffer_offset(arrays.len());
             self.store_fields(list, (0..).step_by(8).zip([self.table].into_iter().chain(arrays)));
             let arguments = [self.in_table(list + 8), self.in_table(list + 8 * (1 + operands)), config, config_bytes];
-            self.e.call_external(target, Signature { words: 4, status: true }, &arguments)
+            self.e.call_external(target, Signature { words: 4, status: true }, &arguments).expect("the signature has a status")
         } else {
             let has_context = self.e.begin_if(context, Likelihood::Even);
             let (nothing, request, no_tasks) = (self.empty_kernel(), self.in_table(REQUEST_TAG), self.number(0));
             self.call_parallel(context, nothing, request, no_tasks);
             self.e.end_if(has_context, &Carried::default());
             let field = Address::from(self.table).plus(offset_of!(RawRequest, status) as i64);
-            Some(self.e.load_word(ElementType::S32, field, Access::Ordered))
-        };
-        self.stop_on_failure(status);
+            self.e.load_word(ElementType::S32, field, Access::Ordered)
+        }
     }
 
     fn check_size(&mut self, fits: Word) {

@@ -8,7 +8,7 @@ use hlolift_passes::plan::{Copying, Kernel, Plan};
 use hlolift_runtime::Context;
 
 use super::driver::{self, Driver, Frame};
-use super::{Launch, Launchable};
+use super::{CallOut, Launch, Launchable};
 use crate::code::FunctionId;
 use crate::emit::{Access, Address, Carried, Likelihood, Signature, Word};
 use crate::kernel::{self, Source};
@@ -78,7 +78,7 @@ impl Driver<'_, '_> {
         let pointers = self.arrays(frame, instruction);
         match &instruction.op {
             Op::RuntimeCall(call) => self.call_runtime(call, pointers, instruction.operands.len(), scratch),
-            Op::Effect { effect, .. } => self.effect(effect, pointers),
+            Op::Effect { effect, .. } => self.effect(CallOut { effect: effect.clone(), source: instruction.location.source.clone() }, pointers),
             op => unreachable!("{} does not call out", op.name()),
         }
     }
@@ -106,11 +106,6 @@ impl Driver<'_, '_> {
         }
     }
 
-    pub fn stop_on_failure(&mut self, status: Option<Word>) {
-        let status = status.expect("the signature has a status");
-        self.e.return_if(status, status);
-    }
-
     pub fn call(&mut self, frame: &Frame, instruction: &Instruction, callee: &Arc<Plan>, arena: Address) {
         let key = Arc::as_ptr(callee);
         if !self.assembly.callees.contains_key(&key) {
@@ -122,8 +117,12 @@ impl Driver<'_, '_> {
         let results = self.e.add_constant(self.table, 8 * instruction.operands.len() as i64);
         let arguments =
             [self.table, results, self.e.address_word(arena), self.context.expect("a tile calls only kernels")];
-        let status = self.e.call(self.assembly.callees[&key], driver::SIGNATURE, &arguments);
-        self.stop_on_failure(status);
+        let status = self.e.call(self.assembly.callees[&key], driver::SIGNATURE, &arguments).expect("the signature has a status");
+        if self.assembly.functions.calls_out.is_empty() {
+            self.e.return_if(status, status);
+        } else {
+            self.stop_on_failed_call(status, |e| e.load_word(ElementType::U32, arena, Access::Ordered));
+        }
     }
 
     fn call_runtime(&mut self, call: &RuntimeCall, mut words: Vec<Word>, operands: usize, scratch: Address) {

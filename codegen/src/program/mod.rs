@@ -15,6 +15,7 @@ use std::fmt::Write;
 
 use hlolift_frontend::{Literal, Op};
 use hlolift_passes::plan::{Kernel, Plan};
+pub use effects::CallOut;
 pub use report::{Launch, Site};
 use rustc_hash::FxHashMap;
 pub use sites::Probe;
@@ -54,6 +55,7 @@ pub struct Functions {
     pub external: Option<ExternalWeights>,
     /// In the order of the code.
     pub sites: Vec<Launch>,
+    pub calls_out: Vec<CallOut>,
     pub listings: Listings,
 }
 

@@ -220,7 +220,7 @@ impl Scheduler<'_> {
         let (fields, &[groups, steps]) = (quantised.fields, &self.shape.depth[..]) else {
             unreachable!("the graph is valid")
         };
-        let sums_in_halves = fields.k_group == 4 && !self.machine.dot_bytes();
+        let sums_in_halves = fields.k_group == 4 && self.machine.dot_bytes().is_none();
         let in_floats = |is_float: bool, each: Loop| {
             let nest = Nest { loops: vec![each] };
             if is_float { nest.summed_in_blocks(LONGEST_RUN) } else { nest }.loops.remove(0)

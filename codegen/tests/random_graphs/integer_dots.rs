@@ -61,6 +61,18 @@ fn they_agree_with_the_evaluator() {
 }
 
 #[test]
+fn arm_multiplies_bytes_by_element() {
+    let dot = "a = u8[30,50] parameter(0)  b = u8[50,70] parameter(1)
+               ROOT c = s32[30,70] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    let is_sdot = |word: &[u8; 4]| u32::from_le_bytes(*word) & 0xffc0_f400 == 0x4f80_e000;
+    for (cpu, has_it) in [("neoverse-n1", true), ("cortex-a72", false)] {
+        let target = Target::new(Some("aarch64-unknown-linux-gnu"), Some(cpu), None).unwrap();
+        let functions = compiled(&mut module(dot), &target, false).program.functions;
+        assert_eq!(functions.iter().any(|each| each.code.bytes().as_chunks().0.iter().any(is_sdot)), has_it, "{cpu}");
+    }
+}
+
+#[test]
 fn each_target_takes_its_own_instruction() {
     let dot = "a = s8[30,50] parameter(0)  b = s8[50,70] parameter(1)
                ROOT c = s32[30,70] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}";

@@ -1,10 +1,12 @@
 //! Compiled random graphs against the evaluator, at each vector width that this machine has, and each pass alone.
 //!
-//! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones.
+//! `HLOLIFT_SEEDS=1000..2000` runs other seeds than the usual ones. `HLOLIFT_ARM_CPU=neoverse-n1` runs code for that CPU
+//! under `qemu-aarch64`, linked by `aarch64-linux-gnu-gcc`, in place of this machine's.
 
 mod attention;
 mod batched;
 mod chosen;
+mod emulated;
 mod generator;
 mod integer_dots;
 mod loops;
@@ -35,9 +37,10 @@ type Source = (fn(&mut Rng) -> Body, fn(&mut Rng, ArrayType) -> Literal);
 
 fn module_of(entry: Body, mut donation: impl FnMut() -> Donation) -> Module {
     let parameter =
-        |(number, ty)| Parameter { size_of: None, is_hoisted: false, number, name: None, ty, donation: donation() };
+        |(number, ty)| Parameter { size_of: None, is_hoisted: false, initial: None, number, name: None, ty, donation: donation() };
     Module {
         result_sizes: vec![None; entry.results().len()],
+        result_names: vec![None; entry.results().len()],
         name: "random".into(),
         results: entry.types(entry.results()),
         parameters: entry.types(entry.parameters()).into_iter().enumerate().map(parameter).collect(),
@@ -107,6 +110,9 @@ fn listing(Compilation { program, .. }: &Compilation) -> String {
 fn run(module: &Module, target: &Target, unoptimised: bool, arguments: &[Literal], pool: &ThreadPool) -> Vec<Literal> {
     let mut module = module.clone();
     let compilation = compiled(&mut module, target, unoptimised);
+    if !target.is_host() {
+        return emulated::run(&module, &compilation.program, arguments);
+    }
     let mut arena = buffer(compilation.program.arena_bytes);
     let mut results: Vec<Vec<Line>> = module.results.iter().map(|ty| buffer(ty.bytes())).collect();
     let outputs: Vec<*mut u8> = results.iter_mut().map(|result| result.as_mut_ptr().cast()).collect();
@@ -156,6 +162,9 @@ fn runnable(cpu: &str, bits: Option<u32>) -> Option<Target> {
 
 /// This machine, at each vector width that it has.
 fn targets() -> Vec<Target> {
+    if let Ok(cpu) = std::env::var("HLOLIFT_ARM_CPU") {
+        return vec![Target::new(Some("aarch64-unknown-linux-gnu"), Some(&cpu), None).expect("it is a CPU")];
+    }
     let native = Target::native().expect("this machine is supported");
     let (widths, missing): (Vec<u32>, Vec<u32>) =
         [0, 128, 256, 512].iter().partition(|&&bits| bits <= native.vector_bits());

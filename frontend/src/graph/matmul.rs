@@ -106,7 +106,7 @@ impl Matmul {
         let has_instruction = match (self.rhs.k_group(), &group[..], lhs.element, rhs.element) {
             (1, ..) => true,
             (k_group, group, ..) if self.rhs.quantised().is_some() => group == [k_group],
-            (2, [2], S16, S16 | S8 | U8) | (4, [4], U8, S8) | (4, [4], S8, U8) => self.element == S32,
+            (2, [2], S16, S16 | S8 | U8) | (4, [4], U8, S8) | (4, [4], S8, S8 | U8) => self.element == S32,
             _ => false,
         };
         require!(has_instruction, "no instruction sums groups of {lhs} and {rhs}");

@@ -1,6 +1,6 @@
 //! A whole program: its entry function, and what its caller sees of it.
 
-use super::{ArrayType, Body, Devices};
+use super::{ArrayType, Body, Devices, Literal};
 
 #[derive(Clone, Debug)]
 pub struct Module {
@@ -12,6 +12,8 @@ pub struct Module {
     pub results: Vec<ArrayType>,
     /// For each result that holds the size of a bounded dimension of the array before it, that dimension.
     pub result_sizes: Vec<Option<usize>>,
+    /// For each result, the exporter's name for it, such as `result.qpos`. A size has that of its array.
+    pub result_names: Vec<Option<String>>,
     /// Which of the text's own arguments, and which of its results, are tokens. The function has none.
     pub token_arguments: Vec<usize>,
     pub token_results: Vec<usize>,
@@ -26,6 +28,11 @@ pub struct Module {
 impl Module {
     /// The `frontend_attributes` of the seed in printed text.
     pub(crate) const SEED_MARK: &str = "{hlolift_seed=\"true\"}";
+
+    /// The key of a result's name among the module's `frontend_attributes` in printed text.
+    pub(crate) fn name_key(result: usize) -> String {
+        format!("hlolift_result_{result}")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +47,8 @@ pub struct Parameter {
     pub size_of: Option<usize>,
     /// Whether it is no argument of the exported function, but a constant that JAX has hoisted out of it.
     pub is_hoisted: bool,
+    /// What it holds before the first step, if it is state and that is not zero.
+    pub initial: Option<Literal>,
 }
 
 /// Whether the caller may pass one buffer for a parameter and a result.

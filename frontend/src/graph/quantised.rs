@@ -19,6 +19,8 @@ pub struct Quantised {
     pub fields: Fields,
     /// With a `k_group`, there is none: the codes are the weights, less the least that they can be.
     pub decoding: Option<Decoding>,
+    /// Whether such codes of 8 bits are 128 less again, and signed.
+    pub has_signed_bytes: bool,
     pub has_row_scale: bool,
     pub has_column_scale: bool,
 }
@@ -137,7 +139,8 @@ impl Quantised {
         let with_columns = |rank: usize| (0..=group).chain([rank - 1]).collect::<Dims>();
         let with_rows: Dims = (0..group).chain(group + 1..=group + rows.len()).chain([group]).collect();
 
-        let mut weights = in_rows(self.fields.unpack(x.codes, terms)).convert(S32);
+        let codes = in_rows(self.fields.unpack(x.codes, terms));
+        let mut weights = if self.has_signed_bytes { codes.bitcast(S8) } else { codes }.convert(S32);
         if let Some(Decoding { code, weight }) = &self.decoding {
             let (shape, spare) = (weights.shape(), 32 - self.fields.bits as i64);
             let value = match code {

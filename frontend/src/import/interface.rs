@@ -1,4 +1,4 @@
-//! The entry function and what its caller sees: the parameters' shapes, names and donations.
+//! The entry function and what its caller sees: the parameters' shapes, names and donations, and the results' names.
 
 use rustc_hash::FxHashMap;
 
@@ -60,6 +60,7 @@ impl<'t> Importer<'t> {
                     donation: Donation::None,
                     size_of: leaf.size_of,
                     is_hoisted,
+                    initial: None,
                 });
             }
         }
@@ -79,16 +80,25 @@ impl<'t> Importer<'t> {
                 donation: Donation::None,
                 size_of: None,
                 is_hoisted: false,
+ initial: None,
             });
         }
         let mut scope = Scope::new(self, &frame);
         let run = || scope.run(&function.body, &terms, &function.result_types);
         let returned = self.entering(self.program.entry, function.name, run)?;
-        let (mut leaves, mut token_results) = (Vec::new(), Vec::new());
+        let (mut leaves, mut token_results, mut result_names) = (Vec::new(), Vec::new(), Vec::new());
         for (position, name) in function.body.returned.iter().enumerate() {
             let declared = &scope.named(name)?.declared;
             leaves.extend_from_slice(&declared.leaves);
+            let own = self.result_name(function, position).filter(|_| matches!(declared.tree, Type::Array(_)));
+            result_names.resize(leaves.len(), own);
             token_results.extend(matches!(declared.tree, Type::Token).then_some(position));
+        }
+        if let Some(Ok(printed)) = find(&self.program.attributes, "frontend_attributes").map(fields) {
+            let printed: FxHashMap<_, _> = printed.iter().map(|field| (field.name, field.value)).collect();
+            for (position, name) in result_names.iter_mut().enumerate() {
+                *name = printed.get(&*Module::name_key(position)).map(|text| self.string(text)).or(name.take());
+            }
         }
         let returned = self.results_over_devices(function, returned, &leaves)?;
         let results: Vec<_> = returned.iter().map(|term| term.ty()).collect();
@@ -120,12 +130,24 @@ impl<'t> Importer<'t> {
             parameters,
             results,
             result_sizes: leaves.iter().map(|leaf| leaf.size_of).collect(),
+            result_names,
             token_arguments: (0..declared.len()).filter(|&i| matches!(declared[i].tree, Type::Token)).collect(),
             token_results,
             devices: self.grid.devices(),
             ignored_devices: self.grid.ignored,
             is_seeded: self.draws_random_numbers || arguments.last().is_some_and(random::is_printed_seed),
         })
+    }
+
+    fn string(&self, quoted: &'t str) -> String {
+        attribute::unescaped(attribute::unquoted(quoted), self.program.language)
+    }
+
+    /// The path that JAX gives a result, or the key that a SavedModel does.
+    fn result_name(&self, function: &Function<'t>, position: usize) -> Option<String> {
+        let attributes = function.result_attributes.get(position)?;
+        let saved = || items(find(attributes, "tf_saved_model.index_path")?).ok()?.pop();
+        Some(self.string(find(attributes, "jax.result_info").or_else(saved)?)).filter(|name| !name.is_empty())
     }
 
     /// Each argument's name from its location, or else as the text refers to it, where that is unique.

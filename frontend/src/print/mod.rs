@@ -50,6 +50,9 @@ pub fn print(module: &Module) -> String {
         }
     }
     printer.text.extend(module.devices.as_ref().map(|devices| format!(", num_partitions={}", devices.count)));
+    let named = module.result_names.iter().enumerate().filter_map(|(result, name)| Some((result, name.as_ref()?)));
+    let named = joined(named.map(|(result, name)| format!("{}={}", Module::name_key(result), quoted(name))), ",");
+    printer.text.extend((!named.is_empty()).then(|| format!(", frontend_attributes={{{named}}}")));
     printer.text += "\n";
     let mut seen = FxHashSet::default();
     let names = module.parameters.iter().map(|parameter| parameter.name.as_deref().filter(|name| seen.insert(*name)));

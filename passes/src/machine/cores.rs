@@ -62,6 +62,14 @@ static CORES: &[Core] = &[
     Core { non_temporal: NonTemporal::OneArray, ..core(&["znver3"], [32, 512, 32]) },
     Core { non_temporal: NonTemporal::Always, ..core(&["znver4"], [32, 1024, 32]) },
     Core { non_temporal: NonTemporal::Always, ..core(&["znver5"], [48, 1024, 32]) },
+    // These two take two cycles over a multiply-add of 128 bits on each of two pipes, and their L2 is the last level.
+    Core { fma_ports: 1, fma_latency: 8, ..core(&["cortex-a53"], [32, 512, 1]) },
+    Core { fma_ports: 1, fma_latency: 7, ..core(&["cortex-a72"], [32, 1024, 1]) },
+    core(&["cortex-a76"], [64, 512, 2]),
+    core(&["neoverse-n1"], [64, 1024, 32]),
+    Core { fma_ports: 4, ..core(&["neoverse-v1"], [64, 1024, 32]) },
+    // Four cores share an L2 of 12 MiB.
+    Core { fma_ports: 4, ..core(&["apple-m1"], [128, 3072, 12]) },
 ];
 
 impl Core {
@@ -95,6 +103,18 @@ impl Core {
     /// This machine's.
     #[cfg(not(target_arch = "x86_64"))]
     pub fn host() -> &'static Self {
-        Self::named("generic")
+        let text = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1");
+        let id = text.ok().and_then(|text| u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()).unwrap_or(0);
+        // The maker and the part, as in Linux's `asm/cputype.h`.
+        Self::named(match (id >> 24 & 0xFF, id >> 4 & 0xFFF) {
+            _ if cfg!(target_vendor = "apple") => "apple-m1",
+            (0x61, _) => "apple-m1",
+            (0x41, 0xD03) => "cortex-a53",
+            (0x41, 0xD08) => "cortex-a72",
+            (0x41, 0xD0B) => "cortex-a76",
+            (0x41, 0xD0C) => "neoverse-n1",
+            (0x41, 0xD40 | 0xD4F) => "neoverse-v1",
+            _ => "generic",
+        })
     }
 }

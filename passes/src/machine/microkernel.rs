@@ -41,7 +41,8 @@ impl Machine {
     /// The tile for quantised weights. Its width is the same for any number of rows, so that all can share the packed
     /// codes. Integers take a register more for their products.
     pub fn quantised_tile(self, k_group: usize, rows: usize, columns: usize) -> RegisterTile {
-        let tile = self.tile_of_width(ElementType::F32, columns.min(2 * self.lanes(ElementType::F32)), MOST_ROWS);
+        let widest = self.lanes(ElementType::F32) * if self.fma_by_lane() { 4 } else { 2 };
+        let tile = self.tile_of_width(ElementType::F32, columns.min(widest), MOST_ROWS);
         let spare = usize::from(k_group > 1 && tile.mr < MOST_ROWS);
         RegisterTile { mr: rows.min(tile.mr - spare), ..tile }
     }

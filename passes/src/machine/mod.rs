@@ -35,6 +35,15 @@ pub struct InstructionSet {
     /// VNNI in the encoding of AVX, and in that of AVX-512.
     pub has_avx_vnni: bool,
     pub has_avx512_vnni: bool,
+    /// Arm's `sdot`.
+    pub has_dotprod: bool,
+}
+
+/// The bytes that a dot-product instruction multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DotBytes {
+    UnsignedBySigned,
+    Signed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +57,7 @@ pub struct Machine {
 impl Default for Machine {
     /// `x86-64-v3`.
     fn default() -> Self {
-        let isa = InstructionSet { family: Family::X86, has_fma: true, has_avx_vnni: false, has_avx512_vnni: false };
+        let isa = InstructionSet { family: Family::X86, has_fma: true, has_avx_vnni: false, has_avx512_vnni: false, has_dotprod: false };
         Self { isa, vector_bits: 256, core: Core::named("x86-64-v3") }
     }
 }
@@ -74,9 +83,18 @@ impl Machine {
         if self.isa.family == Family::X86 && self.vector_bits < 512 { 16 } else { 32 }
     }
 
-    /// Whether kernels go through the wide back end. Cranelift's own has none of the next five.
+    /// Whether kernels go through the wide back end.
     fn is_wide(self) -> bool {
         self.vector_bits > 128
+    }
+
+    fn has_neon(self) -> bool {
+        self.has_vectors() && self.isa.family == Family::Arm
+    }
+
+    /// Whether a multiply-add takes one factor from a lane, so that a matmul spreads nothing.
+    pub fn fma_by_lane(self) -> bool {
+        self.has_neon()
     }
 
     pub fn has_gather(self) -> bool {
@@ -84,7 +102,7 @@ impl Machine {
     }
 
     pub fn has_prefetch(self) -> bool {
-        self.is_wide()
+        self.is_wide() || self.has_neon()
     }
 
     pub fn has_non_temporal_stores(self) -> bool {
@@ -96,9 +114,11 @@ impl Machine {
         self.is_wide()
     }
 
-    /// Whether one instruction adds the products of four u8 and four s8 to each lane.
-    pub fn dot_bytes(self) -> bool {
-        self.is_wide() && self.isa.has_avx512_vnni || self.vector_bits == 256 && self.isa.has_avx_vnni
+    /// The instruction that adds the products of four pairs of bytes to each lane, if there is one.
+    pub fn dot_bytes(self) -> Option<DotBytes> {
+        let has_vnni = self.is_wide() && self.isa.has_avx512_vnni || self.vector_bits == 256 && self.isa.has_avx_vnni;
+        let has_sdot = self.has_neon() && self.isa.has_dotprod;
+        has_vnni.then_some(DotBytes::UnsignedBySigned).or(has_sdot.then_some(DotBytes::Signed))
     }
 
     /// The machine for lanes of 8 or 16 bits, if it has any. The wide back end has them at 256 bits only.

@@ -196,7 +196,7 @@ impl<'b> Product<'b> {
         };
         let stores = if stores_in_order { 0.0 } else { 1.5 * (rows * columns) as f64 };
         let sums = self.machine.tile_cycles(self.element, self.best_tile(), rows, columns) * depth as f64;
-        let Some(left_type) = self.grouped_type() else { return sums + packing + stores };
+        let Some([left_type, _]) = self.grouped_types() else { return sums + packing + stores };
         let lies_in_rows = self.lhs.is_constant() || self.lhs.has_windows() || self.lhs.ends_in(&self.lhs.contracting);
         let turning = if lies_in_rows { 0.0 } else { 0.4 * (rows * depth) as f64 };
         sums * left_type.bytes() as f64 / 4.0 + packing + stores + turning
@@ -224,12 +224,11 @@ impl<'b> Product<'b> {
         }
     }
 
-    /// The type of the left operand, if narrow integers are to be summed in groups.
-    fn grouped_type(&self) -> Option<ElementType> {
+    /// The types of the operands, if narrow integers are to be summed in groups.
+    fn grouped_types(&self) -> Option<[ElementType; 2]> {
         let (Extents { rows, columns, depth }, run) = (self.extents(), *self.lhs.sizes(&self.lhs.contracting).last()?);
         let pays = !is_small(rows * depth) && (self.rhs.is_constant() || rows >= integers::FEWEST_ROWS);
-        let types = [&self.lhs, &self.rhs].map(|factor| factor.stored.element());
-        integers::left_type(self.machine, types, run, columns).filter(|_| pays && self.element == ElementType::S32)
+        integers::operand_types(self.machine, [&self.lhs, &self.rhs], run, columns).filter(|_| pays && self.element == ElementType::S32)
     }
 
     /// The longest sum of products of these bytes that f32 always holds exactly. Its multiply-add is the faster.
@@ -260,9 +259,9 @@ impl<'b> Product<'b> {
 
     /// The matmul with vectors along its columns, and the sum of its parts under split-K.
     fn along_columns(&self) -> Term<'b> {
-        if let Some(left_type) = self.grouped_type() {
+        if let Some(types) = self.grouped_types() {
             let tile = self.tile(Some(self.best_tile().nr));
-            return integers::grouped(&self.lhs, &self.rhs, left_type, tile).reshape(&self.shape());
+            return integers::grouped(&self.lhs, &self.rhs, types, tile).reshape(&self.shape());
         }
         let (sizes, depth) = (self.lhs.sizes(&self.lhs.contracting), self.extents().depth);
         let outer = sizes.iter().position(|&size| size > 1).unwrap_or(0);

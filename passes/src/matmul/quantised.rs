@@ -17,7 +17,7 @@ use super::packing::{Encoding, PackedWeights, Packing, stored};
 use crate::dce::dce;
 use crate::formula::{Formula, NodeId};
 use crate::loops::{sink_constants, unchanged};
-use crate::machine::{Machine, PANEL_SCRATCH};
+use crate::machine::{DotBytes, Machine, PANEL_SCRATCH};
 use crate::retype::has_element;
 use crate::rewrite::{Usage, for_each_function, map_functions, one, rebuild};
 use crate::shapes::{cut, divisor_up_to, gcd, rounded_up};
@@ -187,10 +187,12 @@ impl Planner<'_> {
         let is_code = codes.formula.unconverted(codes.formula.root()) <= codes.value
             && codes.parameters(codes.formula.root()).is_empty()
             && !matches!(codes.code, Code::Book(_));
-        let takes_bytes = self.machine.dot_bytes() || codes.bits <= 4;
+        // Where there are pairs, there is a way to multiply bytes that are small.
+        let takes_bytes = self.machine.dot_bytes().is_some() || self.machine.dot_pairs() && codes.bits <= 4;
         match self.machine.dot_pairs() {
             _ if !is_code => None,
-            true => Some(if range.fits(true, 8) && takes_bytes { 4 } else { 2 }),
+            _ if range.fits(true, 8) && takes_bytes => Some(4),
+            true => Some(2),
             false => (product.element == F32 && terms << (8 + codes.bits) <= 1 << f32::MANTISSA_DIGITS).then_some(1),
         }
     }
@@ -247,7 +249,9 @@ impl Planner<'_> {
         let row_scale = product.row_scale.map(|x| repeated(stored(x), 2));
 
         let left = lhs.term().reshape(&[batch, rows, groups, terms]);
-        let least = if k_group > 1 && codes.code == Code::Signed { -1i64 << (codes.bits - 1) } else { 0 };
+        let has_signed_bytes = (k_group, codes.bits, self.machine.dot_bytes()) == (4, 8, Some(DotBytes::Signed));
+        let lowest = if k_group > 1 && codes.code == Code::Signed { -1i64 << (codes.bits - 1) } else { 0 };
+        let least = lowest + if has_signed_bytes { 128 } else { 0 };
         let encoding = Encoding { fields, offset: codes.offset.wrapping_sub(least as u8), least: codes.least };
         let words = codes.bytes.reshape(&[batch, groups, terms, columns]);
         let mut operands =
@@ -272,7 +276,7 @@ impl Planner<'_> {
         let operands: Terms = operands.into_iter().map(shared_out).collect();
         let decoding = (k_group == 1).then(|| codes.decoding(weight));
         let (has_row_scale, has_column_scale) = (row_scale.is_some(), column_scale.is_some());
-        let rhs = Format::Quantised(Quantised { columns, fields, decoding, has_row_scale, has_column_scale });
+        let rhs = Format::Quantised(Quantised { columns, fields, decoding, has_signed_bytes, has_row_scale, has_column_scale });
         let side = DotSide { batch: (0..2).collect(), contracting: (3..operands[0].rank()).collect() };
         let matmul = Matmul { lhs: side, rhs, element: *element, tile, split_k: parts };
         let result = left.builder.apply(Op::Matmul(Arc::new(matmul)), &operands);

@@ -10,7 +10,7 @@ use super::frame::Frame;
 use super::layout::{self, Exit, Fragment};
 use super::machine::{Arg, Base, GENERAL, Instruction, Kernel, Purpose, VECTOR, View};
 use super::table;
-use crate::code::{MachineCode, Unwind};
+use crate::code::{MachineCode, Prologue, Unwind};
 
 fn placed(place: Allocation, view: View) -> Operand {
     match place.as_stack() {
@@ -26,11 +26,11 @@ fn number(place: Allocation) -> u8 {
 pub fn encode(kernel: &Kernel, Allocated { function, output }: &Allocated) -> Result<MachineCode, String> {
     let frame = Frame::new(kernel, output);
     let mut fragments = Vec::new();
-    let mut rules = Vec::new();
+    let mut prologue = Prologue::default();
     for (index, block) in kernel.blocks.iter().enumerate() {
         let mut code = Fragment::new(block.cold);
         if index == 0 {
-            rules = frame.enter(&mut code.text)?;
+            prologue = frame.enter(&mut code.text)?;
         }
         for step in output.block_insts_and_edits(function, Block::new(index)) {
             let inst = match step {
@@ -54,7 +54,7 @@ pub fn encode(kernel: &Kernel, Allocated { function, output }: &Allocated) -> Re
         fragments.push(code);
     }
     let (bytes, instruction_bytes) = layout::join(fragments, kernel)?;
-    let (unwind, frame_bytes) = (Unwind::Rules(rules), frame.most_bytes());
+    let (unwind, frame_bytes) = (Unwind::X86(prologue), frame.most_bytes());
     Ok(MachineCode { bytes, instruction_bytes, alignment: 64, relocations: Vec::new(), unwind, frame_bytes })
 }
 

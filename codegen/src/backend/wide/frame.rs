@@ -1,16 +1,15 @@
 //! The stack frame, in the System V or the Windows calling convention.
 //!
-//! From the top: the return address, the frame pointer, the saved general registers, padding to 64 bytes, the saved vector
-//! registers, the stack slots, and the spills at the stack pointer.
+//! From the top: the return address, the frame pointer, the saved general registers, the saved vector registers, padding
+//! to 64 bytes, the stack slots, and the spills at the stack pointer.
 
-use cranelift_codegen::gimli::write::CallFrameInstruction;
-use cranelift_codegen::gimli::{self, X86_64};
 use iced_x86::Code;
 use regalloc2::{Edit, Output, PReg};
 
 use super::assemble::Operand::{self, Immediate};
 use super::assemble::{Assembler, RBP, RSP};
 use super::machine::{GENERAL, Kernel, VECTOR, View};
+use crate::code::{Prologue, Save};
 
 const PAGE: i32 = 4096;
 const STACK_POINTER: Operand = Operand::Register(RSP, View::Qword);
@@ -31,9 +30,9 @@ pub fn is_callee_saved(register: PReg, windows: bool) -> bool {
 pub struct Frame {
     saved_general: Vec<PReg>,
     saved_vectors: Vec<PReg>,
-    /// Offsets from the stack pointer.
+    /// An offset from the stack pointer.
     pub slots: i32,
-    vectors: i32,
+    /// Those of the slots and the spills.
     bytes: i32,
 }
 
@@ -47,37 +46,39 @@ impl Frame {
         let (saved_general, saved_vectors): (Vec<_>, Vec<_>) =
             saved.into_iter().partition(|register| register.class() == GENERAL);
         let slots = (output.num_spillslots * 8).next_multiple_of(64) as i32;
-        let vectors = slots + kernel.slot_bytes as i32;
-        Frame { bytes: vectors + saved_vectors.len() as i32 * 16, saved_general, saved_vectors, slots, vectors }
+        Frame { bytes: slots + kernel.slot_bytes as i32, saved_general, saved_vectors, slots }
     }
 
     /// The most stack that it takes below the frame pointer.
     pub fn most_bytes(&self) -> usize {
-        8 * self.saved_general.len() + self.bytes as usize + 64
+        8 * self.saved_general.len() + 16 * self.saved_vectors.len() + self.bytes as usize + 8 + 64
     }
 
-    fn vector_places(&self) -> impl Iterator<Item = (Operand, Operand)> {
-        let places = (self.vectors..).step_by(16).map(|offset| Operand::at(RSP, offset));
-        self.saved_vectors.iter().map(|&saved| register(saved, View::Xmm)).zip(places)
+    /// Each saved vector register, and how far below the frame pointer it is kept.
+    fn vector_places(&self) -> impl Iterator<Item = (PReg, i32)> {
+        let first = (8 * self.saved_general.len()).next_multiple_of(16) as i32 + 16;
+        self.saved_vectors.iter().copied().zip((first..).step_by(16))
     }
 
-    /// Writes the prologue at the function's start, and returns the rules for unwinding through the function.
-    pub fn enter(&self, code: &mut Assembler) -> Result<Vec<(u32, CallFrameInstruction)>, String> {
+    /// Writes the prologue at the function's start.
+    pub fn enter(&self, code: &mut Assembler) -> Result<Prologue, String> {
         code.push(Code::Push_r64, &[FRAME_POINTER])?;
-        let mut rules = vec![
-            (code.bytes.len() as u32, CallFrameInstruction::CfaOffset(16)),
-            (code.bytes.len() as u32, CallFrameInstruction::Offset(X86_64::RBP, -16)),
-        ];
+        let pushed = code.bytes.len() as u32;
         code.push(Code::Mov_rm64_r64, &[FRAME_POINTER, STACK_POINTER])?;
-        rules.push((code.bytes.len() as u32, CallFrameInstruction::CfaRegister(X86_64::RBP)));
-        for (index, &saved) in self.saved_general.iter().enumerate() {
+        let mut prologue = Prologue { pushed, framed: code.bytes.len() as u32, saves: Vec::new() };
+        for (&saved, depth) in self.saved_general.iter().zip((8..).step_by(8)) {
             code.push(Code::Push_r64, &[register(saved, View::Qword)])?;
-            // DWARF numbers `rbx` and `r8` to `r15` as the hardware does; only Windows saves others, and it has no DWARF.
-            let rule = CallFrameInstruction::Offset(gimli::Register(saved.hw_enc() as u16), -24 - 8 * index as i32);
-            rules.push((code.bytes.len() as u32, rule));
+            prologue.saves.push(Save { offset: code.bytes.len() as u32, register: saved, depth });
+        }
+        if let Some((_, depth)) = self.vector_places().last() {
+            code.push(Code::Lea_r64_m, &[STACK_POINTER, Operand::at(RBP, -depth)])?;
+        }
+        for (saved, depth) in self.vector_places() {
+            code.push(Code::VEX_Vmovups_xmmm128_xmm, &[Operand::at(RBP, -depth), register(saved, View::Xmm)])?;
+            prologue.saves.push(Save { offset: code.bytes.len() as u32, register: saved, depth: depth as u32 });
         }
         if self.bytes == 0 {
-            return Ok(rules);
+            return Ok(prologue);
         }
         // Touch each page in turn, so that a guard page is never stepped over. The alignment may take 56 bytes more.
         let (reserved, counter) = (self.bytes + 64, Operand::Register(0, View::Dword));
@@ -91,19 +92,16 @@ impl Frame {
         }
         code.push(Code::Sub_rm64_imm32, &[STACK_POINTER, Immediate((reserved % PAGE - 64).into())])?;
         code.push(Code::And_rm64_imm8, &[STACK_POINTER, Immediate(-64)])?;
-        for (saved, place) in self.vector_places() {
-            code.push(Code::VEX_Vmovups_xmmm128_xmm, &[place, saved])?;
-        }
-        Ok(rules)
+        Ok(prologue)
     }
 
     pub fn leave(&self, code: &mut Assembler) -> Result<(), String> {
-        for (saved, place) in self.vector_places() {
-            code.push(Code::VEX_Vmovups_xmm_xmmm128, &[saved, place])?;
+        for (saved, depth) in self.vector_places() {
+            code.push(Code::VEX_Vmovups_xmm_xmmm128, &[register(saved, View::Xmm), Operand::at(RBP, -depth)])?;
         }
         // Legacy SSE instructions in the caller would stall on the upper halves.
         code.push(Code::VEX_Vzeroupper, &[])?;
-        if self.bytes > 0 {
+        if self.bytes > 0 || !self.saved_vectors.is_empty() {
             let pushed = Operand::at(RBP, -8 * self.saved_general.len() as i32);
             code.push(Code::Lea_r64_m, &[STACK_POINTER, pushed])?;
         }

@@ -122,6 +122,7 @@ impl Selector<'_> {
             Intrinsic::ShiftLeft => self.binary(table::SHIFT_LEFT, ty, a, b),
             Intrinsic::ShiftRightLogical => self.binary(table::SHIFT_RIGHT_LOGICAL, ty, a, b),
             Intrinsic::ShiftRightArithmetic => self.binary(table::SHIFT_RIGHT_ARITHMETIC, ty, a, b),
+            Intrinsic::AddSignedByteProducts => return None,
             Intrinsic::Scale => self.binary(table::SCALE, ty, a, b),
             Intrinsic::Lesser => self.binary(table::LESSER, ty, a, b),
             Intrinsic::Greater => self.binary(table::GREATER, ty, a, b),

@@ -1,10 +1,13 @@
 //! The header for C99 and C++.
 
+mod structs;
+
 use std::fmt::Write;
 
-use hlolift_runtime::status::{self, NO_HANDLER, NO_WEIGHTS, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS, WRONG_WEIGHTS};
+use hlolift_runtime::status::{self, MISSING_ARRAY, NO_HANDLER, NO_WEIGHTS, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS, WRONG_WEIGHTS};
 
-use super::{parameter_words, sizes};
+use super::interface::{Interface, Side};
+use super::{parameter_words, sizes, words};
 use crate::compiled::Export;
 use crate::weights::HOISTED;
 use crate::{ArrayType, Compiled, ElementType, Shards, Signature};
@@ -78,10 +81,7 @@ fn function(name: &str, signature: &Signature) -> String {
     let (mut arrays, mut typed, mut arguments, mut results) =
         (String::new(), String::new(), String::new(), String::new());
     for (position, (parameter, word)) in signature.parameters.iter().zip(parameter_words(signature)).enumerate() {
-        let key = parameter
-            .name
-            .clone()
-            .unwrap_or_else(|| if parameter.is_seed { "seed".to_owned() } else { format!("arr_{}", parameter.number) });
+        let key = Side::Arguments.name(signature, position);
         describe(&mut arrays, &format!("{upper}_ARG{position}"), &key, &parameter.ty);
         arrays.extend(
             signature
@@ -104,8 +104,9 @@ fn function(name: &str, signature: &Signature) -> String {
         let _ = writeln!(typed, "    const {} *in_{word}, /* {ty}{hoisted} */", c_type(ty.element));
         let _ = write!(arguments, "in_{word}, ");
     }
+    let mut taken = std::collections::HashSet::new();
     for (position, ty) in signature.results.iter().enumerate() {
-        describe(&mut arrays, &format!("{upper}_RESULT{position}"), &format!("arr_{position}"), ty);
+        describe(&mut arrays, &format!("{upper}_RESULT{position}"), &Side::Results.name(signature, position), ty);
         arrays.extend(
             signature
                 .result_shards
@@ -116,8 +117,13 @@ fn function(name: &str, signature: &Signature) -> String {
             signature.result_sizes[position]
                 .map(|d| format!("#define {upper}_RESULT{position}_SIZE_OF_DIM {d} /* Of the array before it. */\n")),
         );
-        let _ = writeln!(typed, "    {} *out_{position}, /* {ty} */", c_type(ty.element));
-        let _ = write!(results, "out_{position}, ");
+        let steps = signature.result_names[position].as_deref().map(crate::paths::result_steps).unwrap_or_default();
+        let mut word = words(&steps.join("_")).to_ascii_lowercase();
+        while word.is_empty() || !taken.insert(word.clone()) {
+            word = words(&format!("{word} {position}"));
+        }
+        let _ = writeln!(typed, "    {} *out_{word}, /* {ty} */", c_type(ty.element));
+        let _ = write!(results, "out_{word}, ");
     }
     let context = match signature.devices {
         1 => "With a null context it runs on the calling thread.",
@@ -131,16 +137,16 @@ int32_t {name}(const void *const *args, void *const *results, void *arena, hloli
 /* The same call, with a parameter for each array. */
 static inline int32_t {name}_call(
 {typed}    void *{name}_arena, hlolift_context *{name}_context) {{
-    const void *const {name}_args[] = {{{arguments}NULL}};
-    void *const {name}_results[] = {{{results}NULL}};
-    return {name}({name}_args, {name}_results, {name}_arena, {name}_context);
+    const void *const {name}_in[] = {{{arguments}NULL}};
+    void *const {name}_out[] = {{{results}NULL}};
+    return {name}({name}_in, {name}_out, {name}_arena, {name}_context);
 }}
 "#
     )
 }
 
 /// The table of a program's sizes, and the functions that pick from it.
-fn picker(Export { name, signatures, symbols }: &Export) -> String {
+fn picker(Export { name, signatures, symbols, .. }: &Export) -> String {
     let (upper, axes, count) = (name.to_ascii_uppercase(), sizes::axes(signatures), signatures.len());
     let each_axis = |text: &dyn Fn(&str) -> String, separator| {
         axes.iter().map(|axis| text(&axis.word)).collect::<Vec<_>>().join(separator)
@@ -193,7 +199,7 @@ static const {name}_size {name}_sizes[{upper}_SIZE_COUNT] = {{
 
 /// What a program that calls out needs of its caller.
 fn calls_out(compiled: &Compiled) -> String {
-    let calls: String = compiled.calls_out().iter().map(|call| format!(" *   {call}\n")).collect();
+    let calls: String = compiled.calls_out().iter().map(|call| format!("    {},\n", c_string(call))).collect();
     if calls.is_empty() {
         return String::new();
     }
@@ -203,17 +209,35 @@ fn calls_out(compiled: &Compiled) -> String {
         )
     };
     let declarations: String = compiled.custom_calls().iter().map(declaration).collect();
-    format!("\n{}\n/* The model calls out:\n{calls} */\n{declarations}", include_str!("requests.h"))
+    let (name, count, (lowest, highest)) = (compiled.name(), compiled.calls_out.len(), status::OWN.into_inner());
+    format!(
+        r#"
+{}
+/* Where the model calls out. */
+static const char *const {name}_calls_out[{count}] = {{
+{calls}}};
+{declarations}
+/* Which of those stopped a call that has just returned this status, from its arena. NULL if it was none of them. */
+static inline const char *{name}_failed_call(int32_t status, const void *arena) {{
+    const unsigned char *bytes = (const unsigned char *)arena;
+    uint32_t number = 0;
+    if (status == HLOLIFT_OK || (status >= {lowest} && status <= {highest})) return NULL;
+    for (int i = 0; i < 4; i++) number |= (uint32_t)bytes[i] << 8 * i;
+    return number < {count} ? {name}_calls_out[number] : NULL;
+}}
+"#,
+        include_str!("requests.h")
+    )
 }
 
-/// The functions of one program's sizes.
-fn program(export: &Export) -> String {
+/// The functions of one program's sizes. `owner` is the first program with the same state.
+fn program(export: &Export, interface: &Interface, owner: &str) -> String {
     let (upper, Signature { parameters, results, .. }) = (export.name.to_ascii_uppercase(), &export.signatures[0]);
     let mut text =
         format!("\n#define {upper}_ARG_COUNT {}\n#define {upper}_RESULT_COUNT {}\n", parameters.len(), results.len());
     text.extend(export.symbols.iter().zip(export.signatures).map(|(symbol, signature)| function(symbol, signature)));
     text.extend((export.signatures.len() > 1).then(|| picker(export)));
-    text
+    text + &structs::declarations(export, interface, owner)
 }
 
 fn external_weights(compiled: &Compiled) -> String {
@@ -236,7 +260,9 @@ int32_t {name}_set_weights(const void *file, size_t bytes);
 pub(crate) fn c_header(compiled: &Compiled) -> String {
     let (name, signatures) = (compiled.name(), compiled.signatures());
     let (upper, arena_bytes) = (name.to_ascii_uppercase(), compiled.program.exported_arena_bytes());
-    let programs: String = compiled.exports(None).iter().map(program).collect();
+    let (exports, stack_bytes, shared) = (compiled.exports(None), compiled.stack_bytes(), include_str!("shared.h"));
+    let programs: String =
+        Interface::of_all(&exports).map(|(export, interface, owner)| program(export, &interface, &owner.name)).collect();
     let weights = external_weights(compiled);
     let devices = if signatures[0].devices > 1 { devices(&upper, signatures[0].devices) } else { String::new() };
     let calls_out = calls_out(compiled);
@@ -252,25 +278,20 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
 extern "C" {{
 #endif
 
-#ifndef HLOLIFT_CONTEXT_DECLARED
-#define HLOLIFT_CONTEXT_DECLARED
-#define HLOLIFT_OK 0
-
-/* A pool of threads, in the runtime. 0 threads means one for each core. */
-typedef struct hlolift_context hlolift_context;
-hlolift_context *hlolift_context_new(uint32_t threads);
-void hlolift_context_free(hlolift_context *context);
-#endif
-
+{shared}
 /* Any other status is that of a handler or a custom call. */
 #define HLOLIFT_NO_HANDLER ({NO_HANDLER}) /* The context has no handler for a request. */
 #define HLOLIFT_SIZE_OUT_OF_BOUNDS ({SIZE_OUT_OF_BOUNDS}) /* A bounded dimension's size is negative or too large. */
 #define HLOLIFT_OTHER_PLATFORM ({OTHER_PLATFORM}) /* The platform index selects a branch for a GPU or a TPU. */
+#define HLOLIFT_MISSING_ARRAY ({MISSING_ARRAY}) /* A pointer in a struct is null. Nothing has run. */
 {devices}{calls_out}
 /* The arena is scratch memory for one call at a time. It may hold garbage. */
 #define {upper}_ARENA_BYTES {arena_bytes}
 #define {upper}_ARENA_ALIGNMENT 64
 extern const size_t {name}_arena_bytes;
+
+/* The stack of a thread that calls the model or runs its tasks. Your own frames and handlers are extra. */
+#define {upper}_STACK_BYTES {stack_bytes}
 
 /* 1 if this CPU can run the function, and 0 if a call would crash. */
 int32_t {name}_cpu_supported(void);

@@ -1,14 +1,17 @@
 //! The safe Rust module around a compiled function, for `include!`.
 
+mod structs;
+
 use std::fmt::Write;
 use std::sync::Arc;
 
 use hlolift_frontend::{Effect, Recipient};
 
-use super::parameter_words;
+use super::interface::{Interface, Side};
 use super::sizes::{self, Axis};
 use crate::compiled::Export;
-use crate::{ArrayType, Compiled, ElementType, Signature};
+use crate::{Compiled, Signature, status};
+use structs::{Structs, type_name};
 
 /// What the module may use beside `core`.
 #[derive(Clone, Copy, Debug)]
@@ -20,55 +23,6 @@ pub(crate) struct RustFeatures {
 const KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern false \
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield";
-
-/// The type of an array that has these types in the sizes: nested arrays, but a slice for all dimensions up to the last
-/// that varies. Also the slice's length in each size. A type that Rust lacks is given as its bits, and a complex number
-/// as its two parts.
-fn rust_type(types: &[&ArrayType]) -> (String, Option<Vec<usize>>) {
-    let ty = types[0];
-    let element = match ty.element {
-        ElementType::Pred => "bool".to_owned(),
-        ElementType::F32 | ElementType::F64 => ty.element.name().to_owned(),
-        element if element.is_complex() => format!("[{}; 2]", element.real()),
-        element if element.is_signed() && element.is_core() => format!("i{}", element.bits()),
-        element => format!("u{}", 8 * element.bytes()),
-    };
-    let varying = (0..ty.rank()).rfind(|&d| types.iter().any(|other| other.shape[d] != ty.shape[d]));
-    let fixed = &ty.shape[varying.map_or(0, |d| d + 1)..];
-    let nested = fixed.iter().rev().fold(element, |inner, size| format!("[{inner}; {size}]"));
-    match varying {
-        Some(d) => (format!("[{nested}]"), Some(types.iter().map(|ty| ty.shape[..=d].iter().product()).collect())),
-        None => (nested, None),
-    }
-}
-
-/// The arguments or the results.
-#[derive(Default)]
-struct Arrays {
-    fields: String,
-    pointers: String,
-    /// Statements that refuse a slice whose length is not the size's.
-    checks: String,
-}
-
-impl Arrays {
-    fn add(&mut self, field: &str, is_result: bool, types: &[&ArrayType]) {
-        let (owner, borrow, pointer) = if is_result { ("results", "mut ", "mut") } else { ("arguments", "", "ref") };
-        let ((ty, lengths), mut listed) =
-            (rust_type(types), types.iter().map(|ty| format!("`{ty}`")).collect::<Vec<_>>());
-        listed.dedup();
-        let _ = writeln!(self.fields, "    /// {}\n    pub {field}: &'a {borrow}{ty},", listed.join(", "));
-        let _ = write!(self.pointers, "::core::ptr::from_{pointer}({owner}.{field}).cast(), ");
-        self.checks.extend(lengths.map(|lengths| {
-            format!("        if {owner}.{field}.len() != {lengths:?}[size.0] {{\n            return Err(Error::Length(\"{field}\"));\n        }}\n")
-        }));
-    }
-
-    /// The struct's name with this lifetime, unless it is empty.
-    fn type_name(&self, name: &str, lifetime: &str) -> String {
-        if self.fields.is_empty() { name.to_owned() } else { format!("{name}<{lifetime}>") }
-    }
-}
 
 /// The type that picks one of several sizes.
 fn size_type(signatures: &[Signature]) -> String {
@@ -109,26 +63,28 @@ impl Size {{
     )
 }
 
-/// `call` and its kin, which take the arrays as `parameters` declares them and pass them on as `passed` names them.
-fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &str) -> String {
-    let mut text = String::new();
-    let pool = (
-        "_on",
-        "on a pool of threads, with the same results",
-        "pool: &::hlolift_runtime::ThreadPool, ",
-        "pool.context()",
+/// `call` or `step`, and their kin. They take the arrays as `parameters` declares them, and pass them on to `enter_VERB` as
+/// `passed` names them.
+fn calls(features: RustFeatures, has_requests: bool, verb: &str, parameters: &str, passed: &str) -> String {
+    let (mut text, what) = (String::new(), if verb == "step" { "Updates the state in place" } else { "Runs the model" });
+    let alone = ("", "on this thread", "", "", "::core::ptr::null_mut::<u8>()");
+    let host = (
+        "_using",
+        "on the host's own threads, with the same results",
+        "threads: &dyn Threads, ",
+        "let host = Host::new(threads);\n        ",
+        "::core::ptr::from_ref(&host).cast_mut()",
     );
-    let places = [("", "on this thread", "", "::core::ptr::null_mut::<u8>()")]
-        .into_iter()
-        .chain(features.threads.then_some(pool));
-    for (suffix, place, pool, context) in places {
+    let pool =
+        ("_on", "on a pool of threads, with the same results", "pool: &::hlolift_runtime::ThreadPool, ", "", "pool.context()");
+    for (suffix, place, threads, start, context) in [alone, host].into_iter().chain(features.threads.then_some(pool)) {
         let _ = write!(
             text,
             r#"
-    /// Runs the model {place}. It never allocates.
-    pub fn call{suffix}(&mut self, {pool}{parameters}) -> ::core::result::Result<(), Error> {{
-        // SAFETY: the context is null, or that of a pool that is borrowed.
-        unsafe {{ self.enter({passed}, {context}.cast()) }}
+    /// {what} {place}. It never allocates.
+    pub fn {verb}{suffix}(&mut self, {threads}{parameters}) -> ::core::result::Result<(), Error> {{
+        {start}// SAFETY: the context is null, or that of threads that are borrowed.
+        unsafe {{ self.enter_{verb}({passed}, {context}.cast()) }}
     }}
 "#
         );
@@ -136,11 +92,11 @@ fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &
             let _ = write!(
                 text,
                 r#"
-    /// As `call{suffix}`, with a handler for the model's requests. It returns 0, or a status that stops the model.
-    pub fn call{suffix}_with(&mut self, {pool}handler: &mut dyn FnMut(::hlolift_runtime::Request<'_>) -> i32, {parameters}) -> ::core::result::Result<(), Error> {{
-        let handling = ::hlolift_runtime::Handling::new({context}.cast(), handler);
-        // SAFETY: the context lives through the call, as does any pool inside it.
-        unsafe {{ self.enter({passed}, handling.context().cast()) }}
+    /// As `{verb}{suffix}`, with a handler for the model's requests. It returns 0, or a status that stops the model.
+    pub fn {verb}{suffix}_with(&mut self, {threads}handler: &mut dyn FnMut(::hlolift_runtime::Request<'_>) -> i32, {parameters}) -> ::core::result::Result<(), Error> {{
+        {start}let handling = ::hlolift_runtime::Handling::new({context}.cast(), handler);
+        // SAFETY: the context lives through the call, as do any threads inside it.
+        unsafe {{ self.enter_{verb}({passed}, handling.context().cast()) }}
     }}
 "#
             );
@@ -150,7 +106,8 @@ fn calls(features: RustFeatures, has_requests: bool, parameters: &str, passed: &
 }
 
 /// A word as a field's or a module's name. No other word starts or ends with an underscore.
-fn identifier(mut word: String) -> String {
+fn identifier(word: &str) -> String {
+    let mut word = word.to_owned();
     if word.starts_with(|c: char| c.is_ascii_digit()) {
         word.insert(0, '_');
     } else if KEYWORDS.split_whitespace().any(|keyword| keyword == word) {
@@ -165,15 +122,15 @@ pub(crate) fn rust_module(compiled: &Compiled, prefix: &str, features: RustFeatu
     let is_request = |effect: &Arc<Effect>| !matches!(effect.recipient, Recipient::Function(_));
     let has_requests = crate::graph::effects(&compiled.graph.modules).iter().any(is_request);
     let mut text = shared(compiled, prefix, exports.iter().any(|export| export.signatures.len() > 1));
-    for export in &exports {
-        let items = program(export, features, has_requests);
+    for (export, interface, owner) in Interface::of_all(&exports) {
+        let items = program(export, &interface, owner, features, has_requests);
         if compiled.graph.programs.is_empty() {
             text += &items;
         } else {
-            let (name, module) = (&export.name, identifier(export.name.to_ascii_lowercase()));
+            let (name, module) = (&export.name, identifier(&export.name.to_ascii_lowercase()));
             let _ = write!(
                 text,
-                "\n/// The program `{name}`.\npub mod {module} {{\nuse super::{{Arena, Error, cpu_supported}};\n{items}}}\n"
+                "\n/// The program `{name}`.\npub mod {module} {{\nuse super::{{Arena, ArrayInfo, Error, Host, Threads, cpu_supported, failed_call}};\n{items}}}\n"
             );
         }
     }
@@ -218,9 +175,28 @@ fn shared(compiled: &Compiled, prefix: &str, has_sizes: bool) -> String {
     let length_message = if_sizes(
         "            Self::Length(name) => ::core::write!(f, \"the length of `{name}` is not the size's\"),\n",
     );
+    let (stack_bytes, host) = (compiled.stack_bytes(), include_str!("shared.rs.in"));
+    let calls: String = compiled.calls_out().iter().map(|call| format!("\"{}\", ", call.escape_default())).collect();
+    let (lowest, highest) = status::OWN.into_inner();
     format!(
         r#"// Written by hlolift.
 
+/// The stack of a thread that calls the model or runs its tasks. Your own frames and handlers are extra.
+#[allow(dead_code)]
+pub const STACK_BYTES: usize = {stack_bytes};
+
+/// Where the model calls out.
+pub const CALLS_OUT: &[&str] = &[{calls}];
+
+/// # Safety
+/// A call with this arena has just returned this status.
+unsafe fn failed_call(status: i32, arena: *const Arena) -> ::core::option::Option<&'static str> {{
+    let has_number = !CALLS_OUT.is_empty() && status != 0 && !({lowest}..={highest}).contains(&status);
+    // SAFETY: a call out that stops the model leaves its number there.
+    CALLS_OUT.get(has_number.then(|| unsafe {{ arena.cast::<u32>().read() }})? as usize).copied()
+}}
+
+{host}
 /// Scratch memory for one call at a time.
 #[repr(C, align(64))]
 pub struct Arena(::core::mem::MaybeUninit<[u8; {arena_bytes}]>);
@@ -259,19 +235,10 @@ unsafe extern "C" {{
     )
 }
 
-/// The types and the calls of one program.
-fn program(Export { signatures, symbols, .. }: &Export, features: RustFeatures, has_requests: bool) -> String {
-    let (mut arguments, mut results) = (Arrays::default(), Arrays::default());
-    for (position, field) in parameter_words(&signatures[0]).into_iter().map(identifier).enumerate() {
-        arguments.add(&field, false, &signatures.iter().map(|size| &size.parameters[position].ty).collect::<Vec<_>>());
-    }
-    let (argument_count, result_count) = (signatures[0].parameters.len(), signatures[0].results.len());
-    for number in 0..result_count {
-        let types: Vec<_> = signatures.iter().map(|size| &size.results[number]).collect();
-        results.add(&format!("result_{number}"), true, &types);
-    }
-    let has_sizes = signatures.len() > 1;
-    let if_sizes = |text: &'static str| if has_sizes { text } else { "" };
+/// The types and the calls of one program. `owner` is the first program with the same state.
+fn program(export: &Export, interface: &Interface, owner: &Export, features: RustFeatures, has_requests: bool) -> String {
+    let Export { signatures, symbols, .. } = export;
+    let (has_sizes, mut structs, mut methods) = (signatures.len() > 1, Structs::new(interface), String::new());
     let (mut declarations, mut entries) = (String::new(), String::new());
     for (size, symbol) in symbols.iter().enumerate() {
         let _ = writeln!(
@@ -281,52 +248,72 @@ fn program(Export { signatures, symbols, .. }: &Export, features: RustFeatures, 
         let _ = write!(entries, "entry{size}, ");
     }
     let entry = if has_sizes { format!("[{entries}][size.0]") } else { "entry0".to_owned() };
-    let parameters = format!(
-        "{}arguments: {}, results: {}",
-        if_sizes("size: Size, "),
-        arguments.type_name("Arguments", "'_"),
-        results.type_name("Results", "'_")
-    );
-    let calls = calls(features, has_requests, &parameters, &format!("{}arguments, results", if_sizes("size, ")));
-    let (argument_type, result_type) = (arguments.type_name("Arguments", "'a"), results.type_name("Results", "'a"));
-    let Arrays { fields: argument_fields, pointers: argument_pointers, checks: argument_checks } = arguments;
-    let Arrays { fields: result_fields, pointers: result_pointers, checks: result_checks } = results;
-    let mut text = format!(
+    if owner.name != export.name {
+        let _ = writeln!(structs.text, "pub use super::{}::State;", identifier(&owner.name.to_ascii_lowercase()));
+    } else if interface.has_state() {
+        structs.state(export, features);
+    }
+    for is_step in interface.ways_to_call() {
+        let (verb, mut checks) = (if is_step { "step" } else { "call" }, String::new());
+        let mut parameters: Vec<_> = has_sizes.then(|| ("size", "Size".to_owned())).into_iter().collect();
+        parameters.extend(is_step.then(|| ("state", "&mut State".to_owned())));
+        for (kind, side, tree) in interface.pointer_structs(is_step) {
+            structs.references(kind, side, tree);
+            checks += &structs.checks(kind, side, tree);
+            parameters.push((kind, type_name(kind, tree, "'_")));
+        }
+        let passed = parameters.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        let parameters = parameters.iter().map(|(name, ty)| format!("{name}: {ty}")).collect::<Vec<_>>().join(", ");
+        let address = |variable: &str, way: &str, side| match (variable, side) {
+            ("state", _) => format!("(&raw mut (*state).{way}).cast::<u8>()"),
+            (_, Side::Arguments) => format!("::core::ptr::from_ref({variable}.{way}).cast()"),
+            (_, Side::Results) => format!("::core::ptr::from_mut({variable}.{way}).cast()"),
+        };
+        let [read, written] = interface.addresses(is_step, identifier, "arena.cast::<u8>()", address);
+        let (reads, writes, read, written) = (read.len(), written.len(), read.join(", "), written.join(", "));
+        let state = if is_step { "        let state = ::core::ptr::from_mut(state);\n" } else { "" };
+        methods += &calls(features, has_requests, verb, &parameters, &passed);
+        let _ = write!(
+            methods,
+            r#"
+    unsafe fn enter_{verb}(&mut self, {parameters}, context: *mut u8) -> ::core::result::Result<(), Error> {{
+        self.1 = None;
+{checks}{state}        let arena = ::core::ptr::from_mut::<Arena>(self.0.borrow_mut());
+        // SAFETY: the CPU is checked, and each reference has the type and the length of its array. The borrows keep the
+        // results and the arena apart from all else, but for the state, whose arrays the code updates in place.
+        unsafe {{
+            let read: [*const u8; {reads}] = [{read}];
+            let written: [*mut u8; {writes}] = [{written}];
+            let status = {entry}(read.as_ptr(), written.as_ptr(), arena, context);
+            self.1 = failed_call(status, arena);
+            if status == 0 {{ Ok(()) }} else {{ Err(Error::Status(status)) }}
+        }}
+    }}
+"#
+        );
+    }
+    let mut text = structs.text;
+    let _ = write!(
+        text,
         r#"
-/// What a call reads.
-#[allow(clippy::type_complexity)]
-pub struct {argument_type} {{
-{argument_fields}}}
-
-/// What a call fills.
-#[allow(clippy::type_complexity)]
-pub struct {result_type} {{
-{result_fields}}}
-
 /// The compiled model, on a CPU that can run it, with an arena that it owns or borrows.
-pub struct Model<A>(A);
+pub struct Model<A>(A, ::core::option::Option<&'static str>);
 
 unsafe extern "C" {{
 {declarations}}}
 
-#[allow(dead_code, unused_variables)]
+#[allow(dead_code, unused_variables, clippy::too_many_arguments)]
 impl<A: ::core::borrow::BorrowMut<Arena>> Model<A> {{
     /// Checks the CPU, and takes the arena.
     pub fn with_arena(arena: A) -> ::core::result::Result<Self, Error> {{
-        if cpu_supported() != 0 {{ Ok(Self(arena)) }} else {{ Err(Error::UnsupportedCpu) }}
+        if cpu_supported() != 0 {{ Ok(Self(arena, None)) }} else {{ Err(Error::UnsupportedCpu) }}
     }}
-{calls}
-    unsafe fn enter(&mut self, {parameters}, context: *mut u8) -> ::core::result::Result<(), Error> {{
-{argument_checks}{result_checks}        let arguments: [*const u8; {argument_count}] = [{argument_pointers}];
-        let results: [*mut u8; {result_count}] = [{result_pointers}];
-        // SAFETY: the CPU is checked, each reference has the type and the length of its array, and the borrows keep
-        // the results and the arena apart from all else.
-        match unsafe {{ {entry}(arguments.as_ptr(), results.as_ptr(), self.0.borrow_mut(), context) }} {{
-            0 => Ok(()),
-            status => Err(Error::Status(status)),
-        }}
+
+    /// Which of `CALLS_OUT` stopped the last call, if one did.
+    pub fn failed_call(&self) -> ::core::option::Option<&'static str> {{
+        self.1
     }}
-}}
+{methods}}}
 "#
     );
     text.extend(has_sizes.then(|| size_type(signatures)));
