@@ -5,7 +5,7 @@
 
 Each folder is one that `compare.py --keep` leaves. For a program with a matmul, the loop with the most multiplies is
 shown, with the share of its cycles that those alone would take. Any other shows its longest loop. The spills are the
-accesses to the stack frame in that loop, or in all the innermost ones.
+accesses to the stack frame in that loop, or in all the innermost ones that call nothing.
 """
 
 import argparse
@@ -28,7 +28,8 @@ def innermost_loops(listing):
     for start, end in spans:
         loop = [re.sub(r"0x[0-9a-f]+$", ".", text) if re.match(r"b\b|[ct]bn?z|adr|ldr\s+\w+, 0x", text) else text
                 for at, text in lines if start <= at <= end]
-        if "ret" not in loop and not any(start < other <= its_end < end for other, its_end in spans):
+        calls = any(text.startswith(("ret", "bl")) for text in loop)
+        if not calls and not any(start < other <= its_end < end for other, its_end in spans):
             yield loop
 
 
@@ -49,7 +50,8 @@ def main():
         return [text for text in loop if text.startswith(("fmla", "sdot"))]
 
     def spills(loop):
-        return sum(bool(re.search(r"\[(sp|x29)", text)) for text in loop)
+        """A large frame's prologue stores a zero to each page, which is none."""
+        return sum(bool(re.search(r"\[(sp|x29)", text)) and "wzr, [sp" not in text for text in loop)
 
     for folder in options.folders:
         for cpu in options.cpu or ["neoverse-n1", "apple-m1"]:

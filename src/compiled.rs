@@ -62,18 +62,19 @@ impl Compiled {
         let start = Instant::now();
         let (keep_listings, external_weights) = (graph.dump.is_some(), graph.external_weights);
         let options = CodegenOptions { keep_listings, profile: profile.clone(), external_weights };
-        let Compilation { program, launches, sites, calls_out, listings } = match compile(&graph.modules, &graph.target, options) {
-            Ok(compilation) => compilation,
-            // Cranelift's own back end has every instruction, so the user still gets the right results.
-            Err(fault @ BackendError::Wide(_)) if graph.target.vector_bits() > CRANELIFT_BITS => {
-                graph.warnings.push(format!("{fault}, so the program has 128-bit vectors; please report this bug"));
-                graph.target = graph.target.narrowed(CRANELIFT_BITS);
-                graph.pipeline.machine = graph.target.machine();
-                graph.optimise()?;
-                return Self::generate(graph, profile);
-            }
-            Err(fault) => return Err(Error::new(ErrorKind::Internal, format!("{fault}; please report this bug"))),
-        };
+        let Compilation { program, launches, sites, calls_out, listings } =
+            match compile(&graph.modules, &graph.target, options) {
+                Ok(compilation) => compilation,
+                // Cranelift's own back end has every instruction, so the user still gets the right results.
+                Err(fault @ BackendError::Wide(_)) if graph.target.vector_bits() > CRANELIFT_BITS => {
+                    graph.warnings.push(format!("{fault}, so the program has 128-bit vectors; please report this bug"));
+                    graph.target = graph.target.narrowed(CRANELIFT_BITS);
+                    graph.pipeline.machine = graph.target.machine();
+                    graph.optimise()?;
+                    return Self::generate(graph, profile);
+                }
+                Err(fault) => return Err(Error::new(ErrorKind::Internal, format!("{fault}; please report this bug"))),
+            };
         if program.stack_bytes() > MOST_STACK_BYTES {
             let message = format!(
                 "the program holds so many arrays at once that its code would take {} KiB of stack, and the limit is {}; stack small arrays into larger ones",
@@ -89,7 +90,14 @@ impl Compiled {
         graph.dump_file("schedules.txt", || listings.schedules)?;
         graph.dump_file("code.clif", || listings.clif)?;
         graph.dump_file("code.s", || program.functions.iter().map(listing).collect())?;
-        Ok(Compiled { signatures: graph.modules.iter().map(Signature::of).collect(), graph, program, launches, sites, calls_out: calls_out.into() })
+        Ok(Compiled {
+            signatures: graph.modules.iter().map(Signature::of).collect(),
+            graph,
+            program,
+            launches,
+            sites,
+            calls_out: calls_out.into(),
+        })
     }
 
     /// Whether it calls the runtime's linear algebra.
@@ -103,7 +111,12 @@ impl Compiled {
             let stem = prefix.map_or(name.clone(), |prefix| format!("{prefix}_{name}"));
             let symbol = |size| if modules.len() == 1 { stem.clone() } else { format!("{stem}_size{size}") };
             let initial_symbol = format!("{stem}_initial_values");
-            Export { symbols: (0..modules.len()).map(symbol).collect(), initial_symbol, name, signatures: &self.signatures[modules] }
+            Export {
+                symbols: (0..modules.len()).map(symbol).collect(),
+                initial_symbol,
+                name,
+                signatures: &self.signatures[modules],
+            }
         };
         self.graph.named_modules().into_iter().map(export).collect()
     }
@@ -113,7 +126,11 @@ impl Compiled {
         let entries: Vec<String> = exports.iter().flat_map(|export| export.symbols.clone()).collect();
         let prefix = prefix.unwrap_or(self.name()).to_owned();
         let mut taken: Vec<_> = bindings::SHARED_NAMES.iter().map(|suffix| format!("{prefix}_{suffix}")).collect();
-        taken.extend(exports.iter().flat_map(|export| bindings::PROGRAM_NAMES.iter().map(|suffix| format!("{}_{suffix}", export.name))));
+        taken.extend(
+            exports
+                .iter()
+                .flat_map(|export| bindings::PROGRAM_NAMES.iter().map(|suffix| format!("{}_{suffix}", export.name))),
+        );
         for symbol in &entries {
             bindings::check_export(symbol)?;
             if taken.contains(symbol) {
@@ -123,7 +140,8 @@ impl Compiled {
             }
             taken.push(symbol.clone());
         }
-        let values: Vec<_> = exports.iter().map(|export| bindings::Interface::of(export.signatures).initial_values()).collect();
+        let values: Vec<_> =
+            exports.iter().map(|export| bindings::Interface::of(export.signatures).initial_values()).collect();
         let data = exports.iter().zip(&values).map(|(export, values)| (export.initial_symbol.as_str(), &values[..]));
         let data: Vec<_> = data.filter(|(_, values)| !values.is_empty()).collect();
         Ok(self.program.to_object(&Symbols { prefix, entries }, &data)?)

@@ -81,7 +81,8 @@ pub(crate) fn pair(module: &mut Module) -> Option<String> {
     let donated = module.parameters.iter().enumerate().filter(is_donated);
     let leaves: Vec<Leaf> = donated.map(|(i, p)| (i, paths::steps(p.name.as_deref().unwrap_or_default()))).collect();
     leaves.first()?;
-    let paths: Vec<_> = module.result_names.iter().map(|name| name.as_deref().map_or(vec![], paths::result_steps)).collect();
+    let paths: Vec<_> =
+        module.result_names.iter().map(|name| name.as_deref().map_or(vec![], paths::result_steps)).collect();
     // Of an array and its sizes, which have one name, the array is the first.
     let free = paths.iter().cloned().enumerate().rev().map(|(result, path)| (path, result)).collect();
     let mut pairing = Pairing { module, paths, free };

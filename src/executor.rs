@@ -35,7 +35,8 @@ impl Executor {
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = spare().pop();
         let (mut scratch, context) = (function.scratch(taken)?, self.pool.as_ref().map(ThreadPool::context));
-        let outcome = function.enter(&mut scratch, handlers, None, arguments, results, context.unwrap_or(ptr::null_mut()));
+        let outcome =
+            function.enter(&mut scratch, handlers, None, arguments, results, context.unwrap_or(ptr::null_mut()));
         spare().push(scratch);
         outcome
     }

@@ -149,7 +149,13 @@ fn check(
 }
 
 impl Function {
-    pub(crate) fn new(loaded: Arc<Loaded>, calls_out: Arc<[CallOut]>, size: usize, signature: Signature, entry: &Body) -> Self {
+    pub(crate) fn new(
+        loaded: Arc<Loaded>,
+        calls_out: Arc<[CallOut]>,
+        size: usize,
+        signature: Signature,
+        entry: &Body,
+    ) -> Self {
         let is_straight =
             |instruction: &Instruction| matches!(instruction.op, Op::Fusion { .. } | Op::Constant(_) | Op::Reshape(_));
         let is_brief = entry.instructions().iter().all(is_straight) && function_work(entry) <= BRIEF_WORK;
@@ -244,11 +250,15 @@ impl Function {
                 (None, None) => {
                     return Err(Error::invalid(format!("{parameter} is not donated, so it needs a buffer")));
                 }
-                (None, Some(result)) if element == ty.element && is_aligned_at(element, ty.bytes(), of_results[result]) => {
+                (None, Some(result))
+                    if element == ty.element && is_aligned_at(element, ty.bytes(), of_results[result]) =>
+                {
                     of_results[result]
                 }
                 (None, Some(_)) => {
-                    return Err(Error::invalid(format!("{parameter} is {ty}, which its result's buffer of {element} does not hold")));
+                    return Err(Error::invalid(format!(
+                        "{parameter} is {ty}, which its result's buffer of {element} does not hold"
+                    )));
                 }
             };
         }

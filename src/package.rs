@@ -160,7 +160,9 @@ mod with_runtime {
         /// Needs the `cli` feature.
         pub fn shared_library(&self) -> Result<Vec<u8>> {
             let mut bytes = Vec::new();
-            self.link(format!("lib{}.dylib", self.name()).as_ref(), |library| library.read_to_end(&mut bytes).map_err(no_space))?;
+            self.link(format!("lib{}.dylib", self.name()).as_ref(), |library| {
+                library.read_to_end(&mut bytes).map_err(no_space)
+            })?;
             Ok(bytes)
         }
 

@@ -133,8 +133,8 @@ impl Program {
             modules.push(module);
             used = Some(Used { unused_weights: given.weights.unused(), state });
         }
-        let used = used
-            .ok_or_else(|| Error::invalid("the arguments have the shapes of none of the sizes that are given"))?;
+        let used =
+            used.ok_or_else(|| Error::invalid("the arguments have the shapes of none of the sizes that are given"))?;
         for module in &mut modules {
             on_large_stack(|| {
                 hlolift_passes::partition::partition(module);
@@ -238,6 +238,9 @@ struct Used<'o> {
 
 impl Used<'_> {
     fn with(self, other: Self) -> Self {
-        Used { unused_weights: self.unused_weights.in_both(other.unused_weights), state: [self.state, other.state].concat() }
+        Used {
+            unused_weights: self.unused_weights.in_both(other.unused_weights),
+            state: [self.state, other.state].concat(),
+        }
     }
 }

@@ -59,7 +59,9 @@ impl State {
         let position = self.position(key)?;
         match &self.parameters[position] {
             parameter if parameter.ty.element == T::TYPE => Ok(self.places[position].clone()),
-            parameter => Err(Error::invalid(format!("{parameter} is {}, and has no {} elements", parameter.ty, T::TYPE))),
+            parameter => {
+                Err(Error::invalid(format!("{parameter} is {}, and has no {} elements", parameter.ty, T::TYPE)))
+            }
         }
     }
 

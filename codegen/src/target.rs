@@ -165,15 +165,18 @@ impl fmt::Debug for Target {
 /// A triple as Rust, Clang or the Android NDK writes it, if code can follow its ABI.
 fn parse_triple(text: &str) -> Result<Triple, TargetError> {
     let refuse = |reason| Err(TargetError::OtherAbi { triple: text.to_owned(), reason });
+    if text.starts_with("arm64e") {
+        return refuse("it signs its pointers to functions");
+    }
     // Android's level is the linker's business.
     let plain = if text.contains("-android") { text.trim_end_matches(|c: char| c.is_ascii_digit()) } else { text };
     let parsed = Triple::from_str(&plain.replace("aarch64-none-elf", "aarch64-unknown-none"));
-    let mut triple = parsed.map_err(|cause| TargetError::BadTriple { triple: text.to_owned(), cause: cause.to_string() })?;
+    let mut triple =
+        parsed.map_err(|cause| TargetError::BadTriple { triple: text.to_owned(), cause: cause.to_string() })?;
     match (triple.architecture, triple.operating_system) {
         (Architecture::Riscv64(Riscv64Architecture::Riscv64imac), _) => return refuse("its CPUs have no floats"),
         (Architecture::X86_64, OperatingSystem::None_ | OperatingSystem::Uefi) => return refuse(NO_VECTOR_REGISTERS),
         _ if text.contains("softfloat") => return refuse(NO_VECTOR_REGISTERS),
-        _ if text.starts_with("arm64e") => return refuse("it signs its pointers to functions"),
         (_, OperatingSystem::None_) => triple.binary_format = BinaryFormat::Elf,
         _ => {}
     }
@@ -215,7 +218,9 @@ fn enable_cpu(builder: &mut isa::Builder, family: Family, cpu: &str) -> Result<(
         _ => {
             let choices = match family {
                 Family::X86 => "native, x86-64-v2, x86-64-v3, x86-64-v4, or a model such as skylake or znver3",
-                Family::Arm => "native, generic, cortex-a53, cortex-a72, cortex-a76, neoverse-n1, neoverse-v1 or apple-m1",
+                Family::Arm => {
+                    "native, generic, cortex-a53, cortex-a72, cortex-a76, neoverse-n1, neoverse-v1 or apple-m1"
+                }
                 Family::Riscv => "native or generic",
             };
             return Err(TargetError::UnknownCpu { cpu: cpu.to_owned(), triple: triple.to_string(), choices });
@@ -284,13 +289,19 @@ mod tests {
 
     #[test]
     fn another_abi_is_refused() {
-        for triple in
-            ["riscv64imac-unknown-none-elf", "aarch64-unknown-none-softfloat", "x86_64-unknown-none", "arm64e-apple-ios"]
-        {
+        for triple in [
+            "riscv64imac-unknown-none-elf",
+            "aarch64-unknown-none-softfloat",
+            "x86_64-unknown-none",
+            "arm64e-apple-ios",
+        ] {
             assert!(matches!(Target::new(Some(triple), None, None), Err(TargetError::OtherAbi { .. })), "{triple}");
         }
         for triple in ["x86_64-unknown-linux-gnux32", "aarch64-unknown-linux-gnu_ilp32", "aarch64-pc-windows-msvc"] {
-            assert!(matches!(Target::new(Some(triple), None, None), Err(TargetError::UnsupportedTriple(_))), "{triple}");
+            assert!(
+                matches!(Target::new(Some(triple), None, None), Err(TargetError::UnsupportedTriple(_))),
+                "{triple}"
+            );
         }
     }
 

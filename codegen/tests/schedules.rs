@@ -170,8 +170,9 @@ fn a_scatter_stages_its_indices() {
         for 1 groups, 1 in a task
           for 1 rows of 300 windows
             for 1 runs, indices staged
-              for 256
-                vector 8 by 8
+              for 64
+                unroll 4 by 4
+                  vector 8 by 8
             for 1 runs, indices staged
               for 44
                 vector 8 by 8

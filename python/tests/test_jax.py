@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import hlolift
 import jax
@@ -207,3 +208,34 @@ def test_a_scan_over_quantised_layers_keeps_them_packed(dtype):
     model = hlolift.compile(layers, (codes, scales), x, bind=0)
     assert "rhs quantised to" in model.explain()
     assert_allclose(model(x), layers((codes, scales), x), rtol=1e-4, atol=1e-6)
+
+
+def test_the_controller_example_balances_its_pole(tmp_path):
+    example = Path(__file__).parents[2] / "examples/controller"
+    subprocess.run([sys.executable, example / "export.py"], check=True, cwd=tmp_path)
+    subprocess.run(["cc", "-Wall", "-Werror", "-I.", example / "main.c", "cartpole.o"], check=True, cwd=tmp_path)
+    last = subprocess.run(["./a.out"], check=True, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()[-1]
+    words = last.split()
+    assert_allclose([float(words[4]), float(words[8])], [1, 0], atol=0.05)
+
+
+def test_state_is_saved_with_its_names_and_its_initial_value(tmp_path):
+    def step(state, x):
+        return {"echo": -state["total"], "state": {**state, "total": state["total"] + x}}
+
+    state = {"total": np.float32([1, 2]), "none": np.zeros(0), "cache": jax.ShapeDtypeStruct((4,), np.int32)}
+    hlolift.compile(step, state, np.float32([0, 0]), state=0).save(tmp_path / "model.o", header=tmp_path / "model.h")
+    (tmp_path / "main.c").write_text("""#include "model.h"
+        static _Alignas(64) char arena[MODEL_ARENA_BYTES];
+        int main(void) {
+            float x[] = {10, 20}, echo[2];
+            model_state state;
+            model_state_init(&state);
+            for (int i = 0; i < 2; i++) model_step(&state, &(model_inputs){.x = x}, &(model_outputs){.echo = echo}, arena, 0);
+            return state.total[1] != 42 || echo[0] != -11 || state.cache[3] != 0 || sizeof state != 24;
+        }""")
+    subprocess.run("cc main.c model.o -o main && ./main", shell=True, check=True, cwd=tmp_path)
+    with pytest.warns(UserWarning, match="return it under the name `h`"):
+        hlolift.compile(lambda h, x: (h * x, h + x), X, X, state=0)
+    with pytest.raises(hlolift.Error, match="cannot be state"):
+        hlolift.compile(lambda h: h.sum(), X, state=0)

@@ -39,7 +39,8 @@ impl Tree {
         let (mut members, mut structs) = (Vec::<Vec<&Leaf>>::new(), HashMap::new());
         for leaf in leaves {
             let is_inside = leaf.steps.len() > depth + 1;
-            let member = if is_inside { *structs.entry(&leaf.steps[depth]).or_insert(members.len()) } else { members.len() };
+            let member =
+                if is_inside { *structs.entry(&leaf.steps[depth]).or_insert(members.len()) } else { members.len() };
             members.resize_with(members.len().max(member + 1), Vec::new);
             members[member].push(leaf);
         }
@@ -71,9 +72,11 @@ impl Tree {
     pub fn arrays(&self, spell: fn(&str) -> String) -> Vec<(usize, String)> {
         let inside = |(word, node): &(String, Node)| match node {
             &Node::Array(position) => vec![(position, spell(word))],
-            Node::Struct(inner) => {
-                inner.arrays(spell).into_iter().map(|(position, way)| (position, format!("{}.{way}", spell(word)))).collect()
-            }
+            Node::Struct(inner) => inner
+                .arrays(spell)
+                .into_iter()
+                .map(|(position, way)| (position, format!("{}.{way}", spell(word))))
+                .collect(),
         };
         self.0.iter().flat_map(inside).collect()
     }
@@ -145,7 +148,8 @@ impl<'s> Interface<'s> {
         // One type serves all sizes.
         let is_state = |position: usize| {
             let own = &first.parameters[position];
-            let is_alike = |other: &crate::Parameter| other.is_state && (&other.ty, other.alias) == (&own.ty, own.alias);
+            let is_alike =
+                |other: &crate::Parameter| other.is_state && (&other.ty, other.alias) == (&own.ty, own.alias);
             signatures.iter().all(|size| is_alike(&size.parameters[position]))
         };
         let updated: HashSet<_> =
@@ -179,17 +183,21 @@ impl<'s> Interface<'s> {
     }
 
     /// Each program with its interface, and the first program whose state has the same arrays and the same initial value.
-    pub(super) fn of_all<'e>(exports: &'e [Export<'s>]) -> impl Iterator<Item = (&'e Export<'s>, Self, &'e Export<'s>)> {
+    pub(super) fn of_all<'e>(
+        exports: &'e [Export<'s>],
+    ) -> impl Iterator<Item = (&'e Export<'s>, Self, &'e Export<'s>)> {
         exports.iter().enumerate().map(|(position, export)| {
             let own = Interface::of(export.signatures);
-            let owner = exports[..position].iter().find(|other| own.shares_state_with(&Interface::of(other.signatures)));
+            let owner =
+                exports[..position].iter().find(|other| own.shares_state_with(&Interface::of(other.signatures)));
             (export, own, owner.unwrap_or(export))
         })
     }
 
     fn shares_state_with(&self, other: &Self) -> bool {
         let layout = |interface: &Self| {
-            let typed = |(position, way): (usize, String)| (way, interface.signatures[0].parameters[position].ty.clone());
+            let typed =
+                |(position, way): (usize, String)| (way, interface.signatures[0].parameters[position].ty.clone());
             interface.state.arrays(str::to_owned).into_iter().map(typed).collect::<Vec<_>>()
         };
         self.has_state() && layout(self) == layout(other) && self.initial(str::to_owned) == other.initial(str::to_owned)
@@ -213,7 +221,8 @@ impl<'s> Interface<'s> {
         }
         for (position, way) in self.state.arrays(spell).into_iter().filter(|_| is_step) {
             lists[0][position] = address("state", &way, Side::Arguments);
-            lists[1][first.parameters[position].alias.expect("state has a result")] = address("state", &way, Side::Results);
+            lists[1][first.parameters[position].alias.expect("state has a result")] =
+                address("state", &way, Side::Results);
         }
         lists
     }

@@ -22,8 +22,22 @@ const LIBC: &str = include_str!("libc_names.txt");
 /// What a header declares after the name of a library, and after that of each of its programs.
 pub(crate) const SHARED_NAMES: &[&str] = &["arena_bytes", "cpu_supported", "set_weights", "calls_out", "failed_call"];
 pub(crate) const PROGRAM_NAMES: &[&str] = &[
-    "call", "run", "step", "arguments", "results", "inputs", "outputs", "state", "state_init", "initial_values",
-    "argument_table", "result_table", "input_table", "output_table", "state_table", "shapes",
+    "call",
+    "run",
+    "step",
+    "arguments",
+    "results",
+    "inputs",
+    "outputs",
+    "state",
+    "state_init",
+    "initial_values",
+    "argument_table",
+    "result_table",
+    "input_table",
+    "output_table",
+    "state_table",
+    "shapes",
 ];
 
 /// Whether C or C++ has another use for a word.

@@ -126,7 +126,8 @@ fn compile(arguments: &Compile) -> Result<()> {
         options.name = Some(crate::bindings::library_name(output));
     }
     let others = arguments.others.iter().map(PathBuf::as_path);
-    let inputs = || source.program_file().into_iter().chain(others).chain(options.weights.files()).chain(options.state.files());
+    let inputs =
+        || source.program_file().into_iter().chain(others).chain(options.weights.files()).chain(options.state.files());
     let depfile = match (&arguments.depfile, &arguments.output) {
         (Some(path), Some(output)) => Some((path, depfile::rule(output, inputs())?)),
         _ => None,

@@ -57,7 +57,9 @@ impl Compiled {
                 Recipient::Outfeed => "outfeed".to_owned(),
                 Recipient::Send(channel) => format!("send {channel}"),
                 Recipient::Receive(channel) => format!("receive {channel}"),
-                Recipient::Devices(_) | Recipient::SizeCheck | Recipient::OtherPlatform => unreachable!("nobody is called"),
+                Recipient::Devices(_) | Recipient::SizeCheck | Recipient::OtherPlatform => {
+                    unreachable!("nobody is called")
+                }
             };
             let place = source.as_ref().map_or(String::new(), |source| format!(" at {}", printable(source)));
             format!("{recipient}: ({}) -> ({}){place}", list(&effect.operands), list(&effect.results))

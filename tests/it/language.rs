@@ -173,3 +173,39 @@ fn a_large_top_k_gives_ties_to_the_earlier_element() {
         assert_eq!(run(&text, &[Array::new(&[rows, length], &x).unwrap()]), wanted);
     }
 }
+
+#[test]
+fn each_row_of_a_concatenation_of_long_formulas_is_its_own() {
+    let formula = |name: &str, rows: usize, step: i32| {
+        let ty = format!("s32[{rows},2,5]");
+        let steps: String = (0..12).map(|i| format!("{name}{} = {ty} add({name}{i}, {name})\n", i + 1)).collect();
+        format!(
+            "{name}k = s32[] constant({step})  {name} = {ty} broadcast({name}k), dimensions={{}}
+                 {name}0 = {ty} broadcast(x), dimensions={{2}}  {steps}"
+        )
+    };
+    let text = format!(
+        "x = s32[5] parameter(0)  {} {} {}
+         ab = s32[4,4,5] concatenate(a12, b12), dimensions={{1}}  r = s32[16,5] reshape(ab)  s = s32[14,5] reshape(c12)
+         ROOT y = s32[30,5] concatenate(s, r), dimensions={{0}}",
+        formula("a", 4, 1),
+        formula("b", 4, 10),
+        formula("c", 7, 100)
+    );
+    let row = |i: i32| {
+        (0..5).map(move |x| {
+            x + 12
+                * if i < 14 {
+                    100
+                } else if (i - 14) % 4 < 2 {
+                    1
+                } else {
+                    10
+                }
+        })
+    };
+    let mut options = hlolift::Options::native();
+    options.disabled_passes = vec!["algebraic-simplifier".to_owned(), "reshape-mover".to_owned()];
+    let got = crate::run_with(&options, &text, &[crate::array("5xs32=0,1,2,3,4")]);
+    assert_eq!(got[0].to_vec::<i32>().unwrap(), (0..30).flat_map(row).collect::<Vec<_>>());
+}

@@ -116,7 +116,9 @@ fn a_result_with_only_a_position_has_no_name_and_printing_keeps_the_others() {
 
 #[test]
 fn an_initial_value_that_no_step_would_update_is_refused() {
-    for (key, value, words) in [("x", "f32=1", "cannot be state"), ("y", "f32=1", "no parameter"), ("x", "s32=1", "astype")] {
+    for (key, value, words) in
+        [("x", "f32=1", "cannot be state"), ("y", "f32=1", "no parameter"), ("x", "s32=1", "astype")]
+    {
         let mut options = Options::native();
         options.state.insert(key, array(value));
         let error = program("x = f32[] parameter(0)  ROOT n = s32[] convert(x)").import(&options).err().unwrap();
@@ -130,15 +132,22 @@ fn any_names_make_a_header_and_programs_share_their_state() {
     let names = ["s.int", "s.errno", "s.a", "s.a.b", "s['A']", "s['*/']", "s[3]", "s.uint8_t", r"s['??/\0A']"];
     let graph = |name: &str| {
         let mut options = Options::native();
-        (options.name, options.result_names) = (Some(name.to_owned()), names.map(|name| name.replace(r"\0A", "\n")).into());
+        (options.name, options.result_names) =
+            (Some(name.to_owned()), names.map(|name| name.replace(r"\0A", "\n")).into());
         passing(&names, &names).import(&options).unwrap()
     };
     let compiled = Graph::join("both", ["state", "arena"].map(graph)).unwrap().compile().unwrap();
     let folder = tempfile::tempdir().unwrap();
     let main = "int f(state_state *s) { return s->int_ + s->a_3.b + arena_step(s, NULL, NULL, NULL, NULL); }";
-    std::fs::write(folder.path().join("main.c"), format!("#include <errno.h>\n{}\n{main}\n", compiled.header())).unwrap();
+    std::fs::write(folder.path().join("main.c"), format!("#include <errno.h>\n{}\n{main}\n", compiled.header()))
+        .unwrap();
     for language in [["-std=c99", "-xc"], ["-std=c++17", "-xc++"]] {
-        output_of(Command::new("cc").args(language).args(["-pedantic-errors", "-fsyntax-only"]).arg(folder.path().join("main.c")));
+        output_of(
+            Command::new("cc")
+                .args(language)
+                .args(["-pedantic-errors", "-fsyntax-only"])
+                .arg(folder.path().join("main.c")),
+        );
     }
     let error = Graph::join("both", ["a", "a_step"].map(graph)).unwrap().compile().unwrap().object().unwrap_err();
     assert!(error.to_string().contains("`a_step`"), "{error}");

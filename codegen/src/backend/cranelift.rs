@@ -1,18 +1,17 @@
 //! Cranelift's own back end, for functions of at most 128 bits, and what the IR needs before it.
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{self, Block, ExternalName, Inst, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{self, ExternalName, Inst, InstBuilder, InstructionData, Opcode};
 use cranelift_codegen::isa::unwind::{UnwindInfo, UnwindInst};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
-use rustc_hash::FxHashMap;
 
-use super::{BackendError, innermost_preheaders, stand_ins};
+use super::{BackendError, constants, stand_ins};
 use crate::code::{MachineCode, Prologue, Relocation, Save, Symbol, Unwind};
 use crate::emit::symbol_named;
 use crate::target::{Family, Target};
 
 pub fn compile(mut function: ir::Function, target: &Target, externals: &[String]) -> Result<MachineCode, BackendError> {
-    place_constants(&mut function);
+    constants::place(&mut function, target.family());
     if target.family() == Family::X86 && !target.has("has_avx") {
         keep_loads_out_of_comparisons(&mut function);
     }
@@ -86,43 +85,6 @@ fn keep_loads_out_of_comparisons(function: &mut ir::Function) {
                 let loaded = function.dfg.first_result(copy);
                 function.replace(load).bitcast(ty, ir::MemFlagsData::new(), loaded);
             }
-        }
-    }
-}
-
-/// Copies each constant to near its uses, as Cranelift would keep it in a register or spill it from the function's start.
-/// An integer is cheap to make at each use; any other goes in front of the innermost loop.
-fn place_constants(function: &mut ir::Function) {
-    let preheaders = innermost_preheaders(function);
-    let blocks: Vec<Block> = function.layout.blocks().collect();
-    let ir::function::FunctionStencil { dfg, layout, .. } = &mut function.stencil;
-    let is_constant = |opcode| matches!(opcode, Opcode::Iconst | Opcode::F32const | Opcode::F64const | Opcode::Vconst);
-    let originals: Vec<Inst> =
-        layout.block_insts(blocks[0]).filter(|&inst| is_constant(dfg.insts[inst].opcode())).collect();
-    originals.into_iter().for_each(|inst| layout.remove_inst(inst));
-
-    let mut hoisted: FxHashMap<(Value, Block), Value> = FxHashMap::default();
-    for block in blocks {
-        let preheader = preheaders[block].filter(|_| !layout.is_cold(block));
-        for user in layout.block_insts(block).collect::<Vec<_>>() {
-            let mut values: Vec<Value> = dfg.inst_values(user).collect();
-            for value in &mut values {
-                let Some(original) = dfg.value_def(*value).inst() else { continue };
-                let opcode = dfg.insts[original].opcode();
-                let mut copy_before = |before: Inst, layout: &mut ir::Layout| {
-                    let copy = dfg.clone_inst(original);
-                    layout.insert_inst(copy, before);
-                    dfg.first_result(copy)
-                };
-                *value = match preheader {
-                    _ if !is_constant(opcode) => continue,
-                    Some(preheader) if opcode != Opcode::Iconst => *hoisted
-                        .entry((*value, preheader))
-                        .or_insert_with(|| copy_before(layout.last_inst(preheader).expect("a jump"), layout)),
-                    _ => copy_before(user, layout),
-                };
-            }
-            dfg.overwrite_inst_values(user, values.into_iter());
         }
     }
 }

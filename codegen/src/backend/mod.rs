@@ -1,5 +1,6 @@
 //! Cranelift IR to machine code: through Cranelift up to 128 bits, and through the wide back end beyond.
 
+mod constants;
 mod cpu_check;
 mod cranelift;
 mod stand_ins;
@@ -29,9 +30,9 @@ pub fn compile(mut emitted: Emitted) -> Result<MachineCode, BackendError> {
     let Emitted { target, bits, mut function, intrinsics, externals } = emitted;
     match bits {
         ..=CRANELIFT_BITS => {
- stand_ins::insert(&mut function, &intrinsics);
- cranelift::compile(function, &target, &externals)
-}
+            stand_ins::insert(&mut function, &intrinsics);
+            cranelift::compile(function, &target, &externals)
+        }
         _ => wide::compile(&function, &intrinsics, bits).map_err(BackendError::Wide),
     }
 }

@@ -9,11 +9,14 @@
 //!
 //! The encodings are those of the Arm Architecture Reference Manual, section C7.2, and C6.2 for `prfm`.
 
+use std::ops::Range;
+
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{self, Endianness, FuncRef, InstBuilder, InstructionData, MemFlagsData, SourceLoc};
 use cranelift_codegen::ir::{Type, Value, types};
 use cranelift_codegen::{Final, MachSrcLoc};
+use rustc_hash::FxHashMap;
 
 use super::BackendError;
 use crate::emit::{Cache, Intrinsic};
@@ -43,6 +46,9 @@ const STAND_INS: &[(Intrinsic, &[Replacement])] = &[
     (Intrinsic::Prefetch(Cache::L1), &[replacement(0xffff_fc1f, 0xc8df_fc00, 0xf980_0000)]),
     (Intrinsic::Prefetch(Cache::L2), &[replacement(0xffff_fc1f, 0xc8df_fc00, 0xf980_0002)]),
 ];
+
+/// The mark of a constant from [`literal`].
+const LITERAL: u32 = STAND_INS.len() as u32;
 
 /// The field of the register that an instruction writes.
 const DESTINATION: u32 = 0x1f;
@@ -94,9 +100,44 @@ pub fn insert(function: &mut ir::Function, intrinsics: &SecondaryMap<FuncRef, Op
     function.dfg.resolve_all_aliases();
 }
 
+/// Has a vector constant loaded from the function's pool. If its halves are equal, Cranelift would build it in a general
+/// register, in up to five instructions. So it gets another upper half, which no other constant has, until it is placed.
+pub fn literal(function: &mut ir::Function, inst: ir::Inst, stand_ins: &mut FxHashMap<ir::Constant, ir::Constant>) {
+    let InstructionData::UnaryConst { constant_handle, .. } = function.dfg.insts[inst] else { return };
+    let pool = &mut function.dfg.constants;
+    let [low, high] = [0, 1].map(|half| pool.get(constant_handle).as_slice().as_chunks::<8>().0[half]);
+    if low != high || low == [0; 8] {
+        return;
+    }
+    let stand_in = *stand_ins.entry(constant_handle).or_insert_with(|| {
+        let count = pool.len();
+        let others = (1_u64..).map(u64::to_le_bytes).filter(|&other| other != low);
+        others
+            .map(|other| pool.insert([low, other].concat().into()))
+            .find(|new| new.index() >= count)
+            .expect("one is new")
+    });
+    function.dfg.insts[inst] = InstructionData::UnaryConst { opcode: ir::Opcode::Vconst, constant_handle: stand_in };
+    function.set_srcloc(inst, SourceLoc::new(LITERAL));
+}
+
+/// Finds `ldr q, label` in a range, and gives the constant at the label its upper half back.
+fn restore_literal(code: &mut [u8], range: Range<usize>) -> Option<()> {
+    let words = range.step_by(4).map(|at| (at, u32::from_le_bytes(code[at..].as_chunks().0[0])));
+    let (at, word) = { words }.find(|(_, word)| word >> 24 == 0x9c)?;
+    let label = at.checked_add_signed(((word << 8) as i32 >> 13) as isize * 4)?;
+    code.copy_within(label..label + 8, label + 8);
+    Some(())
+}
+
 /// Replaces the stand-ins in the marked ranges. Those also hold moves and spills, which look like none.
 pub fn replace(code: &mut [u8], marks: &[MachSrcLoc<Final>]) -> Result<(), BackendError> {
     for mark in marks.iter().filter(|mark| !mark.loc.is_default()) {
+        if mark.loc.bits() == LITERAL {
+            let missing = || BackendError::Cranelift("it did not load a constant from its pool".to_owned());
+            restore_literal(code, mark.start as usize..mark.end as usize).ok_or_else(missing)?;
+            continue;
+        }
         let ((intrinsic, forms), mut is_found) = (STAND_INS[mark.loc.bits() as usize], false);
         for bytes in code[mark.start as usize..mark.end as usize].as_chunks_mut().0 {
             let word = u32::from_le_bytes(*bytes);

@@ -6,10 +6,10 @@ use hlolift_frontend::ElementType::{self, F32, F64, S32};
 use hlolift_frontend::{BinaryOp, UnaryOp};
 
 use super::formula::Term;
+use super::node::NodeKind;
 use super::pack::{extends_sign, width};
 use super::register::low_bits;
 use super::word::reciprocal;
-use super::node::NodeKind;
 use super::{Emitter, Intrinsic, Pack};
 
 impl Emitter {

@@ -194,7 +194,8 @@ impl Emitter {
                 // A float is loaded straight into a vector register.
                 4 if self.has_neon() => types::F32,
                 8 if self.has_neon() => types::F64,
-                _ => Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16).expect("a power of two"),
+                _ => Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16)
+                    .expect("a power of two"),
             };
             let (vector, piece) =
                 (self.register_of(lane), self.load_as(lane, size, false, address.plus(offset as i64), access));

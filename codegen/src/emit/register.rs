@@ -270,6 +270,13 @@ impl Emitter {
         if self.is_wide() {
             return self.intrinsic(if greater { Intrinsic::Greater } else { Intrinsic::Lesser }, ty, &[a, b]);
         }
+        // Arm's own gives a NaN for a NaN, which is then `b`, and only differs for two zeros.
+        let value = self
+            .filled_bits(a)
+            .map(|bits| if ty.lane_bits() == 32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) });
+        if self.has_neon() && value.is_some_and(|value| value.abs() > 0.0) {
+            return self.op2(if greater { Opcode::Fmax } else { Opcode::Fmin }, a, b);
+        }
         let (low, high) = if greater { (b, a) } else { (a, b) };
         let first = self.compare_floats(FloatCC::LessThan, low, high);
         if !ty.is_vector() {

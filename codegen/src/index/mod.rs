@@ -4,4 +4,4 @@ mod expr;
 mod maps;
 
 pub use expr::{Algebra, Atom, AtomKind, Expr, Index, Sum};
-pub use maps::{Condition, Edges, choices, component, indexed, start, unreduced};
+pub use maps::{Choice, Condition, Edges, choices, component, indexed, start, unreduced};

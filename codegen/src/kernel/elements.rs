@@ -2,14 +2,14 @@
 //!
 //! An index that holds the lane atom gives a vector. Each element is emitted once within a loop's body.
 
-use hlolift_frontend::{BinaryOp, Dims, ElementType, Function, Idiom, Instruction, Op, Origin, Value};
+use hlolift_frontend::{BinaryOp, Comparison, Dims, ElementType, Function, Idiom, Instruction, Op, Origin, Value};
 use rustc_hash::FxHashMap;
 
 use super::memory::Source;
 use super::{bodies, reduce};
 use crate::emit::math::one_plus_exp_of_negative;
 use crate::emit::{Carried, Emitter, Likelihood, Pack, Word};
-use crate::index::{Algebra, Atom, Edges, Expr, Index, choices};
+use crate::index::{Algebra, Atom, Choice, Edges, Expr, Index, choices};
 use crate::schedule::ElementPlan;
 
 /// The copies of a body that unroll-and-jam has put side by side. The first does some work for all of them.
@@ -132,9 +132,45 @@ impl<'a> Elements<'a> {
         self.e.end_if(branch, &Carried::packs([usual])).packs.remove(0)
     }
 
+    /// Whether there is a choice to make, and the same for all lanes.
+    fn are_uniform(&self, choices: &[Choice]) -> bool {
+        let mut conditions = choices.iter().flat_map(|choice| &choice.conditions);
+        choices.len() > 1 && conditions.all(|condition| self.algebra.lanes(condition.expr).is_none())
+    }
+
+    fn first_that_holds(&mut self, choices: &[Choice], lanes: usize) -> Pack {
+        let (first, others) = choices.split_first().expect("there is a last choice");
+        let own = |this: &mut Self| {
+            let element = this.value(first.value, &first.index);
+            this.e.splat(&element, lanes)
+        };
+        let mut holds = self.e.word(1);
+        for condition in first.conditions.iter().filter(|_| !others.is_empty()) {
+            let (x, max) = (self.word(condition.expr), self.e.word(condition.max));
+            let is_within = self.e.compare_unsigned_words(Comparison::Le, x, max);
+            holds = if self.e.known(holds) == Some(1) { is_within } else { self.e.and(holds, is_within) };
+        }
+        match self.e.known(holds) {
+            Some(0) => self.first_that_holds(others, lanes),
+            Some(_) => own(self),
+            None => {
+                let mut branch = self.e.begin_if(holds, Likelihood::Even);
+                let element = self.scoped(own);
+                self.e.begin_else(&mut branch, &Carried::packs([element]));
+                let other = self.scoped(|this| this.first_that_holds(others, lanes));
+                self.e.end_if(branch, &Carried::packs([other])).packs.remove(0)
+            }
+        }
+    }
+
     fn compute(&mut self, instruction: &Instruction, value: Value, index: &[Expr]) -> Pack {
         let ty = self.function.ty(value);
         if let Some(choices) = choices(&mut self.algebra, self.function, instruction, index, Edges::Clamped) {
+            // Jammed copies share what the first computes, which a branch would hide from them.
+            if self.plan.branched.contains(&value) && self.jam.is_none() && self.are_uniform(&choices) {
+                let lanes = index.iter().find_map(|&i| self.algebra.lanes(i)).unwrap_or(1);
+                return self.first_that_holds(&choices, lanes);
+            }
             let mut chosen: Option<Pack> = None;
             for choice in choices.iter().rev() {
                 let element = self.value(choice.value, &choice.index);

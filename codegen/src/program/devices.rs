@@ -34,7 +34,8 @@ pub fn entry(assembly: &mut Assembly, function: FunctionId) -> FunctionId {
     let (word, slot) = (vec![ArrayType::scalar(ElementType::S32)], driver.e.stack_slot(8));
     let ask = |driver: &mut Driver, verb, operands, results| {
         let effect = Effect::new(Recipient::Devices(Exchange::Identify.into()), operands, results);
-        let status = driver.request(&effect, (hlolift_runtime::Kind::Devices, 0, ""), &config(verb, devices, &[]), vec![slot]);
+        let status =
+            driver.request(&effect, (hlolift_runtime::Kind::Devices, 0, ""), &config(verb, devices, &[]), vec![slot]);
         driver.e.return_if(status, status);
     };
     ask(&mut driver, Verb::Identify, Vec::new(), word.clone());

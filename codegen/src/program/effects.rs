@@ -109,7 +109,9 @@ impl Driver<'_, '_> {
             let list = buffer_offset(arrays.len());
             self.store_fields(list, (0..).step_by(8).zip([self.table].into_iter().chain(arrays)));
             let arguments = [self.in_table(list + 8), self.in_table(list + 8 * (1 + operands)), config, config_bytes];
-            self.e.call_external(target, Signature { words: 4, status: true }, &arguments).expect("the signature has a status")
+            self.e
+                .call_external(target, Signature { words: 4, status: true }, &arguments)
+                .expect("the signature has a status")
         } else {
             let has_context = self.e.begin_if(context, Likelihood::Even);
             let (nothing, request, no_tasks) = (self.empty_kernel(), self.in_table(REQUEST_TAG), self.number(0));

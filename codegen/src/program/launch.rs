@@ -78,7 +78,9 @@ impl Driver<'_, '_> {
         let pointers = self.arrays(frame, instruction);
         match &instruction.op {
             Op::RuntimeCall(call) => self.call_runtime(call, pointers, instruction.operands.len(), scratch),
-            Op::Effect { effect, .. } => self.effect(CallOut { effect: effect.clone(), source: instruction.location.source.clone() }, pointers),
+            Op::Effect { effect, .. } => {
+                self.effect(CallOut { effect: effect.clone(), source: instruction.location.source.clone() }, pointers)
+            }
             op => unreachable!("{} does not call out", op.name()),
         }
     }
@@ -117,7 +119,10 @@ impl Driver<'_, '_> {
         let results = self.e.add_constant(self.table, 8 * instruction.operands.len() as i64);
         let arguments =
             [self.table, results, self.e.address_word(arena), self.context.expect("a tile calls only kernels")];
-        let status = self.e.call(self.assembly.callees[&key], driver::SIGNATURE, &arguments).expect("the signature has a status");
+        let status = self
+            .e
+            .call(self.assembly.callees[&key], driver::SIGNATURE, &arguments)
+            .expect("the signature has a status");
         if self.assembly.functions.calls_out.is_empty() {
             self.e.return_if(status, status);
         } else {

@@ -13,9 +13,9 @@ mod weights;
 
 use std::fmt::Write;
 
+pub use effects::CallOut;
 use hlolift_frontend::{Literal, Op};
 use hlolift_passes::plan::{Kernel, Plan};
-pub use effects::CallOut;
 pub use report::{Launch, Site};
 use rustc_hash::FxHashMap;
 pub use sites::Probe;

@@ -114,7 +114,12 @@ pub fn schedule(kernel: &Kernel, kind: &FusionKind, function: &Function, machine
         tasks: Split::tasks(split, &best.nest),
         is_dense: setting.dense_lane_bits.is_some(),
         loops: Loops::Map(MapLoops::new(best.nest, split, stored, function)),
-        elements: ElementPlan { accesses, reductions, ..ElementPlan::unrolled(function) },
+        elements: ElementPlan {
+            accesses,
+            reductions,
+            branched: super::branches::branched_concatenations(function),
+            ..ElementPlan::unrolled(function)
+        },
     }
 }
 

@@ -60,6 +60,8 @@ pub struct ElementPlan {
     pub reductions: Vec<ReducePlan>,
     /// The selects whose first arm is computed out of line, and only for a vector that needs it.
     pub cold_selects: Vec<Value>,
+    /// The concatenations of which only one part is computed, wherever the loops leave open which and all lanes agree.
+    pub branched: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

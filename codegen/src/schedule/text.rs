@@ -175,6 +175,10 @@ impl Display for Schedule {
                 Method::Merge => writeln!(f, "for each row: merge sort"),
             }?,
         }
+        self.elements
+            .branched
+            .iter()
+            .try_for_each(|value| writeln!(f, "v{}: a branch for each part", value.index()))?;
         self.elements.cold_selects.iter().try_for_each(|value| writeln!(f, "v{}: cold branch", value.index()))
     }
 }

@@ -274,6 +274,15 @@ impl Trial<'_> {
             0..=8 if is_lone_total => self.core.sums_in_flight(),
             // Results wait for each other in registers, and a spill would queue behind the stores that miss the cache.
             0..=LIGHT_BODY if kept <= 1 && 4 * self.stores() <= registers / 2 => 4,
+            // Every operand takes a register, and a fourth copy of a long body would spill.
+            SIMPLE_BODY..=HEAVY_BODY
+                if machine.has_vectors()
+                    && !machine.has_memory_operands()
+                    && kept == 0
+                    && analysis.accesses.len() <= 8 =>
+            {
+                3
+            }
             // A long chain of dependent steps fills the core's scheduler before the next trip can start.
             61..=HEAVY_BODY if analysis.accesses.len() <= 8 && analysis.lane_bits() == 32 && kept == 0 => 4,
             0..=120 if analysis.accesses.len() <= 24 => registers / 8,

@@ -21,9 +21,12 @@ pub fn run(module: &Module, program: &Program, arguments: &[Literal]) -> Vec<Lit
         steps += &format!("if (fread({name}, 1, {bytes}, stdin) != {bytes}) return 1;\n");
         inputs += &format!("{name}, ");
     }
-    steps += &format!("if (model((void *[]){{{inputs}0}}, (void *[]){{{}}}, {arena}, 0)) return 2;\n", results.join(", "));
+    steps +=
+        &format!("if (model((void *[]){{{inputs}0}}, (void *[]){{{}}}, {arena}, 0)) return 2;\n", results.join(", "));
     steps.extend(results.iter().map(|name| format!("fwrite({name}, 1, sizeof {name} - 1, stdout);\n")));
-    let main = format!("#include <stdio.h>\nint model(void **, void **, void *, void *);\n{buffers}int main(void) {{\n{steps}}}");
+    let main = format!(
+        "#include <stdio.h>\nint model(void **, void **, void *, void *);\n{buffers}int main(void) {{\n{steps}}}"
+    );
 
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();

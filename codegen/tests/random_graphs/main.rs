@@ -36,8 +36,15 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 type Source = (fn(&mut Rng) -> Body, fn(&mut Rng, ArrayType) -> Literal);
 
 fn module_of(entry: Body, mut donation: impl FnMut() -> Donation) -> Module {
-    let parameter =
-        |(number, ty)| Parameter { size_of: None, is_hoisted: false, initial: None, number, name: None, ty, donation: donation() };
+    let parameter = |(number, ty)| Parameter {
+        size_of: None,
+        is_hoisted: false,
+        initial: None,
+        number,
+        name: None,
+        ty,
+        donation: donation(),
+    };
     Module {
         result_sizes: vec![None; entry.results().len()],
         result_names: vec![None; entry.results().len()],

@@ -80,7 +80,7 @@ impl<'t> Importer<'t> {
                 donation: Donation::None,
                 size_of: None,
                 is_hoisted: false,
- initial: None,
+                initial: None,
             });
         }
         let mut scope = Scope::new(self, &frame);

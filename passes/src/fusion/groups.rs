@@ -14,7 +14,7 @@ use crate::cost::{element_cost, is_movement, is_view};
 use crate::machine::Core;
 
 /// Bounds the emitter's recursion, and the register allocator's work.
-pub(super) const MOST_MEMBERS: usize = 500;
+pub(super) const MOST_MEMBERS: usize = 2000;
 const WHOLE: usize = 1 << 16;
 pub(super) const MOST_READS: usize = 12;
 /// How much work a kernel may repeat for each element to save a trip through memory.

@@ -141,9 +141,15 @@ impl Batch {
     fn by_lanes<'b>(self, x: &[Term<'b>], dims: &DotDims, element: ElementType, result: &[usize]) -> Option<Term<'b>> {
         let (sides, summed) = ([&dims.lhs, &dims.rhs], pick(&x[0].shape(), &dims.lhs.contracting));
         let (lane, batch) = (self.dimension(result)?, dims.lhs.batch.len());
-        let mut sizes = (batch..result.len()).filter(|&d| d != lane).map(|d| result[d]).chain(summed.iter().copied());
-        sizes.all(|size| size <= LONGEST_SIDE).then_some(())?;
         let (order, free) = (self.order(result), [0, 1].map(|i| sides[i].free(x[i].rank())));
+        // The dimensions of one operand up to the lanes, such as those of a grid, all count things.
+        let own = if lane < batch + free[0].len() { batch } else { batch + free[0].len() };
+        let sides_of_thing = (batch..result.len()).filter(|d| !(own..=lane).contains(d));
+        sides_of_thing
+            .map(|d| result[d])
+            .chain(summed.iter().copied())
+            .all(|size| size <= LONGEST_SIDE)
+            .then_some(())?;
         let (shape, places) = ([&summed[..], &pick(result, &order)].concat(), inverse(&order));
         let [lhs, rhs] = [0, 1].map(|i| {
             let kept = (0..batch).chain((batch + i * free[0].len()..).take(free[i].len()));

@@ -57,7 +57,13 @@ pub struct Machine {
 impl Default for Machine {
     /// `x86-64-v3`.
     fn default() -> Self {
-        let isa = InstructionSet { family: Family::X86, has_fma: true, has_avx_vnni: false, has_avx512_vnni: false, has_dotprod: false };
+        let isa = InstructionSet {
+            family: Family::X86,
+            has_fma: true,
+            has_avx_vnni: false,
+            has_avx512_vnni: false,
+            has_dotprod: false,
+        };
         Self { isa, vector_bits: 256, core: Core::named("x86-64-v3") }
     }
 }
@@ -95,6 +101,11 @@ impl Machine {
     /// Whether a multiply-add takes one factor from a lane, so that a matmul spreads nothing.
     pub fn fma_by_lane(self) -> bool {
         self.has_neon()
+    }
+
+    /// Whether arithmetic can read an operand from memory.
+    pub fn has_memory_operands(self) -> bool {
+        self.isa.family == Family::X86
     }
 
     pub fn has_gather(self) -> bool {

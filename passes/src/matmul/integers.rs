@@ -58,10 +58,13 @@ pub fn grouped<'b>(lhs: &Factor<'b>, rhs: &Factor<'b>, types: [ElementType; 2], 
         (left_offset, b, batch, (0..batch).chain([batch + free]).collect()),
         (right_offset, rows, batch + free, (0..batch + free).collect()),
     ];
-    corrections.into_iter().filter(|(offset, ..)| *offset != 0).fold(product, |product, (offset, other, first, kept)| {
-        let sums: Dims = (first..first + summed).collect();
-        product + (other.convert(S32).reduce(BinaryOp::Add, &sums) * offset).broadcast(&product.shape(), &kept)
-    })
+    corrections.into_iter().filter(|(offset, ..)| *offset != 0).fold(
+        product,
+        |product, (offset, other, first, kept)| {
+            let sums: Dims = (first..first + summed).collect();
+            product + (other.convert(S32).reduce(BinaryOp::Add, &sums) * offset).broadcast(&product.shape(), &kept)
+        },
+    )
 }
 
 fn other_sign(byte: ElementType) -> ElementType {

@@ -228,7 +228,8 @@ impl<'b> Product<'b> {
     fn grouped_types(&self) -> Option<[ElementType; 2]> {
         let (Extents { rows, columns, depth }, run) = (self.extents(), *self.lhs.sizes(&self.lhs.contracting).last()?);
         let pays = !is_small(rows * depth) && (self.rhs.is_constant() || rows >= integers::FEWEST_ROWS);
-        integers::operand_types(self.machine, [&self.lhs, &self.rhs], run, columns).filter(|_| pays && self.element == ElementType::S32)
+        integers::operand_types(self.machine, [&self.lhs, &self.rhs], run, columns)
+            .filter(|_| pays && self.element == ElementType::S32)
     }
 
     /// The longest sum of products of these bytes that f32 always holds exactly. Its multiply-add is the faster.

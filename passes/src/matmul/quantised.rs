@@ -276,7 +276,14 @@ impl Planner<'_> {
         let operands: Terms = operands.into_iter().map(shared_out).collect();
         let decoding = (k_group == 1).then(|| codes.decoding(weight));
         let (has_row_scale, has_column_scale) = (row_scale.is_some(), column_scale.is_some());
-        let rhs = Format::Quantised(Quantised { columns, fields, decoding, has_signed_bytes, has_row_scale, has_column_scale });
+        let rhs = Format::Quantised(Quantised {
+            columns,
+            fields,
+            decoding,
+            has_signed_bytes,
+            has_row_scale,
+            has_column_scale,
+        });
         let side = DotSide { batch: (0..2).collect(), contracting: (3..operands[0].rank()).collect() };
         let matmul = Matmul { lhs: side, rhs, element: *element, tile, split_k: parts };
         let result = left.builder.apply(Op::Matmul(Arc::new(matmul)), &operands);

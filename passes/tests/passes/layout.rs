@@ -137,6 +137,19 @@ fn a_loop_over_many_short_rows_carries_their_batch_last() {
 }
 
 #[test]
+fn a_small_product_at_each_point_of_a_grid_runs_by_lanes() {
+    let trip = "c = f32[3,2] iota(), iota_dimension=0
+        u = f32[20,40,2] dot(x, c), lhs_contracting_dims={2}, rhs_contracting_dims={0}
+        a = f32[20,40,1] slice(x), slice={[0:20], [0:40], [0:1]}
+        y = f32[20,40,3] concatenate(u, a), dimensions={2}";
+    let (ty, operations) = loop_after("layout-assignment", "f32[20,40,3]", trip);
+    assert!(
+        ty == "f32[20,3,40]" && !operations.contains(&"dot") && !operations.contains(&"transpose"),
+        "{operations:?}"
+    );
+}
+
+#[test]
 fn trips_of_an_elementwise_loop_run_as_one() {
     let count = |ty: &str, trip: &str| {
         loop_after("while-simplifier", ty, trip).1.into_iter().filter(|&name| name == "negate").count()

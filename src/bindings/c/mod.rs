@@ -4,7 +4,9 @@ mod structs;
 
 use std::fmt::Write;
 
-use hlolift_runtime::status::{self, MISSING_ARRAY, NO_HANDLER, NO_WEIGHTS, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS, WRONG_WEIGHTS};
+use hlolift_runtime::status::{
+    self, MISSING_ARRAY, NO_HANDLER, NO_WEIGHTS, OTHER_PLATFORM, SIZE_OUT_OF_BOUNDS, WRONG_WEIGHTS,
+};
 
 use super::interface::{Interface, Side};
 use super::{parameter_words, sizes, words};
@@ -261,8 +263,9 @@ pub(crate) fn c_header(compiled: &Compiled) -> String {
     let (name, signatures) = (compiled.name(), compiled.signatures());
     let (upper, arena_bytes) = (name.to_ascii_uppercase(), compiled.program.exported_arena_bytes());
     let (exports, stack_bytes, shared) = (compiled.exports(None), compiled.stack_bytes(), include_str!("shared.h"));
-    let programs: String =
-        Interface::of_all(&exports).map(|(export, interface, owner)| program(export, &interface, &owner.name)).collect();
+    let programs: String = Interface::of_all(&exports)
+        .map(|(export, interface, owner)| program(export, &interface, &owner.name))
+        .collect();
     let weights = external_weights(compiled);
     let devices = if signatures[0].devices > 1 { devices(&upper, signatures[0].devices) } else { String::new() };
     let calls_out = calls_out(compiled);

@@ -77,7 +77,8 @@ fn state(export: &Export, interface: &Interface, owner: &str) -> String {
         )
     };
     let copies: String = interface.initial(member).iter().map(copy).collect();
-    let values = if copies.is_empty() { String::new() } else { format!("extern const unsigned char {initial_symbol}[];\n") };
+    let values =
+        if copies.is_empty() { String::new() } else { format!("extern const unsigned char {initial_symbol}[];\n") };
     format!(
         r#"
 /* What a step updates in place. */
@@ -92,7 +93,9 @@ typedef {definition} {name}_state;
 
 fn call(export: &Export, interface: &Interface, is_step: bool) -> String {
     let (name, [(given, ..), (filled, ..)]) = (&export.name, interface.pointer_structs(is_step));
-    let address = |variable: &str, way: &str, _| format!("{}{name}_{variable}_->{way}", if variable == "state" { "&" } else { "" });
+    let address = |variable: &str, way: &str, _| {
+        format!("{}{name}_{variable}_->{way}", if variable == "state" { "&" } else { "" })
+    };
     let lists = interface.addresses(is_step, member, &format!("{name}_arena"), address);
     let [arguments, results] = lists.map(|list| list.iter().map(|address| format!("{address}, ")).collect::<String>());
     let (size, function) = match export.signatures.len() {
@@ -100,7 +103,11 @@ fn call(export: &Export, interface: &Interface, is_step: bool) -> String {
         _ => (format!("const {name}_size *size, "), "size->call"),
     };
     let (verb, state, summary) = match is_step {
-        true => ("step", format!("{name}_state *{name}_state_, "), "The call that updates the state in place, on its other arrays"),
+        true => (
+            "step",
+            format!("{name}_state *{name}_state_, "),
+            "The call that updates the state in place, on its other arrays",
+        ),
         false => ("run", String::new(), "The call on structs"),
     };
     let upper = name.to_ascii_uppercase();
@@ -128,13 +135,15 @@ pub fn declarations(export: &Export, interface: &Interface, owner: &str) -> Stri
     for is_step in interface.ways_to_call() {
         for (kind, side, tree) in interface.pointer_structs(is_step) {
             let declare = |position: usize, member: &str| {
-                let mut types: Vec<_> = export.signatures.iter().map(|size| side.ty(size, position).to_string()).collect();
+                let mut types: Vec<_> =
+                    export.signatures.iter().map(|size| side.ty(size, position).to_string()).collect();
                 types.dedup();
                 let element = c_type(side.ty(&export.signatures[0], position).element);
                 let constant = if side == Side::Arguments { "const " } else { "" };
                 format!("{constant}{element} *{member}; /* {} */", types.join(", "))
             };
-            let _ = writeln!(text, "\ntypedef struct {name}_{kind} {{\n{}}} {name}_{kind};", members(tree, 1, &declare));
+            let _ =
+                writeln!(text, "\ntypedef struct {name}_{kind} {{\n{}}} {name}_{kind};", members(tree, 1, &declare));
         }
         text += &call(export, interface, is_step);
     }

@@ -66,7 +66,8 @@ impl Size {{
 /// `call` or `step`, and their kin. They take the arrays as `parameters` declares them, and pass them on to `enter_VERB` as
 /// `passed` names them.
 fn calls(features: RustFeatures, has_requests: bool, verb: &str, parameters: &str, passed: &str) -> String {
-    let (mut text, what) = (String::new(), if verb == "step" { "Updates the state in place" } else { "Runs the model" });
+    let (mut text, what) =
+        (String::new(), if verb == "step" { "Updates the state in place" } else { "Runs the model" });
     let alone = ("", "on this thread", "", "", "::core::ptr::null_mut::<u8>()");
     let host = (
         "_using",
@@ -75,8 +76,13 @@ fn calls(features: RustFeatures, has_requests: bool, verb: &str, parameters: &st
         "let host = Host::new(threads);\n        ",
         "::core::ptr::from_ref(&host).cast_mut()",
     );
-    let pool =
-        ("_on", "on a pool of threads, with the same results", "pool: &::hlolift_runtime::ThreadPool, ", "", "pool.context()");
+    let pool = (
+        "_on",
+        "on a pool of threads, with the same results",
+        "pool: &::hlolift_runtime::ThreadPool, ",
+        "",
+        "pool.context()",
+    );
     for (suffix, place, threads, start, context) in [alone, host].into_iter().chain(features.threads.then_some(pool)) {
         let _ = write!(
             text,
@@ -236,7 +242,13 @@ unsafe extern "C" {{
 }
 
 /// The types and the calls of one program. `owner` is the first program with the same state.
-fn program(export: &Export, interface: &Interface, owner: &Export, features: RustFeatures, has_requests: bool) -> String {
+fn program(
+    export: &Export,
+    interface: &Interface,
+    owner: &Export,
+    features: RustFeatures,
+    has_requests: bool,
+) -> String {
     let Export { signatures, symbols, .. } = export;
     let (has_sizes, mut structs, mut methods) = (signatures.len() > 1, Structs::new(interface), String::new());
     let (mut declarations, mut entries) = (String::new(), String::new());

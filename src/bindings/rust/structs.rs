@@ -90,7 +90,9 @@ impl<'i> Structs<'i> {
         let row = |(position, _)| {
             let (name, ty) = (side.name(signature, position), side.ty(signature, position));
             let (name, element, shape, bytes) = (name.escape_default(), ty.element, &ty.shape[..], ty.bytes());
-            format!("    ArrayInfo {{ name: \"{name}\", element: \"{element}\", shape: &{shape:?}, bytes: {bytes} }},\n")
+            format!(
+                "    ArrayInfo {{ name: \"{name}\", element: \"{element}\", shape: &{shape:?}, bytes: {bytes} }},\n"
+            )
         };
         format!("&[\n{}]", tree.arrays(identifier).into_iter().map(row).collect::<String>())
     }
@@ -107,7 +109,10 @@ impl<'i> Structs<'i> {
         let tables: Vec<_> = self.interface.signatures.iter().map(|size| Self::rows(size, side, tree)).collect();
         let table = match &tables[..] {
             [only] => format!("pub const ARRAYS: &'static [ArrayInfo] = {only};"),
-            _ => format!("pub fn arrays(size: Size) -> &'static [ArrayInfo] {{\nconst ALL: &[&[ArrayInfo]] = &[{}];\nALL[size.0]\n}}", tables.join(", ")),
+            _ => format!(
+                "pub fn arrays(size: Size) -> &'static [ArrayInfo] {{\nconst ALL: &[&[ArrayInfo]] = &[{}];\nALL[size.0]\n}}",
+                tables.join(", ")
+            ),
         };
         let _ = write!(
             self.text,
@@ -130,14 +135,20 @@ impl<'i> Structs<'i> {
     pub fn state(&mut self, export: &Export, features: RustFeatures) {
         let (interface, symbol) = (self.interface, &export.initial_symbol);
         self.declare("State", "What a step updates in place.", &interface.state, None);
-        let (table, arrays) = (Self::rows(&export.signatures[0], Side::Arguments, &interface.state), interface.state.arrays(identifier));
+        let (table, arrays) =
+            (Self::rows(&export.signatures[0], Side::Arguments, &interface.state), interface.state.arrays(identifier));
         let bytes: String = arrays.iter().map(|(_, way)| format!("bytes(&self.{way}), ")).collect();
         let copy = |Initial { way, offset, bytes }: &Initial| {
             let length = bytes.len();
-            format!("            (&raw mut self.{way}).cast::<u8>().copy_from((&raw const VALUES).cast::<u8>().add({offset}), {length});\n")
+            format!(
+                "            (&raw mut self.{way}).cast::<u8>().copy_from((&raw const VALUES).cast::<u8>().add({offset}), {length});\n"
+            )
         };
         let copies: String = interface.initial(identifier).iter().map(copy).collect();
-        let boxed = if !features.allocation { "" } else { r#"
+        let boxed = if !features.allocation {
+            ""
+        } else {
+            r#"
     /// The initial state. It is never on the stack, however large it is.
     pub fn new() -> ::std::boxed::Box<Self> {
         // SAFETY: zeros are valid for all of its fields.
@@ -145,7 +156,8 @@ impl<'i> Structs<'i> {
         state.reset();
         state
     }
-"# };
+"#
+        };
         let (count, length) = (arrays.len(), interface.initial_values().len());
         let _ = write!(
             self.text,

@@ -202,7 +202,9 @@ fn a_program_reaches_its_functions_its_constants_and_the_host() {
         let program = program(target);
         assert_eq!(program.externals(), ["negate"]);
         let symbols = crate::link::Symbols { prefix: "model".into(), entries: vec!["model".into()] };
-        assert!(program.to_object(&symbols, &[]).unwrap().to_bytes().windows(17).any(|bytes| bytes == b"model_arena_bytes"));
+        assert!(
+            program.to_object(&symbols, &[]).unwrap().to_bytes().windows(17).any(|bytes| bytes == b"model_arena_bytes")
+        );
         if target.runs_here() {
             assert!(program.load(&|_| None).is_err());
             let loaded = program.load(&|_| Some(negate as *const u8)).unwrap();

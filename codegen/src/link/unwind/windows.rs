@@ -52,8 +52,10 @@ pub fn add(object: &mut Object, functions: &[(SymbolId, &MachineCode)]) -> Resul
         // A leaf needs no entry.
         let Unwind::X86(prologue) = &code.unwind else { continue };
         let info = object.append_section_data(codes, &unwind_info(prologue)?, 4);
-        for (symbol, addend) in [(function, 0), (function, code.instruction_bytes as i64), (codes_symbol, info as i64)] {
-            let (offset, flags) = (object.append_section_data(table, &[0; 4], 4), generic(RelocationKind::ImageOffset, 32));
+        for (symbol, addend) in [(function, 0), (function, code.instruction_bytes as i64), (codes_symbol, info as i64)]
+        {
+            let (offset, flags) =
+                (object.append_section_data(table, &[0; 4], 4), generic(RelocationKind::ImageOffset, 32));
             object.add_relocation(table, Relocation { offset, symbol, addend, flags }).map_err(failed)?;
         }
     }

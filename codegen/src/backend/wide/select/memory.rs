@@ -136,7 +136,22 @@ impl Selector<'_> {
         (self.constant(Constant::Mask((1 << if bytewise { bytes } else { bytes / 4 }) - 1)), bytewise)
     }
 
+    /// Two pieces are loaded as they are stored, as a masked load cannot take its bytes from a recent store.
     fn load_low(&mut self, memory: Memory, bytes: usize) -> VReg {
+        let first = 1 << bytes.ilog2();
+        if self.kernel.avx512 && bytes.count_ones() == 2 && bytes.is_multiple_of(4) {
+            let low = self.load_low(memory, first);
+            if first == 8 {
+                let inputs = [Arg::Use(low, View::Xmm), Arg::Memory(memory.plus(8)), Arg::byte(2)];
+                return self.define(Code::EVEX_Vpinsrd_xmm_xmm_rm32_imm8, View::Xmm, &inputs);
+            }
+            let (code, view) = match first {
+                16 => (Code::EVEX_Vinsertf32x4_ymm_k1z_ymm_xmmm128_imm8, View::Ymm),
+                _ => (Code::EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8, View::Zmm),
+            };
+            let high = self.load_low(memory.plus(first), bytes - first);
+            return self.define(code, view, &[Arg::Use(low, view), Arg::any(high, View::Xmm), Arg::byte(first / 16)]);
+        }
         if self.kernel.avx512 && !bytes.is_power_of_two() {
             let (mask, bytewise) = self.prefix_mask(bytes);
             let code = if bytewise { Code::EVEX_Vmovdqu8_zmm_k1z_zmmm512 } else { self.code(table::LOAD[0]) };
@@ -157,7 +172,6 @@ impl Selector<'_> {
                 &[Arg::Use(mask, View::Ymm), Arg::Memory(memory)],
             );
         }
-        let first = 1 << bytes.ilog2();
         let mut result =
             self.define(self.code(table::LOAD_LOW[bytes.ilog2() as usize]), view_of(first), &[Arg::Memory(memory)]);
         self.last().purpose = Purpose::Load { bytes: first as u8, splat: false };
