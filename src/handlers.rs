@@ -141,8 +141,8 @@ impl<'h> Handlers<'h> {
 
 /// Adds to the error of a call out where the exporter's source makes it.
 pub(crate) fn located(error: Error, call: Option<&CallOut>) -> Error {
-    match call.and_then(|call| call.source.as_deref()) {
-        Some(source) => Error::new(error.kind(), format!("{error} (it is made at {})", printable(source))),
+    match call.and_then(CallOut::place) {
+        Some(place) => Error::new(error.kind(), format!("{error} (it is called {})", printable(&place))),
         None => error,
     }
 }

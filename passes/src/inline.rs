@@ -3,7 +3,7 @@
 //! `call(f, x)` with `f(a) = exp(a)` becomes `exp(x)`.
 //! A large function that is called from many places stays a call, so the program grows by a bounded factor.
 
-use hlolift_frontend::{Body, Op};
+use hlolift_frontend::{Body, Instruction, Location, Op, trail};
 use rustc_hash::FxHashMap;
 
 use crate::rewrite::{Usage, for_each_function, map_functions, rebuild, rewrite};
@@ -29,8 +29,19 @@ pub fn inline(root: &Body) -> Body {
             let size = callee.instructions().len();
             // A kernel cannot call, so it pays more for a callee that stays.
             let budget = if usage == Usage::Scalar { 50 * GROWTH } else { GROWTH };
-            (size <= SMALL || size * (sites[callee.name()] - 1) <= budget).then(|| builder.inline(callee, operands))
+            (size <= SMALL || size * (sites[callee.name()] - 1) <= budget).then(|| builder.inline(&called_from(callee, instruction), operands))
         })
+    })
+}
+
+/// The callee, with the trail of each call out in it led on through its caller's.
+fn called_from(callee: &Body, call: &Instruction) -> Body {
+    let Some(outer) = call.location.source.as_deref().filter(|_| callee.has_effects()) else { return callee.clone() };
+    rewrite(callee, |builder, Instruction { op, location, .. }, operands| {
+        (matches!(op, Op::Effect { .. } | Op::Call(_)) && op.has_effects()).then_some(())?;
+        let source = trail(location.source.as_deref().unwrap_or_default().lines().chain(outer.lines()));
+        builder.locate(&Location { source, ..location.clone() });
+        Some(builder.push(op.clone(), operands))
     })
 }
 

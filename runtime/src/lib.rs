@@ -27,6 +27,7 @@ mod standalone;
 #[cfg(any(feature = "threads", feature = "devices"))]
 #[cfg_attr(unix, path = "system/pthreads.rs")]
 #[cfg_attr(windows, path = "system/windows.rs")]
+#[cfg_attr(not(feature = "threads"), allow(dead_code))]
 mod system;
 #[cfg(any(feature = "threads", feature = "devices"))]
 mod waiting;

@@ -49,7 +49,7 @@ impl Compiled {
     /// A line for each request or custom call, by its number: whom it is for, its arrays, and where it is made.
     pub(crate) fn calls_out(&self) -> Vec<String> {
         let list = |types: &[ArrayType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let line = |CallOut { effect, source }: &CallOut| {
+        let line = |call @ CallOut { effect, .. }: &CallOut| {
             let recipient = match &effect.recipient {
                 Recipient::Function(target) => format!("custom call {target}"),
                 Recipient::Callback(index) => format!("callback {index}"),
@@ -61,7 +61,7 @@ impl Compiled {
                     unreachable!("nobody is called")
                 }
             };
-            let place = source.as_ref().map_or(String::new(), |source| format!(" at {}", printable(source)));
+            let place = call.place().map_or(String::new(), |place| format!(" {}", printable(&place)));
             format!("{recipient}: ({}) -> ({}){place}", list(&effect.operands), list(&effect.results))
         };
         self.calls_out.iter().map(line).collect()

@@ -187,3 +187,20 @@ fn the_call_that_stopped_a_model_is_named() {
     let printed = "callback 1: (s32[]) -> (s32[]) at */\".py:34\ncallback 0: (s32[]) -> (s32[]) at sim.py:12\nnone\n";
     assert_eq!(output_of(&mut Command::new(folder.path().join("main"))), printed);
 }
+
+#[test]
+fn a_librarys_check_is_traced_to_the_users_line() {
+    let text = r#"func.func @main(%x: tensor<i32>) -> tensor<i32> {
+      %a = call @check(%x) : (tensor<i32>) -> tensor<i32> loc("sim.py":5:1)
+      %b = call @check(%a) : (tensor<i32>) -> tensor<i32> loc(callsite("/site-packages/equinox/_jit.py":9:1 at callsite("/site-packages/diffrax/_integrate.py":7:1 at "sim.py":6:1)))
+      return %b : tensor<i32>
+    }
+    func.func private @check(%x: tensor<i32>) -> tensor<i32> {
+      %y = stablehlo.custom_call @xla_ffi_python_cpu_callback(%x) {mhlo.backend_config = {index = 0 : ui64}} : (tensor<i32>) -> tensor<i32> loc("/site-packages/equinox/_errors.py":111:3)
+      return %y : tensor<i32>
+    }"#;
+    let header = program(text).compile(&Options::native()).unwrap().header();
+    for trail in ["sim.py:5", "sim.py:6 > diffrax/_integrate.py:7"] {
+        assert!(header.contains(&format!("for a failed check at {trail} > equinox/_errors.py:111\"")), "{header}");
+    }
+}

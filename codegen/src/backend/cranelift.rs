@@ -15,7 +15,7 @@ pub fn compile(mut function: ir::Function, target: &Target, externals: &[String]
     if target.family() == Family::X86 && !target.has("has_avx") {
         keep_loads_out_of_comparisons(&mut function);
     }
-    let isa = &**target.isa();
+    let (isa, marked) = (&**target.isa(), stand_ins::count(&function));
     let mut context = Context::for_function(function);
     if let Err(error) = context.compile(isa, &mut ControlPlane::default()) {
         return Err(BackendError::Cranelift(format!("{:?}", error.inner)));
@@ -41,7 +41,7 @@ pub fn compile(mut function: ir::Function, target: &Target, externals: &[String]
         },
     };
     let mut bytes = code.code_buffer().to_vec();
-    stand_ins::replace(&mut bytes, code.buffer.get_srclocs_sorted())?;
+    stand_ins::replace(&mut bytes, code.buffer.get_srclocs_sorted(), marked)?;
     Ok(MachineCode {
         instruction_bytes: bytes.len(),
         bytes,

@@ -9,8 +9,6 @@
 //!
 //! The encodings are those of the Arm Architecture Reference Manual, section C7.2, and C6.2 for `prfm`.
 
-use std::ops::Range;
-
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{self, Endianness, FuncRef, InstBuilder, InstructionData, MemFlagsData, SourceLoc};
@@ -62,6 +60,8 @@ fn cast(at: &mut FuncCursor, ty: Type, value: Value) -> Value {
 
 /// Puts a marked stand-in in the place of each intrinsic.
 pub fn insert(function: &mut ir::Function, intrinsics: &SecondaryMap<FuncRef, Option<Intrinsic>>) {
+    // Marks are kept as their distance from this one, and a distance of -1 would mean none.
+    function.params.ensure_base_srcloc(SourceLoc::new(0));
     let mut at = FuncCursor::new(function);
     while at.next_block().is_some() {
         while let Some(call) = at.next_inst() {
@@ -121,33 +121,41 @@ pub fn literal(function: &mut ir::Function, inst: ir::Inst, stand_ins: &mut FxHa
     function.set_srcloc(inst, SourceLoc::new(LITERAL));
 }
 
-/// Finds `ldr q, label` in a range, and gives the constant at the label its upper half back.
-fn restore_literal(code: &mut [u8], range: Range<usize>) -> Option<()> {
-    let words = range.step_by(4).map(|at| (at, u32::from_le_bytes(code[at..].as_chunks().0[0])));
-    let (at, word) = { words }.find(|(_, word)| word >> 24 == 0x9c)?;
-    let label = at.checked_add_signed(((word << 8) as i32 >> 13) as isize * 4)?;
-    code.copy_within(label..label + 8, label + 8);
-    Some(())
+/// If there is an `ldr q, label` here, gives the constant at the label its upper half back.
+fn restore_literal(code: &mut [u8], at: usize, word: u32) -> bool {
+    let is_load = word >> 24 == 0x9c;
+    if is_load {
+        let label = at.strict_add_signed(((word << 8) as i32 >> 13) as isize * 4);
+        code.copy_within(label..label + 8, label + 8);
+    }
+    is_load
 }
 
-/// Replaces the stand-ins in the marked ranges. Those also hold moves and spills, which look like none.
-pub fn replace(code: &mut [u8], marks: &[MachSrcLoc<Final>]) -> Result<(), BackendError> {
+/// How many stand-ins a function has.
+pub fn count(function: &ir::Function) -> usize {
+    let insts = function.layout.blocks().flat_map(|block| function.layout.block_insts(block));
+    insts.filter(|&inst| !function.srcloc(inst).is_default()).count()
+}
+
+/// Replaces the stand-ins in the marked ranges, which must be so many. A range may hold several, and also moves and
+/// spills, which look like none.
+pub fn replace(code: &mut [u8], marks: &[MachSrcLoc<Final>], count: usize) -> Result<(), BackendError> {
+    let mut found = 0;
     for mark in marks.iter().filter(|mark| !mark.loc.is_default()) {
-        if mark.loc.bits() == LITERAL {
-            let missing = || BackendError::Cranelift("it did not load a constant from its pool".to_owned());
-            restore_literal(code, mark.start as usize..mark.end as usize).ok_or_else(missing)?;
-            continue;
-        }
-        let ((intrinsic, forms), mut is_found) = (STAND_INS[mark.loc.bits() as usize], false);
-        for bytes in code[mark.start as usize..mark.end as usize].as_chunks_mut().0 {
-            let word = u32::from_le_bytes(*bytes);
+        for at in (mark.start as usize..mark.end as usize).step_by(4) {
+            let word = u32::from_le_bytes(code[at..].as_chunks().0[0]);
+            let Some((_, forms)) = STAND_INS.get(mark.loc.bits() as usize) else {
+                found += usize::from(restore_literal(code, at, word));
+                continue;
+            };
             if let Some(form) = forms.iter().find(|form| word & form.mask & !DESTINATION == form.from) {
-                (*bytes, is_found) = ((word & !form.mask | form.to).to_le_bytes(), true);
+                code[at..at + 4].copy_from_slice(&(word & !form.mask | form.to).to_le_bytes());
+                found += 1;
             }
         }
-        if !is_found {
-            return Err(BackendError::Cranelift(format!("it selected another instruction for {intrinsic:?}")));
-        }
     }
-    Ok(())
+    match found == count {
+        true => Ok(()),
+        false => Err(BackendError::Cranelift(format!("it selected {found} instructions for {count} stand-ins"))),
+    }
 }

@@ -20,8 +20,17 @@ use crate::kernel;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CallOut {
     pub effect: Arc<Effect>,
-    /// The exporter's own line.
+    /// The trail to it through the exporter's source.
     pub source: Option<Arc<str>>,
+}
+
+impl CallOut {
+    /// Where it is made, for people. Equinox calls back only from a check that has failed, to raise its exception.
+    pub fn place(&self) -> Option<String> {
+        let trail = hlolift_frontend::trail_text(self.source.as_deref()?);
+        let is_check = trail.replace('\\', "/").contains("equinox/_errors.py");
+        Some(format!("{}at {trail}", if is_check { "for a failed check " } else { "" }))
+    }
 }
 
 /// Where the description of the array at this position starts.

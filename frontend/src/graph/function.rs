@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{ArrayType, BinaryOp, Op};
+use super::{ArrayType, BinaryOp, Location, Op};
 
 /// A parameter or an instruction's result, in one function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,22 +24,6 @@ impl Value {
     pub fn index(self) -> usize {
         self.0 as usize
     }
-}
-
-/// Where an instruction came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Location {
-    /// Its byte offset in the program's text.
-    pub offset: Option<usize>,
-    /// The exporter's own source line, as `file:line`.
-    pub source: Option<Arc<str>>,
-    /// What a pass has to say of the instruction, for `explain`.
-    pub remark: Option<&'static str>,
-}
-
-/// Whether a path lies in an installed Python package.
-pub fn is_library_file(path: &str) -> bool {
-    path.contains("site-packages") || path.contains("dist-packages")
 }
 
 #[derive(Clone, Debug)]

@@ -51,7 +51,11 @@ pub(super) fn get_tuple_element<'b, 't>(site: &Site<'_, 'b, 't>) -> Built<'b, 't
 pub(super) fn call<'b, 't>(site: &Site<'_, 'b, 't>, name: &'t str) -> Built<'b, 't> {
     let importer = site.importer;
     if !importer.is_symbolic {
-        return threading(site, Op::Call(importer.function(name, role(site, Role::Callee))?), &site.operands);
+        let callee = importer.function(name, role(site, Role::Callee))?;
+        if callee.has_effects() {
+            site.builder.locate(&importer.location_with_trail(site.operation));
+        }
+        return threading(site, Op::Call(callee), &site.operands);
     }
     let number = importer.function_number(name)?;
     let function = &importer.program.functions[number];

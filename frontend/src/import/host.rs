@@ -14,7 +14,10 @@ use crate::{ArrayType, Dims, Effect, Recipient, Term, Terms, inverse, pick};
 
 /// Builds an effect on the operands, and checks the sizes that it gives for bounded results.
 fn call<'b, 't>(site: &Site<'_, 'b, 't>, effect: Effect, operands: &[Term<'b>]) -> Built<'b, 't> {
+    let plain = site.builder.location();
+    site.builder.locate(&site.importer.location_with_trail(site.operation));
     let results = shardings::on_its_device(site, effect, operands)?;
+    site.builder.locate(&plain);
     bounded::check_listed_sizes(site.result_leaves().zip(results.iter().copied()));
     Ok(results)
 }

@@ -227,6 +227,13 @@ impl<'t> Importer<'t> {
         Location { offset: self.input.offset_of(operation.name), source, ..Location::default() }
     }
 
+    /// The location of a call out, or of a call that leads to one.
+    fn location_with_trail(&self, operation: &Operation<'t>) -> Location {
+        let text = |(file, line)| format!("{}:{line}", syntax::attribute::unescaped(file, self.program.language));
+        let frames: Vec<_> = self.program.frames(operation.location).into_iter().map(text).collect();
+        Location { source: crate::trail(frames.iter().map(String::as_str)), ..self.location(operation) }
+    }
+
     fn function_number(&self, name: &'t str) -> Parsed<'t, usize> {
         match self.function_numbers.get(syntax::attribute::unquoted(name)) {
             Some(&number) => Ok(number),

@@ -32,6 +32,19 @@ impl<'t> Program<'t> {
         .or(innermost)
     }
 
+    /// All frames that it has, from the innermost.
+    pub fn frames(&self, location: &'t str) -> Vec<Frame<'t>> {
+        if self.language == Language::Hlo {
+            return Vec::from_iter(self.source_line(location));
+        }
+        let mut frames = Vec::new();
+        self.mlir_frame(location, &mut { MAX_ALIASES }, &mut |frame| {
+            frames.push(frame);
+            false
+        });
+        frames
+    }
+
     fn hlo_frame(&self, metadata: &'t str) -> Option<Frame<'t>> {
         let metadata = spaced_fields(metadata).ok()?;
         if let Some(file) = find(&metadata, "source_file") {
