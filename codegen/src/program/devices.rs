@@ -38,6 +38,9 @@ pub fn entry(assembly: &mut Assembly, function: FunctionId) -> FunctionId {
             driver.request(&effect, (hlolift_runtime::Kind::Devices, 0, ""), &config(verb, devices, &[]), vec![slot]);
         driver.e.return_if(status, status);
     };
+    // An exchange that fails is none of the calls out.
+    let (no_call, arena) = (driver.e.word(u32::MAX.into()), driver.e.parameter(2));
+    driver.e.store_word(ElementType::U32, no_call, arena.into());
     ask(&mut driver, Verb::Identify, Vec::new(), word.clone());
     let arguments = [0, 1, 2, 3].map(|position| driver.e.parameter(position));
     let status = driver.e.call(function, SIGNATURE, &arguments).expect("the signature has a status");
