@@ -22,7 +22,7 @@ def output(*command, text=None):
 
 
 def innermost_loops(listing):
-    lines = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\s+(.*?)\s*(?:(?://|<).*)?$", listing, re.M)]
+    lines = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\s+(.*?)\s*(?:(?://|<).*)?$", listing, re.MULTILINE)]
     branches = [(re.fullmatch(r"(?:b|b\.\w+|[ct]bn?z)\s.*0x([0-9a-f]+)", text), at) for at, text in lines]
     spans = [(int(match[1], 16), at) for match, at in branches if match and int(match[1], 16) <= at]
     for start, end in spans:

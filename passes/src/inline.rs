@@ -29,7 +29,8 @@ pub fn inline(root: &Body) -> Body {
             let size = callee.instructions().len();
             // A kernel cannot call, so it pays more for a callee that stays.
             let budget = if usage == Usage::Scalar { 50 * GROWTH } else { GROWTH };
-            (size <= SMALL || size * (sites[callee.name()] - 1) <= budget).then(|| builder.inline(&called_from(callee, instruction), operands))
+            (size <= SMALL || size * (sites[callee.name()] - 1) <= budget)
+                .then(|| builder.inline(&called_from(callee, instruction), operands))
         })
     })
 }
