@@ -12,7 +12,7 @@ from . import _native
 from ._arrays import Array, Parameter, dense
 from ._flags import flags
 from ._native import Error
-from ._traced import Flatten, Traced
+from ._traced import CHANGES_A_VARIABLE, Flatten, Traced
 
 File = str | os.PathLike[str]
 Weights = File | Sequence[File] | Mapping[str, Any]
@@ -143,7 +143,7 @@ def build(traced: Traced, *, threads: int, weights: Weights, options: Mapping[st
             "make whatever else it reads or changes an argument, and any that decides a shape a constant"
         )
     if traced.result_count not in (None, compiled.result_count):
-        raise Error("the function changes a variable, which a call would lose; pass it as `state` and return it")
+        raise Error(CHANGES_A_VARIABLE)
     model = Model(compiled, _convention(traced, parameters, compiled.result_count), threads)
     model._called, model._parameters = compiled, parameters
     model._source, model._is_chosen = (source, words), is_chosen

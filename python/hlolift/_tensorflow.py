@@ -1,13 +1,15 @@
 """`tf.function`s, and Keras models on TensorFlow."""
 
+import itertools
 from collections.abc import Hashable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.xla.service import hlo_pb2
 
 from ._arrays import as_numpy
 from ._native import Error
-from ._traced import Examples, Traced
+from ._traced import CHANGES_A_VARIABLE, Examples, Traced
 
 
 def signature(arguments: Any) -> Hashable:
@@ -27,7 +29,8 @@ def trace(function: Any, examples: Examples) -> Traced:
     # Given a tensor's type alone, TensorFlow cannot make a constant of an argument.
     jitted, types = tf.function(call, jit_compile=True, autograph=False), [tf.TensorSpec.from_tensor(x) for x in tensors]
     concrete = jitted.get_concrete_function(*types)
-    traced = Traced(jitted.experimental_get_compiler_ir(*types)(stage="stablehlo").encode(), argument_count=0)
+    compiler_ir = jitted.experimental_get_compiler_ir(*types)
+    traced = Traced(compiler_ir(stage="stablehlo").encode(), argument_count=0)
     for owner, tensor in zip(owners, tensors):
         if owner in examples.bound:
             traced.add_weight(tensor)
@@ -40,7 +43,11 @@ def trace(function: Any, examples: Examples) -> Traced:
     unbound = tf.nest.map_structure(lambda _: 0, (examples.unbound(examples.args), examples.kwargs))
     results = tf.nest.map_structure(lambda result: None if result is None else 0, concrete.structured_outputs)
     are_arrays = [result is not None for result in tf.nest.flatten(results)]
-    paths = (path for path, result in zip(tf.__internal__.nest.yield_flat_paths(results), tf.nest.flatten(results)) if result is not None)
+    # A variable's new value is one more result.
+    returned = hlo_pb2.HloModuleProto.FromString(compiler_ir(stage="hlo_serialized")).host_program_shape.result
+    if len(returned.tuple_shapes) > sum(are_arrays):
+        raise Error(CHANGES_A_VARIABLE)
+    paths = itertools.compress(tf.__internal__.nest.yield_flat_paths(results), are_arrays)
     traced.result_names = ["result" + "".join(f"[{step!r}]" for step in path) for path in paths]
 
     def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:

@@ -10,6 +10,8 @@ from ._native import Error
 
 Flatten = Callable[[tuple[Any, ...], dict[str, Any]], Sequence[Any]]
 
+CHANGES_A_VARIABLE = "the function changes a variable, which a call would lose; pass it as `state` and return it"
+
 
 @dataclass(frozen=True)
 class Examples:

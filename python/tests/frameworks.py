@@ -58,3 +58,16 @@ def test_a_tf_function_with_variables():
     assert got["none"] is None
     with pytest.raises(hlolift.Error, match="changes a variable"):
         hlolift.compile(tf.function(lambda x: x + late.assign_add(1.0)), X)
+    with pytest.raises(hlolift.Error, match="changes a variable"):
+        hlolift.compile(tf.function(lambda x: (late.assign_add(tf.reduce_sum(x)), None)[1]), X)
+
+
+def test_a_tf_functions_results_have_names_and_its_state_a_step(tmp_path):
+    import tensorflow as tf
+
+    function = tf.function(lambda state, x: {"state": {"sum": state["sum"] + x}, "peak": tf.reduce_max(x)})
+    model = hlolift.compile(function, {"sum": X}, X, state=0, name="model")
+    assert_allclose(model({"sum": X}, X)["state"]["sum"], 2 * X)
+    model.save(tmp_path / "model.o", header=tmp_path / "model.h")
+    header = (tmp_path / "model.h").read_text()
+    assert "result['peak']" in header and "model_step(" in header
