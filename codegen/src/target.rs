@@ -65,7 +65,7 @@ impl Target {
         };
         let cpu = cpu.unwrap_or(match (family, triple.operating_system) {
             (Family::X86, _) => "x86-64-v3",
-            (Family::Arm, OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_)) => "apple-m1",
+            (Family::Arm, system) if is_mac(system) => "apple-m1",
             _ => "generic",
         });
         let mut builder = isa::lookup(triple.clone()).map_err(|_| unsupported())?;
@@ -183,9 +183,12 @@ fn parse_triple(text: &str) -> Result<Triple, TargetError> {
     Ok(triple)
 }
 
+fn is_mac(system: OperatingSystem) -> bool {
+    matches!(system, OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_))
+}
+
 fn is_host(triple: &Triple) -> bool {
     let host = Triple::host();
-    let is_mac = |system| matches!(system, OperatingSystem::Darwin(_) | OperatingSystem::MacOSX(_));
     let is_android = |triple: &Triple| triple.environment == target_lexicon::Environment::Android;
     let (own, other) = (host.operating_system, triple.operating_system);
     triple.architecture == host.architecture

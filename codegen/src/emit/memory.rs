@@ -89,6 +89,15 @@ impl Emitter {
         self.and(padded, mask)
     }
 
+    /// The lane as which a piece of this many bytes is moved. On Arm a float goes straight to or from a vector register.
+    fn piece_type(&self, size: usize) -> Type {
+        match size {
+            4 if self.has_neon() => types::F32,
+            8 if self.has_neon() => types::F64,
+            _ => Type::int_with_byte_size(size as u16).expect("a power of two"),
+        }
+    }
+
     /// Asks for the cache line. It never faults, and does nothing in a function that has no such instruction.
     pub fn prefetch(&mut self, address: Address, cache: Cache) {
         if self.is_wide() || self.has_neon() {
@@ -190,13 +199,7 @@ impl Emitter {
         let mut register = None;
         for (size, offset) in pieces(bytes) {
             // Cranelift cannot start a vector from fewer than 32 bits.
-            let lane = match size {
-                // A float is loaded straight into a vector register.
-                4 if self.has_neon() => types::F32,
-                8 if self.has_neon() => types::F64,
-                _ => Type::int_with_byte_size(if offset == 0 { size.max(4) } else { size } as u16)
-                    .expect("a power of two"),
-            };
+            let lane = if offset == 0 && size < 4 { types::I32 } else { self.piece_type(size) };
             let (vector, piece) =
                 (self.register_of(lane), self.load_as(lane, size, false, address.plus(offset as i64), access));
             register = Some(match register {
@@ -376,11 +379,7 @@ impl Emitter {
             return self.intrinsic_effect(Intrinsic::StoreLow(bytes as u8), &[base, offset, packed]);
         }
         for (size, offset) in pieces(bytes) {
-            let lane = match size {
-                4 if self.has_neon() => types::F32,
-                8 if self.has_neon() => types::F64,
-                _ => Type::int_with_byte_size(size as u16).expect("a power of two"),
-            };
+            let lane = self.piece_type(size);
             let vector = self.cast(self.register_of(lane), packed);
             let piece = self.extract(vector, offset / size);
             self.store_bytes(piece, size, address.plus(offset as i64));
